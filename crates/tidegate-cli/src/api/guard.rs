@@ -1,0 +1,81 @@
+//! What a caller of a JSON API must get right before its request is looked at.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN};
+use http::{HeaderMap, StatusCode};
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+use tidegate_core::policy::Secret;
+use tidegate_core::units::Size;
+
+use crate::body;
+use crate::reply::{Fault, JSON};
+use crate::server::{Request, Timeouts};
+
+const MAX_BODY: Size = Size(1 << 20);
+
+pub(crate) fn bears(headers: &HeaderMap, token: &Secret) -> bool {
+    let given = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
+    given.is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case(b"bearer ")
+            && given.trim_ascii().ct_eq(token.reveal().as_bytes()).into()
+    })
+}
+
+pub(crate) fn unauthorized() -> Fault {
+    Fault::new(
+        StatusCode::UNAUTHORIZED,
+        "the token is missing or wrong: send it as `Authorization: Bearer TOKEN`",
+    )
+}
+
+/// The listener's own origin is told by its address, not by `Host`, which DNS rebinding controls.
+pub(crate) fn refuse_foreign_origin(headers: &HeaderMap, own: SocketAddr) -> Result<(), Fault> {
+    let is_own = |origin: &[u8]| {
+        origin == format!("http://{own}").as_bytes()
+            || origin == format!("http://localhost:{}", own.port()).as_bytes()
+    };
+    match headers.get_all(ORIGIN).iter().all(|origin| is_own(origin.as_bytes())) {
+        true => Ok(()),
+        false => Err(Fault::new(
+            StatusCode::FORBIDDEN,
+            "a web page of another Origin may not call this API",
+        )),
+    }
+}
+
+/// A browser sends this content type to another site only after asking, and is never told yes.
+pub(crate) async fn json_body(request: Request) -> Result<Bytes, Fault> {
+    let content_type = request
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok()?.split(';').next());
+    if !content_type.is_some_and(|name| name.trim().eq_ignore_ascii_case(JSON)) {
+        return Err(Fault::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "send `Content-Type: application/json`",
+        ));
+    }
+    body::read(request.into_body(), MAX_BODY, Timeouts::default().client).await
+}
+
+pub(crate) fn parse<'b, T: Deserialize<'b>>(body: &'b [u8]) -> Result<T, Fault> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(Fault::bad_request("the body must be a JSON object"));
+    }
+    serde_json::from_slice(body).map_err(|error| {
+        // Tracking the field is slow, so it is done only to explain a failure.
+        let tracked = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(body),
+        );
+        let mut cause = tracked.err().filter(|_| error.is_data()).map_or_else(
+            || format!("the body is not valid JSON: {error}"),
+            |error| error.to_string(),
+        );
+        cause.truncate(cause.floor_char_boundary(400));
+        Fault::bad_request(cause)
+    })
+}

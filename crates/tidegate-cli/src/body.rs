@@ -1,0 +1,159 @@
+//! Bodies that are held whole or streamed, and the patience that a stream gets.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
+use tidegate_core::units::Size;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use crate::reply::Fault;
+
+pub(crate) enum Body {
+    Whole(Bytes),
+    Stream(Stream),
+}
+
+/// A body that is passed on as it arrives.
+pub(crate) struct Stream {
+    source: Incoming,
+    /// How long the source may stall.
+    patience: Option<Duration>,
+    stall: Option<Pin<Box<Sleep>>>,
+    progress: Option<Progress>,
+}
+
+/// When a stream last gave something to its reader, or `None` while it waits for its source.
+#[derive(Clone)]
+pub(crate) struct Progress(Arc<Mutex<Option<Instant>>>);
+
+#[derive(Debug)]
+pub(crate) enum BodyError {
+    Stalled,
+    Broken(hyper::Error),
+}
+
+impl Body {
+    pub(crate) fn empty() -> Self {
+        Self::Whole(Bytes::new())
+    }
+
+    pub(crate) fn stream(source: Incoming, patience: Option<Duration>) -> Self {
+        match source.is_end_stream() {
+            true => Self::empty(),
+            false => Self::Stream(Stream { source, patience, stall: None, progress: None }),
+        }
+    }
+
+    /// The bytes of a body that is held whole; none of a stream.
+    pub(crate) fn held(&self) -> &[u8] {
+        match self {
+            Self::Whole(bytes) => bytes,
+            Self::Stream(_) => &[],
+        }
+    }
+
+    /// Starts to follow a stream's progress.
+    pub(crate) fn follow(&mut self) -> Option<Progress> {
+        let Self::Stream(stream) = self else { return None };
+        Some(stream.progress.insert(Progress(Arc::new(Mutex::new(Some(Instant::now()))))).clone())
+    }
+}
+
+/// Reads a whole request body of at most `cap`, within `patience`.
+pub(crate) async fn read(source: Incoming, cap: Size, patience: Duration) -> Result<Bytes, Fault> {
+    let too_large = || {
+        Fault::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request body is larger than {cap}"))
+    };
+    if source.size_hint().lower() > cap.0 as u64 {
+        return Err(too_large());
+    }
+    match timeout(patience, Limited::new(source, cap.0).collect()).await {
+        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => {
+            Err(Fault::new(StatusCode::BAD_REQUEST, format!("the request body is broken: {error}")))
+        }
+        Err(_) => Err(BodyError::Stalled.as_request_fault()),
+    }
+}
+
+impl Progress {
+    pub(crate) fn latest(&self) -> Instant {
+        self.0.lock().unwrap_or_else(Instant::now)
+    }
+}
+
+impl BodyError {
+    pub(crate) fn as_request_fault(&self) -> Fault {
+        let status = if matches!(self, Self::Stalled) {
+            StatusCode::REQUEST_TIMEOUT
+        } else {
+            StatusCode::BAD_REQUEST
+        };
+        Fault::new(status, format!("the request {self}"))
+    }
+}
+
+impl std::fmt::Display for BodyError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Stalled => f.write_str("body did not arrive in time"),
+            Self::Broken(error) => write!(f, "body is broken: {error}"),
+        }
+    }
+}
+
+impl std::error::Error for BodyError {}
+
+impl Stream {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let polled = Pin::new(&mut self.source).poll_frame(context);
+        if let Some(progress) = &self.progress {
+            *progress.0.lock() = polled.is_ready().then(Instant::now);
+        }
+        if let Poll::Ready(frame) = polled {
+            self.stall = None;
+            return Poll::Ready(frame.map(|frame| frame.map_err(BodyError::Broken)));
+        }
+        let Some(patience) = self.patience else { return Poll::Pending };
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
+        Poll::Ready(Some(Err(BodyError::Stalled)))
+    }
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        match self.get_mut() {
+            Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Stream(stream) => stream.poll(context),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Stream(stream) => stream.source.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Stream(stream) => stream.source.size_hint(),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! `tidegate check`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use serde_json::{Value, json};
+use tidegate::{Limiter, Policy, PolicyError};
+use tidegate_core::policy::StoreUrl;
+
+use super::{PolicyFile, say};
+use crate::proxy::Proxy;
+
+#[derive(Args)]
+pub(super) struct Check {
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub(super) fn run(self, file: &PolicyFile) -> anyhow::Result<ExitCode> {
+        let name = file.path().display();
+        match (load(file), self.json) {
+            (Ok(policy), false) => say(format!("{name} is valid.\n{}", in_words(&policy)))?,
+            (Ok(policy), true) => say(as_json(&policy))?,
+            (Err(error), false) => return Err(error.into()),
+            (Err(error), true) => {
+                say(
+                    json!({ "valid": false, "error": error.message(), "file": name.to_string(), "line": error.line() }),
+                )?;
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Does all that `serve` does before it touches the network.
+fn load(file: &PolicyFile) -> Result<Policy, PolicyError> {
+    let policy = file.load()?;
+    let invalid = |error: anyhow::Error| PolicyError::new(Some(file.path()), format!("{error:#}"));
+    Limiter::builder(policy.clone()).validate().map_err(|error| invalid(error.into()))?;
+    policy.proxy.as_ref().map(Proxy::prepare).transpose().map_err(invalid)?;
+    Ok(policy)
+}
+
+fn in_words(policy: &Policy) -> String {
+    let store = &policy.store;
+    let mut lines = vec![String::new()];
+    lines.push(match store.url {
+        StoreUrl::Memory => format!("store: this node's memory, up to {}", store.max_memory),
+        _ => {
+            format!("store: {}, shared by the nodes with the prefix {:?}", store.url, store.prefix)
+        }
+    });
+    lines.extend(
+        policy
+            .proxy
+            .iter()
+            .map(|proxy| format!("proxy: {}, for {}", proxy.listen.0, proxy.upstream)),
+    );
+    lines.extend(policy.api.iter().map(|api| format!("api: {}", api.listen.0)));
+    if !policy.clients.trusted_proxies.is_empty() {
+        lines.push(format!(
+            "clients: from {}, behind {}",
+            policy.clients.header, policy.clients.trusted_proxies
+        ));
+    }
+    lines.extend(policy.rules().iter().map(|rule| {
+        format!("\nrule {}\n  {}", rule.name(), rule.to_string().replace(". ", ".\n  "))
+    }));
+    lines.extend(policy.warnings().iter().map(|warning| format!("\nwarning: {warning}")));
+    lines.join("\n")
+}
+
+fn as_json(policy: &Policy) -> Value {
+    let rules = policy.rules().iter().map(|rule| {
+        json!({
+            "name": rule.name(),
+            "key": rule.key().to_string(),
+            "count": rule.limit().count,
+            "period_ms": rule.limit().period.millis(),
+            "algorithm": rule.algorithm().name(),
+            "description": rule.to_string(),
+        })
+    });
+    json!({ "valid": true, "store": policy.store.url.to_string(), "rules": rules.collect::<Value>(), "warnings": policy.warnings() })
+}

@@ -1,0 +1,94 @@
+//! The command line.
+
+mod check;
+mod init;
+pub(crate) mod serve;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tidegate::{Policy, PolicyError};
+
+use crate::demo::Demo;
+
+const DEFAULT_FILE: &str = "tidegate.toml";
+
+/// A rate limiter and abuse gate for websites and APIs.
+#[derive(Parser)]
+#[command(
+    name = "tidegate",
+    version,
+    after_help = "\
+Examples:
+  tidegate demo
+  tidegate serve --upstream http://127.0.0.1:3000 --limit 100/1m
+  tidegate init && tidegate check && tidegate serve"
+)]
+pub(crate) struct Cli {
+    /// The policy file [default: tidegate.toml]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a sample site behind a real gate
+    Demo(Demo),
+    /// Write a short, commented policy file
+    Init,
+    /// Validate the policy, and say each rule in plain words
+    Check(check::Check),
+    /// Run the listeners that the policy names, or one proxy from flags alone
+    Serve(serve::Serve),
+}
+
+/// The `-c` flag.
+pub(crate) struct PolicyFile(Option<PathBuf>);
+
+impl Cli {
+    pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
+        let file = PolicyFile(self.config);
+        match self.command {
+            Command::Check(check) => return check.run(&file),
+            Command::Init => init::run(&file),
+            Command::Demo(demo) => runtime()?.block_on(demo.run()),
+            Command::Serve(serve) => runtime()?.block_on(serve.run(&file)),
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl PolicyFile {
+    fn path(&self) -> &Path {
+        self.0.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
+    }
+
+    fn load(&self) -> Result<Policy, PolicyError> {
+        if self.0.is_none() && !self.path().exists() {
+            let advice =
+                "there is no such file here: write one with `tidegate init`, or name one with -c";
+            return Err(PolicyError::new(Some(self.path()), advice));
+        }
+        tidegate::load_policy(self.path())
+    }
+}
+
+/// Prints a line. A reader such as `head` may leave early, which is no error.
+pub(crate) fn say(text: impl std::fmt::Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+/// On one core, handing work between threads only costs.
+fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+        _ => tokio::runtime::Builder::new_multi_thread().enable_all().build(),
+    }
+}

@@ -1,0 +1,71 @@
+//! Sends real bursts through the gate, either side of a window's edge, and shows what passed.
+
+use std::net::SocketAddr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::anyhow;
+use tidegate_core::units::Limit;
+use tokio::time::{Instant, sleep_until};
+
+use crate::body::Body;
+use crate::proxy::upstream::Upstream;
+use crate::reply;
+
+pub(super) struct Experiment {
+    gate: Upstream,
+    limit: Limit,
+}
+
+impl Experiment {
+    pub(super) fn new(gate: SocketAddr, limit: Limit) -> anyhow::Result<Self> {
+        let origin = format!("http://{gate}").parse().map_err(|error: String| anyhow!(error))?;
+        Ok(Self { gate: Upstream::new(origin, None, Duration::from_secs(5))?, limit })
+    }
+
+    pub(super) async fn page(&self) -> String {
+        let run = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+        let (fixed, sliding) =
+            tokio::join!(self.row("fixed-window", run), self.row("sliding-log", run));
+        let times =
+            self.bursts().map(|(at, _)| format!("<th>at {:.1} s", at.as_secs_f32())).concat();
+        let content = format!(
+            "<p>Both rules allow {}. The same bursts just went through the gate to each: \
+             ● passed, ○ was refused.</p>\
+             <table><tr><th>algorithm{times}<th>passed{fixed}{sliding}</table>\
+             <p>A fixed window forgets everything at its edge, so nearly twice the limit can pass in \
+             a moment. A sliding log looks back one period from every request, and so does the \
+             default, <code>sliding-window</code>.</p>\
+             <p><a href=\"/edge\">Run it again</a> · <a href=\"/\">Back</a></p>",
+            self.limit
+        );
+        reply::page("Why the algorithm matters", &content)
+    }
+
+    /// One request opens the window; the rest of the count comes before its edge, and all of it after.
+    fn bursts(&self) -> [(Duration, u64); 3] {
+        let (period, count) = (self.limit.period.duration(), self.limit.count);
+        [(Duration::ZERO, 1), (period * 3 / 4, count - 1), (period * 11 / 10, count)]
+    }
+
+    async fn row(&self, algorithm: &str, run: u128) -> String {
+        let (mut row, mut passed, mut opened) =
+            (format!("<tr><td><code>{algorithm}</code>"), 0, None);
+        for (at, requests) in self.bursts() {
+            sleep_until(opened.unwrap_or_else(Instant::now) + at).await;
+            row += "<td>";
+            for _ in 0..requests {
+                let request = http::Request::get(format!("/edge/{algorithm}?run={run}")).body(());
+                let head = request.expect("the target is plain").into_parts().0;
+                let passes = self
+                    .gate
+                    .send(head, Body::empty())
+                    .await
+                    .is_ok_and(|answer| answer.status().is_success());
+                row += if passes { "●" } else { "○" };
+                passed += u64::from(passes);
+            }
+            opened.get_or_insert_with(Instant::now);
+        }
+        format!("{row}<td>{passed}")
+    }
+}

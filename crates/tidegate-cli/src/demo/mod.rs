@@ -1,0 +1,58 @@
+//! `tidegate demo`: a small site behind a real gate.
+
+mod edge;
+mod site;
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::Context;
+use clap::Args;
+use tidegate_core::policy::Listen;
+
+use crate::commands::say;
+use crate::commands::serve::{DEFAULT_LISTEN, proxy_policy};
+use crate::gate::Gate;
+use crate::server::{Listener, Timeouts};
+use site::Site;
+
+#[derive(Args)]
+pub(crate) struct Demo {
+    /// Where to listen
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
+    listen: String,
+    /// Where to count: memory, or a URL such as redis://127.0.0.1:6379
+    #[arg(long, value_name = "URL", default_value = "memory")]
+    store: String,
+    /// With Redis: starts every key; demos with the same prefix share their counts
+    #[arg(long, value_name = "NAME", default_value = "tidegate-demo")]
+    prefix: String,
+}
+
+impl Demo {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let site = Listener::bind(Listen((Ipv4Addr::LOCALHOST, 0).into()))?;
+        let upstream = format!("http://{}", site.address);
+        let policy = proxy_policy(
+            &self.listen,
+            &upstream,
+            &self.store,
+            &self.prefix,
+            include_str!("rules.toml"),
+        )?;
+        let running = Gate::start(policy.clone())
+            .await
+            .context("the demo cannot start (--listen picks another port)")?;
+        let mut gate: SocketAddr = running.proxy_address.context("the demo has a proxy")?;
+        if gate.ip().is_unspecified() {
+            gate.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        running.servers.serve(site, None, Timeouts::default(), Site::new(&policy, gate)?);
+        say(format!(
+            "\nThe demo is running. Ctrl-C stops it.\n\n  \
+             http://{gate}/?user=alice   visit four times in a minute\n  \
+             http://{gate}/edge          see why the algorithm matters\n"
+        ))?;
+        running.until_stopped().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! The demo's site. It counts nothing: all that it knows comes from the gate.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::Context;
+use http::StatusCode;
+use tidegate::Policy;
+use tidegate_core::units::Limit;
+
+use super::edge::Experiment;
+use crate::reply::{self, HTML, Response};
+use crate::server::{Handler, Request};
+
+const EDGE_LINK: &str =
+    r#"<p><a href="/edge">Why the algorithm matters</a> (takes two seconds)</p>"#;
+
+pub(super) struct Site {
+    visits: Limit,
+    experiment: Experiment,
+}
+
+impl Site {
+    pub(super) fn new(policy: &Policy, gate: SocketAddr) -> anyhow::Result<Self> {
+        let limit =
+            |name| policy.rule(name).map(|rule| rule.limit()).context("the demo lacks a rule");
+        Ok(Self {
+            visits: limit("per-user")?,
+            experiment: Experiment::new(gate, limit("fixed-window")?)?,
+        })
+    }
+
+    fn greeting(&self, request: &Request) -> String {
+        let query = form_urlencoded::parse(request.uri().query().unwrap_or("").as_bytes());
+        let mut users = query
+            .filter(|(name, user)| name.eq_ignore_ascii_case("user") && !user.trim().is_empty());
+        let remaining = request
+            .headers()
+            .get("tidegate-remaining")
+            .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        let Some(((_, user), remaining)) = users.next().zip(remaining) else {
+            let form = r#"<form><input name="user" aria-label="Your name" placeholder="Your name" required autofocus> <button>Visit</button></form>"#;
+            return reply::page(
+                "Who are you?",
+                &format!("<p>Each name gets {}.</p>{form}{EDGE_LINK}", self.visits),
+            );
+        };
+        let (count, next) =
+            (self.visits.count, if remaining == 0 { "be refused" } else { "visit again" });
+        reply::page(
+            &format!("Hello, {}!", html_escape::encode_text(user.trim())),
+            &format!(
+                r#"<p>This is visit {} of {count} in a minute. Reload to {next}, or <a href="/">be someone else</a>.</p>{EDGE_LINK}"#,
+                count.saturating_sub(remaining)
+            ),
+        )
+    }
+}
+
+impl Handler for Site {
+    async fn handle(&self, request: Request, _peer: IpAddr) -> Response {
+        let (status, page) = match request.uri().path() {
+            "/" => (StatusCode::OK, self.greeting(&request)),
+            "/edge" => (StatusCode::OK, self.experiment.page().await),
+            path if path.starts_with("/edge/") => (StatusCode::OK, reply::page("Passed", "")),
+            _ => (
+                StatusCode::NOT_FOUND,
+                reply::page("Not Found", r#"<p><a href="/">Go to the start</a></p>"#),
+            ),
+        };
+        reply::whole(status, HTML, page)
+    }
+}

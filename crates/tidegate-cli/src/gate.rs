@@ -1,0 +1,142 @@
+//! A running gate: its limiter, its listeners, and how it stops.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, ensure};
+use http::HeaderMap;
+use tidegate::{Limiter, Policy};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use crate::api::Api;
+use crate::proxy::Proxy;
+use crate::server::{Listener, Servers, Timeouts};
+
+/// What every listener shares.
+pub(crate) struct Gate {
+    pub limiter: Limiter,
+    draining: AtomicBool,
+    ignored_forwarding: OnceLock<String>,
+}
+
+pub(crate) struct Running {
+    gate: Arc<Gate>,
+    pub servers: Servers,
+    pub proxy_address: Option<SocketAddr>,
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Gate {
+    /// Opens the store and the listeners that the policy names.
+    pub(crate) async fn start(policy: Policy) -> anyhow::Result<Running> {
+        ensure!(
+            policy.proxy.is_some() || policy.api.is_some(),
+            "the policy names no listener: add a [proxy] table with an `upstream`, or an [api] table"
+        );
+        let (terminate, interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
+        let limiter = Limiter::builder(policy).open().await?;
+        let policy = limiter.policy();
+        let gate =
+            Arc::new(Self { limiter, draining: false.into(), ignored_forwarding: OnceLock::new() });
+        let servers = Servers::default();
+        let mut proxy_address = None;
+        if let Some(settings) = &policy.proxy {
+            let (proxy, tls) = Proxy::new(gate.clone(), settings)?;
+            let scheme = if tls.is_some() { "https" } else { "http" };
+            let listener = Listener::bind(settings.listen).context("[proxy]")?;
+            tracing::info!(
+                "proxy listening on {scheme}://{}, for {}",
+                listener.address,
+                settings.upstream
+            );
+            proxy_address = Some(listener.address);
+            let timeouts = Timeouts {
+                client: settings.client_timeout.duration(),
+                idle: settings.idle_timeout.duration(),
+            };
+            servers.serve(listener, tls, timeouts, proxy);
+        }
+        if let Some(settings) = &policy.api {
+            let listener = Listener::bind(settings.listen).context("[api]")?;
+            tracing::info!("api listening on http://{}", listener.address);
+            let api = Api::new(gate.clone(), settings.clone(), listener.address);
+            servers.serve(listener, None, Timeouts::default(), api);
+        }
+        tracing::info!("ready, counting in {}", policy.store.url);
+        Ok(Running { gate, servers, proxy_address, terminate, interrupt })
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.draining.load(Relaxed)
+    }
+
+    /// What the operator should know of, from the traffic so far.
+    pub(crate) fn warnings(&self) -> Vec<&str> {
+        self.ignored_forwarding.get().map(String::as_str).into_iter().collect()
+    }
+
+    /// Behind a load balancer that is not trusted, all clients look like one. Says so, once.
+    pub(crate) fn notice_untrusted(&self, policy: &Policy, peer: IpAddr, headers: &HeaderMap) {
+        let clients = &policy.clients;
+        let is_local = match peer {
+            IpAddr::V4(peer) => peer.is_private() || peer.is_loopback(),
+            IpAddr::V6(peer) => peer.is_unique_local() || peer.is_loopback(),
+        };
+        if self.ignored_forwarding.get().is_some()
+            || !(is_local || clients.trusted_proxies.is_empty())
+        {
+            return;
+        }
+        let names = [clients.header.as_str(), "x-forwarded-for", "x-real-ip", "forwarded"];
+        if let Some(name) = names.into_iter().find(|name| headers.contains_key(*name)) {
+            self.ignored_forwarding.get_or_init(|| {
+                let warning = format!(
+                    "forwarded headers are being ignored: {peer} sent {name}, and is not a trusted proxy. \
+                     If it is your load balancer, all its clients share one count: set \
+                     trusted_proxies = [\"{peer}\"] under [clients], or pass --trusted-proxies {peer}"
+                );
+                tracing::warn!("{warning}");
+                warning
+            });
+        }
+    }
+}
+
+impl Running {
+    /// Serves until SIGTERM or Ctrl-C. Each further signal skips a step of stopping.
+    pub(crate) async fn until_stopped(mut self) {
+        let shutdown = self.gate.limiter.policy().shutdown.clone();
+        let terminated = self.next_signal().await;
+        self.gate.draining.store(true, Relaxed);
+        if terminated {
+            tracing::info!("draining for {}, so that load balancers stop sending", shutdown.drain);
+            tokio::select! {
+                () = sleep(shutdown.drain.duration()) => {}
+                _ = self.next_signal() => {}
+            }
+        }
+        let servers = self.servers.clone();
+        tokio::select! {
+            finished = timeout(shutdown.grace.duration(), servers.stop()) => if finished.is_err() {
+                tracing::warn!("cutting the requests that are still open after {}", shutdown.grace);
+            },
+            _ = self.next_signal() => {}
+        }
+        tracing::info!("stopped");
+    }
+
+    /// True for SIGTERM.
+    async fn next_signal(&mut self) -> bool {
+        tokio::select! {
+            _ = self.terminate.recv() => true,
+            _ = self.interrupt.recv() => false,
+        }
+    }
+}

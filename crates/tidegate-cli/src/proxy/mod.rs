@@ -1,0 +1,148 @@
+//! The reverse proxy.
+
+mod headers;
+mod refusal;
+pub(crate) mod upstream;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::header::{CONTENT_TYPE, HOST};
+use http::{Method, StatusCode};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tidegate::Policy;
+use tidegate_core::policy::ProxySettings;
+use tokio_rustls::TlsAcceptor;
+
+use crate::body::{self, Body};
+use crate::gate::Gate;
+use crate::reply::{Fault, Response};
+use crate::server::{Handler, Request, tls};
+use headers::Hop;
+use refusal::Audience;
+use upstream::Upstream;
+
+pub(crate) struct Proxy {
+    gate: Arc<Gate>,
+    settings: ProxySettings,
+    upstream: Upstream,
+}
+
+impl Proxy {
+    pub(crate) fn new(
+        gate: Arc<Gate>,
+        settings: &ProxySettings,
+    ) -> anyhow::Result<(Self, Option<TlsAcceptor>)> {
+        let (upstream, tls) = Self::prepare(settings)?;
+        Ok((Self { gate, settings: settings.clone(), upstream }, tls))
+    }
+
+    /// Reads the files that the settings name. `check` does this too.
+    pub(crate) fn prepare(
+        settings: &ProxySettings,
+    ) -> anyhow::Result<(Upstream, Option<TlsAcceptor>)> {
+        let timeout = settings.upstream_timeout.duration();
+        let upstream =
+            Upstream::new(settings.upstream.clone(), settings.upstream_ca.as_deref(), timeout)?;
+        Ok((upstream, settings.tls.as_ref().map(tls::acceptor).transpose()?))
+    }
+
+    async fn pass(
+        &self,
+        request: Request,
+        peer: IpAddr,
+        audience: Audience,
+    ) -> Result<Response, Fault> {
+        let (mut head, body) = request.into_parts();
+        if head.method == Method::CONNECT {
+            return Err(Fault::new(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy"));
+        }
+        headers::settle_host(&mut head)?;
+        let policy = self.gate.limiter.policy();
+        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+        let view = || {
+            tidegate::Request::new()
+                .ip(peer)
+                .method(head.method.as_str())
+                .path(target)
+                .headers(&head.headers)
+        };
+
+        let patience = self.settings.client_timeout.duration();
+        let body = match policy.needs_body(&view()) {
+            true => Body::Whole(body::read(body, self.settings.max_key_body, patience).await?),
+            false => Body::stream(body, Some(patience)),
+        };
+        let verdict = self.gate.limiter.check(&view().body(body.held())).await?;
+        let hop = self.hop(&policy, peer, &head.headers);
+        if !verdict.is_allowed() {
+            return Ok(refusal::refuse(&verdict, &policy, audience));
+        }
+
+        let upgrade = headers::wants_websocket(&head)
+            .then(|| head.extensions.remove::<OnUpgrade>())
+            .flatten();
+        headers::for_upstream(&mut head, &hop, &verdict, &body, upgrade.is_some());
+        if !self.settings.preserve_host {
+            head.headers.remove(HOST);
+        }
+        let answer = self.upstream.send(head, body).await;
+        let answer = answer.and_then(|response| self.relay(response, upgrade));
+        let mut response = answer.unwrap_or_else(|fault| refusal::explain(&fault, audience));
+        verdict.write_headers(response.headers_mut());
+        Ok(response)
+    }
+
+    fn hop(&self, policy: &Policy, peer: IpAddr, headers: &http::HeaderMap) -> Hop {
+        let trusted = policy.clients.trusted_proxies.contains(peer);
+        if !trusted {
+            self.gate.notice_untrusted(policy, peer, headers);
+        }
+        Hop {
+            peer,
+            client: policy.clients.client(peer, Some(headers)),
+            forgeable: (!trusted).then(|| policy.clients.header.clone()),
+            secure: self.settings.tls.is_some(),
+        }
+    }
+
+    fn relay(
+        &self,
+        mut response: http::Response<hyper::body::Incoming>,
+        upgrade: Option<OnUpgrade>,
+    ) -> Result<Response, Fault> {
+        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if switches {
+            let client = upgrade.ok_or_else(|| {
+                Fault::new(StatusCode::BAD_GATEWAY, "the site switched protocols unasked")
+            })?;
+            tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response)));
+        }
+        *response.version_mut() = http::Version::HTTP_11;
+        headers::for_client(response.headers_mut(), switches);
+        // Events may be far apart.
+        let content_type = response.headers().get(CONTENT_TYPE);
+        let is_events =
+            content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"));
+        let patience = (!is_events).then(|| self.settings.upstream_timeout.duration());
+        Ok(response.map(|body| Body::stream(body, patience)))
+    }
+}
+
+impl Handler for Proxy {
+    async fn handle(&self, request: Request, peer: IpAddr) -> Response {
+        let audience = Audience::of(request.headers());
+        self.pass(request, peer, audience)
+            .await
+            .unwrap_or_else(|fault| refusal::explain(&fault, audience))
+    }
+}
+
+async fn tunnel(client: OnUpgrade, site: OnUpgrade) {
+    if let Ok((client, site)) = tokio::try_join!(client, site) {
+        // Either end may vanish, and the other then sees its connection close.
+        let _ =
+            tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(site)).await;
+    }
+}

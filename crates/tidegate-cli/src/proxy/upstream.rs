@@ -1,0 +1,132 @@
+//! Pooled connections to the site.
+
+use std::error::Error;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use http::request::Parts;
+use http::uri::{PathAndQuery, Scheme};
+use http::{Request, Response, StatusCode, Uri};
+use hyper::body::{Body as _, Incoming};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self, Client};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tidegate_core::policy;
+use tokio::time::{Instant, timeout_at};
+
+use crate::body::{Body, BodyError};
+use crate::occasional::Occasional;
+use crate::reply::Fault;
+use crate::server::{KEEPALIVE, tls};
+
+const LONGEST_CONNECT: Duration = Duration::from_secs(10);
+/// Below the five seconds after which Node and Apache close a connection, so that a request is
+/// seldom written to one that is closing.
+const LONGEST_IDLE: Duration = Duration::from_secs(4);
+
+pub(crate) struct Upstream {
+    origin: policy::Upstream,
+    client: Client<HttpsConnector<HttpConnector>, Body>,
+    timeout: Duration,
+    failures: Occasional,
+}
+
+enum Failure {
+    Silent,
+    Failed(legacy::Error),
+}
+
+impl Upstream {
+    pub(crate) fn new(
+        origin: policy::Upstream,
+        authorities: Option<&Path>,
+        timeout: Duration,
+    ) -> anyhow::Result<Self> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEPALIVE));
+        tcp.set_connect_timeout(Some(LONGEST_CONNECT));
+        let trust = if origin.scheme == Scheme::HTTPS {
+            tls::trusting(authorities)
+        } else {
+            tls::trusting_none()
+        }?;
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(trust)
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(tcp);
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(LONGEST_IDLE)
+            .build(connector);
+        Ok(Self { origin, client, timeout, failures: Occasional::default() })
+    }
+
+    /// Sends a request with its original target.
+    pub(crate) async fn send(
+        &self,
+        mut head: Parts,
+        body: Body,
+    ) -> Result<Response<Incoming>, Fault> {
+        let target = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+        let uri = Uri::builder()
+            .scheme(self.origin.scheme.clone())
+            .authority(self.origin.authority.clone())
+            .path_and_query(target);
+        head.uri = uri
+            .build()
+            .map_err(|error| Fault::bad_request(format!("the target is not valid: {error}")))?;
+
+        // The site may close a pooled connection just as it is used. A safe request can go again.
+        let spare = (head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
+        let answer = match (self.attempt(head, body).await, spare) {
+            (Err(Failure::Failed(error)), Some(head)) if !error.is_connect() => {
+                self.attempt(head, Body::empty()).await
+            }
+            (answer, _) => answer,
+        };
+        answer.map_err(|failure| self.fault(&failure))
+    }
+
+    /// The site's time runs from the last that it took of the request, so an upload may be long.
+    async fn attempt(&self, head: Parts, mut body: Body) -> Result<Response<Incoming>, Failure> {
+        let upload = body.follow();
+        let mut response = self.client.request(Request::from_parts(head, body));
+        let mut deadline = Instant::now() + self.timeout;
+        loop {
+            if let Ok(answer) = timeout_at(deadline, &mut response).await {
+                return answer.map_err(Failure::Failed);
+            }
+            let later = upload.as_ref().map(|upload| upload.latest() + self.timeout);
+            deadline = later.filter(|later| *later > deadline).ok_or(Failure::Silent)?;
+        }
+    }
+
+    fn fault(&self, failure: &Failure) -> Fault {
+        let first = match failure {
+            Failure::Silent => None,
+            Failure::Failed(error) => Some(error as &(dyn Error + 'static)),
+        };
+        let causes = || std::iter::successors(first, |cause| (*cause).source());
+        if let Some(clients) = causes().find_map(|cause| cause.downcast_ref::<BodyError>()) {
+            return clients.as_request_fault();
+        }
+        if self.failures.is_due() {
+            let cause =
+                causes().last().map_or("it does not answer in time".into(), ToString::to_string);
+            tracing::warn!("a request to {} failed: {cause}", self.origin);
+        }
+        let mut io_errors = causes().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        match first.is_none() || io_errors.any(|error| error.kind() == io::ErrorKind::TimedOut) {
+            true => Fault::new(StatusCode::GATEWAY_TIMEOUT, "the site did not answer in time"),
+            false => Fault::new(
+                StatusCode::BAD_GATEWAY,
+                "the site cannot be reached, or its answer was broken",
+            ),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Listeners and their connections, whatever they serve.
+
+pub(crate) mod tls;
+mod watchdog;
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use socket2::{SockRef, TcpKeepalive};
+use tidegate_core::policy::Listen;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::occasional::Occasional;
+use crate::reply::Response;
+use watchdog::Activity;
+pub(crate) use watchdog::Timeouts;
+
+/// The largest request line and headers together.
+const MAX_HEAD: usize = 64 << 10;
+const BACKLOG: u32 = 4096;
+/// When the kernel starts to probe a silent connection, such as a WebSocket whose client is gone.
+pub(crate) const KEEPALIVE: Duration = Duration::from_secs(60);
+
+pub(crate) type Request = http::Request<Incoming>;
+
+pub(crate) trait Handler: Send + Sync + 'static {
+    fn handle(&self, request: Request, peer: IpAddr) -> impl Future<Output = Response> + Send;
+}
+
+pub(crate) struct Listener {
+    socket: TcpListener,
+    pub address: SocketAddr,
+}
+
+/// All the listeners and connections of a process.
+#[derive(Clone, Default)]
+pub(crate) struct Servers {
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+struct Server<H> {
+    handler: H,
+    http: auto::Builder<TokioExecutor>,
+    tls: Option<TlsAcceptor>,
+    timeouts: Timeouts,
+}
+
+impl Listener {
+    pub(crate) fn bind(Listen(wanted): Listen) -> anyhow::Result<Self> {
+        let bind = || {
+            let socket = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(wanted)?;
+            socket.listen(BACKLOG)
+        };
+        let socket = bind().with_context(|| format!("cannot listen on {wanted}"))?;
+        Ok(Self { address: socket.local_addr()?, socket })
+    }
+}
+
+impl Servers {
+    pub(crate) fn serve(
+        &self,
+        listener: Listener,
+        tls: Option<TlsAcceptor>,
+        timeouts: Timeouts,
+        handler: impl Handler,
+    ) {
+        let mut http = auto::Builder::new(TokioExecutor::new());
+        // The watchdog times heads, with one timer for each connection instead of each request.
+        http.http1().max_buf_size(MAX_HEAD).header_read_timeout(None);
+        http.http2().max_header_list_size(MAX_HEAD as u32);
+        let server = Arc::new(Server { handler, http, tls, timeouts });
+        let accepting =
+            self.stopping.clone().run_until_cancelled_owned(self.clone().accept(listener, server));
+        self.tasks.spawn(accepting);
+    }
+
+    /// Stops accepting, and waits for the requests in flight.
+    pub(crate) async fn stop(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    async fn accept<H: Handler>(self, listener: Listener, server: Arc<Server<H>>) {
+        let failures = Occasional::default();
+        loop {
+            match listener.socket.accept().await {
+                Ok((socket, peer)) => {
+                    let peer = peer.ip().to_canonical();
+                    self.tasks.spawn(server.clone().greet(
+                        socket,
+                        peer,
+                        self.stopping.child_token(),
+                    ));
+                }
+                Err(error) => {
+                    if failures.is_due() {
+                        tracing::warn!(
+                            "cannot accept a connection on {}: {error}",
+                            listener.address
+                        );
+                    }
+                    // Out of descriptors, most likely: let some connections end.
+                    sleep(Duration::from_millis(20)).await;
+                }
+            }
+        }
+    }
+}
+
+impl<H: Handler> Server<H> {
+    async fn greet(self: Arc<Self>, socket: TcpStream, peer: IpAddr, stopping: CancellationToken) {
+        // These fail only on a socket that is closed already, which the first read finds too.
+        let _ = socket.set_nodelay(true);
+        let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
+        let Some(tls) = &self.tls else { return self.converse(socket, peer, stopping).await };
+        let handshake = Box::pin(timeout(self.timeouts.client, tls.accept(socket)));
+        if let Some(Ok(Ok(stream))) = stopping.run_until_cancelled(handshake).await {
+            Box::pin(self.converse(stream, peer, stopping)).await;
+        }
+    }
+
+    async fn converse(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: IpAddr,
+        stopping: CancellationToken,
+    ) {
+        let activity = Arc::new(Activity::default());
+        let service = service_fn(|request| {
+            let (server, exchange) = (self.clone(), activity.begin());
+            async move {
+                let response = server.handler.handle(request, peer).await;
+                Ok::<_, Infallible>(response.map(|body| exchange.respond(body)))
+            }
+        });
+        let mut connection =
+            pin!(self.http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = activity.stalled(self.timeouts) => if activity.has_open_exchange() { return },
+            () = stopping.cancelled() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        tokio::select! {
+            _ = connection => {}
+            () = activity.stalled(self.timeouts.closing(stopping.is_cancelled())) => {}
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The atomic step: does a cost fit, and if so record it.
+//!
+//! The Redis store has the same step in Lua, and a property test holds the two together.
+
+use std::collections::VecDeque;
+
+use super::{Reading, Shape, Terms};
+
+/// The usage of one key under one rule. It holds usage, never the limit.
+#[derive(Clone, Debug, Default)]
+pub struct Counter {
+    expires: u64,
+    /// The newest bucket's stamp, or when tokens were last counted.
+    stamp: u64,
+    used: u64,
+    /// The newest bucket's amount, or the part of a token that has come back.
+    part: u64,
+    /// The buckets before the newest, oldest first.
+    #[expect(clippy::box_collection, reason = "most counters have none, and a box is one word")]
+    older: Option<Box<VecDeque<Bucket>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Bucket {
+    stamp: u64,
+    amount: u64,
+}
+
+impl Counter {
+    /// Forgets what has stopped counting, and reads the rest.
+    #[inline]
+    pub fn read(&mut self, terms: &Terms, cost: u64, now: u64) -> Reading {
+        if now >= self.expires {
+            *self = Self::default();
+        }
+        match &terms.shape {
+            Shape::Tokens { .. } => self.read_tokens(terms, now),
+            Shape::Sliding { .. } | Shape::Fixed => {
+                self.read_tally(terms, cost, now, now, terms.period)
+            }
+            Shape::Calendar(calendar) => {
+                let window = calendar.window(now);
+                self.read_tally(terms, cost, now, window.start, window.end - window.start)
+            }
+        }
+    }
+
+    /// Records a `cost` above 0, after the [`read`](Self::read) that gave `reading`.
+    #[inline]
+    pub fn record(&mut self, terms: &Terms, cost: u64, now: u64, reading: &Reading) {
+        let life = match &terms.shape {
+            Shape::Tokens { fill } => *fill,
+            Shape::Sliding { .. } | Shape::Fixed => terms.period,
+            Shape::Calendar(calendar) => {
+                let window = calendar.window(now);
+                window.end - window.start
+            }
+        };
+        self.part = match terms.shape {
+            Shape::Tokens { .. } => reading.carry,
+            Shape::Sliding { slice }
+                if self.used > 0 && reading.stamp / slice != self.stamp / slice =>
+            {
+                let newest = Bucket { stamp: self.stamp, amount: self.part };
+                self.older.get_or_insert_default().push_back(newest);
+                cost
+            }
+            _ => self.part + cost,
+        };
+        self.used = reading.used + cost;
+        self.stamp = reading.stamp;
+        self.expires = reading.stamp + life;
+    }
+
+    /// When the counter holds nothing more.
+    pub fn expires(&self) -> u64 {
+        self.expires
+    }
+
+    /// The memory that the counter holds beyond its own size.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.older.as_ref().map_or(0, |older| {
+            size_of::<VecDeque<Bucket>>() + older.capacity() * size_of::<Bucket>()
+        })
+    }
+
+    #[inline]
+    fn read_tokens(&self, terms: &Terms, now: u64) -> Reading {
+        // A clock that steps back brings no tokens until it has caught up.
+        let stamp = now.max(self.stamp);
+        let period = u128::from(terms.period);
+        let carry = self.part.min(terms.period - 1);
+        let credit = u128::from(stamp - self.stamp) * u128::from(terms.count) + u128::from(carry);
+        if credit >= u128::from(self.used) * period {
+            return Reading { used: 0, stamp, ends: stamp, carry: 0 };
+        }
+        let (tokens, carry) = ((credit / period) as u64, (credit % period) as u64);
+        Reading { used: self.used - tokens, stamp, ends: self.expires, carry }
+    }
+
+    #[inline]
+    fn read_tally(&mut self, terms: &Terms, cost: u64, now: u64, hit: u64, period: u64) -> Reading {
+        // A shorter period applies at once, and a longer one revives nothing.
+        let life = period.min(self.expires - self.stamp);
+        if now >= self.stamp + life {
+            *self = Self::default();
+            return Reading { used: 0, stamp: hit, ends: hit + period, carry: 0 };
+        }
+        let mut freeing = self.stamp;
+        if let Some(older) = &mut self.older {
+            while let Some(oldest) = older.pop_front_if(|oldest| now >= oldest.stamp + life) {
+                self.used -= oldest.amount;
+            }
+            let mut excess = terms.excess(self.used, cost);
+            for bucket in older.iter() {
+                if bucket.amount >= excess {
+                    freeing = bucket.stamp;
+                    break;
+                }
+                excess -= bucket.amount;
+            }
+        }
+        let stamp =
+            if matches!(terms.shape, Shape::Fixed) { self.stamp } else { hit.max(self.stamp) };
+        Reading { used: self.used, stamp, ends: freeing + life, carry: 0 }
+    }
+}

@@ -1,0 +1,160 @@
+//! The algorithms: the terms of a charge, the atomic step, and the waits that follow from it.
+//!
+//! [`Counter`] has a twin in the Redis store's Lua. All else here serves both stores.
+
+mod calendar;
+mod counter;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use calendar::{Calendar, Window};
+pub use counter::Counter;
+
+/// How a rule counts.
+#[derive(Clone, Debug)]
+pub enum Algorithm {
+    /// Never more than the count in any span of one period, in bounded memory.
+    SlidingWindow {
+        /// How many slices a period has.
+        buckets: u64,
+    },
+    /// The same, exactly, with an entry for each hit.
+    SlidingLog,
+    /// A window that opens at the first admitted hit.
+    FixedWindow,
+    /// Windows that follow the calendar.
+    CalendarWindow(Arc<Calendar>),
+    /// A steady rate, and a burst.
+    TokenBucket {
+        /// How many tokens the full bucket holds.
+        burst: u64,
+    },
+}
+
+/// All that the atomic step needs to know of a rule and the count in force.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    /// How much may be in use at once: the count, or a token bucket's burst.
+    pub capacity: u64,
+    /// The count in force.
+    pub count: u64,
+    /// The period.
+    pub period: u64,
+    /// How hits are kept.
+    pub shape: Shape,
+}
+
+/// The four window algorithms are one tally with different bucket edges.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shape {
+    /// Hits in the same slice of time share a bucket, which counts from its latest hit.
+    Sliding {
+        /// The width of a slice.
+        slice: u64,
+    },
+    /// One bucket, which counts from its first hit.
+    Fixed,
+    /// One bucket, which counts from the start of the calendar's window.
+    Calendar(Arc<Calendar>),
+    /// Tokens that come back at a steady rate.
+    Tokens {
+        /// How long an empty bucket takes to fill.
+        fill: u64,
+    },
+}
+
+/// What the atomic step saw of a counter, before any charge.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// How much was in use.
+    pub used: u64,
+    /// The time under which a hit is recorded.
+    pub stamp: u64,
+    /// For a tally, when enough has stopped counting for the cost to fit or, if it fits already,
+    /// when the oldest hit stops counting. For a token bucket, when it is forgotten.
+    pub ends: u64,
+    /// The part of a token that has come back, in units of one token over the period.
+    pub carry: u64,
+}
+
+impl Algorithm {
+    /// The name in a policy file.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::SlidingWindow { .. } => "sliding-window",
+            Self::SlidingLog => "sliding-log",
+            Self::FixedWindow => "fixed-window",
+            Self::CalendarWindow(_) => "calendar-window",
+            Self::TokenBucket { .. } => "token-bucket",
+        }
+    }
+
+    pub(crate) fn terms(&self, count: u64, period: u64) -> Terms {
+        let (capacity, shape) = match self {
+            Self::SlidingWindow { buckets } if count > *buckets => {
+                (count, Shape::Sliding { slice: period.div_ceil(*buckets) })
+            }
+            Self::SlidingWindow { .. } | Self::SlidingLog => (count, Shape::Sliding { slice: 1 }),
+            Self::FixedWindow => (count, Shape::Fixed),
+            Self::CalendarWindow(calendar) => (count, Shape::Calendar(calendar.clone())),
+            Self::TokenBucket { .. } if count == 0 => (0, Shape::Tokens { fill: period }),
+            Self::TokenBucket { burst } => {
+                let fill = (u128::from(*burst) * u128::from(period)).div_ceil(count.into());
+                (*burst, Shape::Tokens { fill: fill.try_into().unwrap_or(u64::MAX) })
+            }
+        };
+        Terms { capacity, count, period, shape }
+    }
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Terms {
+    /// Whether `cost` may be added to `used`.
+    #[inline]
+    pub fn fits(&self, used: u64, cost: u64) -> bool {
+        cost == 0 || used + cost <= self.capacity
+    }
+
+    /// When a refused `cost` will fit, or `None` if it never can.
+    pub fn fits_at(&self, reading: &Reading, cost: u64) -> Option<u64> {
+        (cost <= self.capacity).then(|| self.freed_at(reading, self.excess(reading.used, cost)))
+    }
+
+    /// When more quota comes, given a `cost` that fits and has been charged.
+    #[inline]
+    pub(crate) fn more_at(&self, reading: &Reading, cost: u64) -> u64 {
+        match self.shape {
+            Shape::Tokens { fill } if cost > 0 => {
+                self.freed_at(&Reading { ends: reading.stamp + fill, ..*reading }, 1)
+            }
+            _ => self.freed_at(reading, self.excess(reading.used, cost)),
+        }
+    }
+
+    /// How much must stop counting before `cost` fits; at least 1, and 1 if it never can.
+    #[inline]
+    fn excess(&self, used: u64, cost: u64) -> u64 {
+        let wanted = cost.max(1);
+        if wanted > self.capacity {
+            1
+        } else {
+            (used + wanted).saturating_sub(self.capacity).max(1)
+        }
+    }
+
+    #[inline]
+    fn freed_at(&self, reading: &Reading, amount: u64) -> u64 {
+        if !matches!(self.shape, Shape::Tokens { .. }) || self.count == 0 {
+            return reading.ends;
+        }
+        let owed = u128::from(amount) * u128::from(self.period) - u128::from(reading.carry);
+        let wait = u64::try_from(owed.div_ceil(self.count.into())).unwrap_or(u64::MAX);
+        reading.stamp.saturating_add(wait).min(reading.ends)
+    }
+}

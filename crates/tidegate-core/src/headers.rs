@@ -1,0 +1,66 @@
+//! A verdict as response headers. The dialect is that of the IETF RateLimit drafts 8 to 11.
+
+use std::fmt::Write;
+
+use bytes::Bytes;
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::verdict::{Standing, Verdict};
+
+const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
+const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+
+/// Proxies in front refuse large headers, so only the tightest rules are listed.
+const MOST_LISTED: usize = 8;
+
+impl Verdict {
+    /// Adds `RateLimit`, `RateLimit-Policy`, `X-RateLimit-*` and `Retry-After` to a response.
+    ///
+    /// An upstream's own items stay. Its `X-RateLimit-*` headers stay if they are the tighter.
+    pub fn write_headers(&self, headers: &mut HeaderMap) {
+        let Some(tightest) = self.standings().first() else { return };
+        let seconds = |millis: u64| millis.div_ceil(1000);
+        headers.append(
+            RATELIMIT,
+            self.list(|item| [("r", Some(item.remaining())), ("t", item.reset.map(seconds))]),
+        );
+        // The draft has no way to say a window that is not whole seconds.
+        let window = |period: u64| period.is_multiple_of(1000).then_some(period / 1000);
+        headers.append(
+            POLICY,
+            self.list(|item| [("q", Some(item.limit())), ("w", window(item.period))]),
+        );
+
+        let theirs =
+            headers.get(REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        if theirs.is_none_or(|theirs| tightest.remaining() <= theirs) {
+            headers.insert(LIMIT, tightest.limit().into());
+            headers.insert(REMAINING, tightest.remaining().into());
+            headers.insert(RESET, seconds(self.now + tightest.reset.unwrap_or(0)).into());
+        }
+        if let Some(wait) = self.retry_after_secs() {
+            headers.insert(RETRY_AFTER, wait.into());
+        }
+    }
+
+    fn list(
+        &self,
+        parameters: impl Fn(&Standing) -> [(&'static str, Option<u64>); 2],
+    ) -> HeaderValue {
+        let mut list = String::with_capacity(48);
+        for standing in self.standings().iter().take(MOST_LISTED) {
+            list.extend([if list.is_empty() { "\"" } else { ", \"" }, standing.rule(), "\""]);
+            for (name, number) in parameters(standing) {
+                if let Some(number) = number {
+                    list.extend([";", name, "="]);
+                    write!(list, "{number}").expect("a string takes any text");
+                }
+            }
+        }
+        HeaderValue::from_maybe_shared(Bytes::from(list)).expect("rule names are printable ASCII")
+    }
+}

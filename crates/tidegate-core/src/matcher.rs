@@ -1,0 +1,172 @@
+//! Which requests a `match` or an `except` table holds for.
+
+use std::fmt;
+
+use crate::request::AddressSet;
+use crate::request::facts::Facts;
+use crate::request::path::PathPattern;
+use crate::request::text::{fold, glob_text};
+
+/// Conditions that must all hold. An empty list is no condition.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Matcher {
+    /// An `except` lets requests off, so it holds only when there is no doubt.
+    pub strict: bool,
+    pub methods: Vec<String>,
+    pub hosts: Vec<String>,
+    pub paths: Vec<PathPattern>,
+    pub addresses: Option<AddressSet>,
+    pub fields: Vec<FieldMatcher>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FieldMatcher {
+    pub place: Place,
+    pub name: String,
+    pub wanted: Wanted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Place {
+    Header,
+    Query,
+    Attr,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Wanted {
+    Present,
+    Absent,
+    OneOf(Vec<String>),
+}
+
+impl Matcher {
+    pub(crate) fn holds(&self, facts: &Facts<'_>) -> bool {
+        let method = |wanted: &String| {
+            facts.method.is_some_and(|method| {
+                method.eq_ignore_ascii_case(wanted)
+                    || (wanted == "GET" && method.eq_ignore_ascii_case("HEAD"))
+            })
+        };
+        let path = |pattern: &PathPattern| match self.strict {
+            true => facts.sent_path().is_some_and(|sent| pattern.matches_as_sent(sent)),
+            false => facts.path().is_some_and(|normal| pattern.matches(normal)),
+        };
+        any_or_none(&self.methods, method)
+            && any_or_none(&self.paths, path)
+            && any_or_none(&self.hosts, |wanted| {
+                facts.host().is_some_and(|host| glob_text(wanted, host))
+            })
+            && self
+                .addresses
+                .as_ref()
+                .is_none_or(|set| facts.client.is_some_and(|client| set.contains(client)))
+            && self.fields.iter().all(|field| field.holds(facts, self.strict))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.covers(&Self::default())
+    }
+
+    pub(crate) fn reads_attrs(&self) -> bool {
+        self.fields.iter().any(|field| field.place == Place::Attr)
+    }
+
+    /// Whether this surely holds wherever `other` does.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        fn all_covered<T>(ours: &[T], theirs: &[T], covers: impl Fn(&T, &T) -> bool) -> bool {
+            let covered = |their| ours.iter().any(|our| covers(our, their));
+            ours.is_empty() || (!theirs.is_empty() && theirs.iter().all(covered))
+        }
+        all_covered(&self.methods, &other.methods, String::eq)
+            && all_covered(&self.hosts, &other.hosts, |ours, theirs| glob_text(ours, theirs))
+            && all_covered(&self.paths, &other.paths, PathPattern::covers)
+            && (self.addresses.is_none() || self.addresses == other.addresses)
+            && self.fields.iter().all(|field| other.fields.contains(field))
+    }
+
+    /// False only if no path fits both.
+    pub(crate) fn may_share_paths(&self, other: &Self) -> bool {
+        any_or_none(&self.paths, |ours| {
+            any_or_none(&other.paths, |theirs| ours.may_overlap(theirs))
+        })
+    }
+}
+
+impl FieldMatcher {
+    fn holds(&self, facts: &Facts<'_>, strict: bool) -> bool {
+        match self.place {
+            Place::Header => self.wanted.holds(facts.header(&self.name), strict),
+            Place::Attr => self.wanted.holds(facts.attr(&self.name), strict),
+            Place::Query => self.wanted.holds(facts.query(&self.name).map(fold), strict),
+        }
+    }
+}
+
+impl Wanted {
+    /// Of a field that is given twice the site may read either, so `match` needs one value to
+    /// fit, and `except` needs both.
+    fn holds(&self, values: impl Iterator<Item = impl AsRef<str>>, strict: bool) -> bool {
+        let fits = |value: &str| match self {
+            Self::Present => !value.is_empty(),
+            Self::Absent => value.is_empty(),
+            Self::OneOf(wanted) => wanted.iter().any(|wanted| wanted == value),
+        };
+        let mut fitting = values.map(|value| fits(value.as_ref())).peekable();
+        match fitting.peek() {
+            None => matches!(self, Self::Absent),
+            Some(_) if strict => fitting.all(|fits| fits),
+            Some(_) => fitting.any(|fits| fits),
+        }
+    }
+}
+
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.methods.is_empty() {
+            write!(f, "{} ", self.methods.join(" or "))?;
+        }
+        f.write_str("requests")?;
+        if !self.paths.is_empty() {
+            let paths: Vec<&str> = self.paths.iter().map(PathPattern::written).collect();
+            write!(f, " to {}", paths.join(" or "))?;
+        }
+        if !self.hosts.is_empty() {
+            write!(f, " on {}", self.hosts.join(" or "))?;
+        }
+        if let Some(addresses) = &self.addresses {
+            write!(f, " from {addresses}")?;
+        }
+        for (index, field) in self.fields.iter().enumerate() {
+            write!(f, " {} {field}", if index == 0 { "where" } else { "and" })?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for FieldMatcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = match self.place {
+            Place::Header => "header",
+            Place::Query => "query",
+            Place::Attr => "attr",
+        };
+        write!(f, "{place}.{} ", self.name)?;
+        let secret = ["authorization", "cookie", "key", "token", "secret"];
+        match &self.wanted {
+            Wanted::Present => f.write_str("is present"),
+            Wanted::Absent => f.write_str("is absent"),
+            Wanted::OneOf(_) if secret.iter().any(|word| self.name.contains(word)) => {
+                f.write_str("has a listed value")
+            }
+            Wanted::OneOf(values) => {
+                let values: Vec<String> = values.iter().map(|value| format!("{value:?}")).collect();
+                write!(f, "is {}", values.join(" or "))
+            }
+        }
+    }
+}
+
+fn any_or_none<T>(wanted: &[T], holds: impl Fn(&T) -> bool) -> bool {
+    wanted.is_empty() || wanted.iter().any(holds)
+}

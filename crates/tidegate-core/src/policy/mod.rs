@@ -1,0 +1,181 @@
+//! The policy: its rules and settings, and the loader of its file.
+
+mod describe;
+mod document;
+mod error;
+mod rule;
+mod rule_table;
+mod settings;
+mod values;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+
+use crate::request::Clients;
+use crate::units::Size;
+use document::Document;
+pub use error::PolicyError;
+pub(crate) use error::nearest;
+use error::{At, Mistake};
+pub(crate) use rule::OnMissing;
+pub use rule::{RefusalPages, Rule, RuleId};
+use rule_table::RuleTable;
+pub use settings::{ApiSettings, ProxySettings, ShutdownSettings, StoreSettings, TlsSettings};
+pub(crate) use values::header_name;
+use values::{AddressList, Text};
+pub use values::{Listen, Secret, StoreUrl, Upstream};
+
+/// The largest policy file, and the largest file that one may name.
+pub const MAX_FILE: Size = Size(16 << 20);
+const MAX_RULES: usize = 10_000;
+
+/// Rules, and the settings that go with them. One policy serves the library and the program.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Where usage is counted.
+    pub store: StoreSettings,
+    /// Who the client is.
+    pub clients: Clients,
+    /// The reverse proxy, if there is one.
+    pub proxy: Option<ProxySettings>,
+    /// The decision API, if there is one.
+    pub api: Option<ApiSettings>,
+    /// How the program stops.
+    pub shutdown: ShutdownSettings,
+    pub(crate) rules: Vec<Rule>,
+    /// Which rules have a key in the body.
+    pub(crate) body_readers: Vec<usize>,
+}
+
+/// What a policy file may refer to outside itself.
+pub trait Surroundings {
+    /// The value of an environment variable.
+    fn var(&self, name: &str) -> Option<String>;
+    /// The text of a file of at most [`MAX_FILE`].
+    fn read(&self, path: &Path) -> io::Result<String>;
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PolicyFile {
+    timezone: Option<Text>,
+    #[serde(default)]
+    store: StoreSettings,
+    #[serde(default)]
+    clients: ClientsTable,
+    proxy: Option<ProxySettings>,
+    api: Option<ApiSettings>,
+    #[serde(default)]
+    shutdown: ShutdownSettings,
+    #[serde(default, deserialize_with = "values::one_or_many")]
+    rule: Vec<RuleTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [clients] table")]
+struct ClientsTable {
+    trusted_proxies: AddressList,
+    header: Option<Text>,
+}
+
+/// What the tables of a file need in order to become a policy.
+struct Context<'a> {
+    folder: &'a Path,
+    surroundings: &'a dyn Surroundings,
+    zone: TimeZone,
+}
+
+impl Policy {
+    /// Reads a policy from its text. `file` names it in errors, and relative paths start from its
+    /// folder.
+    pub fn parse(
+        text: &str,
+        file: Option<&Path>,
+        surroundings: &dyn Surroundings,
+    ) -> Result<Self, PolicyError> {
+        let document = Document::parse(text, file, surroundings)?;
+        let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
+        let tables: PolicyFile = document.deserialize()?;
+        tables.build(folder, surroundings).map_err(|mistake| document.locate(mistake))
+    }
+
+    /// The rules, in the order of the file.
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// The rule of this name, in any case.
+    pub fn rule(&self, name: &str) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.name.eq_ignore_ascii_case(name))
+    }
+}
+
+impl PolicyFile {
+    fn build(self, folder: &Path, surroundings: &dyn Surroundings) -> Result<Policy, Mistake> {
+        let zone =
+            self.timezone.map_or(Ok(TimeZone::UTC), |name| time_zone(&name.0)).at("timezone")?;
+        let context = Context { folder, surroundings, zone };
+        let rules = build_rules(self.rule, &context).at("rule")?;
+        Ok(Policy {
+            store: self.store.checked().at("store")?,
+            clients: self.clients.build(&context).at("clients")?,
+            proxy: self.proxy.map(|proxy| proxy.checked(&context)).transpose().at("proxy")?,
+            api: self.api.map(|api| api.checked(&context)).transpose().at("api")?,
+            shutdown: self.shutdown,
+            body_readers: (0..rules.len()).filter(|index| rules[*index].key.reads_body()).collect(),
+            rules,
+        })
+    }
+}
+
+impl ClientsTable {
+    fn build(self, context: &Context<'_>) -> Result<Clients, Mistake> {
+        let header = self.header.map(|name| header_name(&name.0)).transpose().at("header")?;
+        Ok(Clients {
+            trusted_proxies: self.trusted_proxies.resolve(context).at("trusted_proxies")?,
+            header: header.unwrap_or(Clients::default().header),
+        })
+    }
+}
+
+impl Context<'_> {
+    fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(relative)
+    }
+
+    fn read(&self, relative: &str) -> Result<String, String> {
+        let path = self.path(relative.trim());
+        let text = self.surroundings.read(&path);
+        let text = text.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+}
+
+fn build_rules(tables: Vec<RuleTable>, context: &Context<'_>) -> Result<Vec<Rule>, Mistake> {
+    if tables.len() > MAX_RULES {
+        return Err(format!("a policy may have at most {MAX_RULES} rules")).at(MAX_RULES);
+    }
+    let mut named = HashMap::new();
+    let mut rules = Vec::new();
+    for (index, table) in tables.into_iter().enumerate() {
+        let rule = table.build(context).at(index)?;
+        if let Some(first) = named.insert(rule.name.to_ascii_lowercase(), index + 1) {
+            let message =
+                format!("rule {first} is named {:?} too; each rule needs its own name", rule.name);
+            return Err(message).at("name").at(index);
+        }
+        rules.push(rule);
+    }
+    Ok(rules)
+}
+
+fn time_zone(name: &str) -> Result<TimeZone, String> {
+    TimeZone::get(name.trim()).map_err(|_| {
+        format!("{name:?} is not a time zone: write an IANA name such as \"Asia/Shanghai\"")
+    })
+}

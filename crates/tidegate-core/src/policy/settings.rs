@@ -1,0 +1,197 @@
+//! The tables of a policy that are not rules.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::Context;
+use super::error::{At, Mistake};
+use super::values::{AddressList, Listen, Secret, StoreUrl, Upstream};
+use crate::request::AddressSet;
+use crate::units::{Size, Span};
+
+/// The `[store]` table.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [store] table")]
+#[non_exhaustive]
+pub struct StoreSettings {
+    /// Which store.
+    pub url: StoreUrl,
+    /// What starts every Redis key, and names the fleet.
+    pub prefix: String,
+    /// How long a decision may wait for Redis.
+    pub timeout: Span,
+    /// How many Redis hashes hold the counters, unless Redis already records a number.
+    pub shards: u16,
+    /// The memory store's cap.
+    pub max_memory: Size,
+}
+
+/// The `[proxy]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [proxy] table")]
+#[non_exhaustive]
+pub struct ProxySettings {
+    /// Where it listens.
+    #[serde(default = "loopback::<8080>")]
+    pub listen: Listen,
+    /// The site behind it.
+    pub upstream: Upstream,
+    /// The listener's certificate, if it speaks TLS.
+    pub tls: Option<TlsSettings>,
+    /// A PEM file of authorities to trust for the upstream, in place of the system's.
+    pub upstream_ca: Option<PathBuf>,
+    /// Whether the upstream gets the client's `Host`, or else its own name.
+    #[serde(default = "yes")]
+    pub preserve_host: bool,
+    /// How long a client may stall in sending a request or taking a response.
+    #[serde(default = "seconds::<30>")]
+    pub client_timeout: Span,
+    /// How long a connection may rest between requests.
+    #[serde(default = "seconds::<75>")]
+    pub idle_timeout: Span,
+    /// How long the upstream may stall.
+    #[serde(default = "seconds::<60>")]
+    pub upstream_timeout: Span,
+    /// The largest body that is read for a `form` or `json` key.
+    #[serde(default = "one_mebibyte")]
+    pub max_key_body: Size,
+}
+
+/// PEM files for a TLS listener.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `cert` and `key`")]
+#[non_exhaustive]
+pub struct TlsSettings {
+    /// The certificate chain.
+    pub cert: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+}
+
+/// The `[api]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [api] table")]
+#[non_exhaustive]
+pub struct ApiSettings {
+    /// Where it listens.
+    #[serde(default = "loopback::<8081>")]
+    pub listen: Listen,
+    /// The bearer token that callers must send, if any.
+    pub token: Option<Secret>,
+    #[serde(default)]
+    allow_from: AddressList,
+    #[serde(skip)]
+    callers: Option<AddressSet>,
+}
+
+/// The `[shutdown]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [shutdown] table")]
+#[non_exhaustive]
+pub struct ShutdownSettings {
+    /// How long new requests are still served after SIGTERM, while `/readyz` fails.
+    pub drain: Span,
+    /// How long requests in flight then have to finish.
+    pub grace: Span,
+}
+
+impl StoreSettings {
+    /// The most shards.
+    pub const MAX_SHARDS: u16 = 1024;
+
+    pub(super) fn checked(self) -> Result<Self, Mistake> {
+        if self.url != StoreUrl::Memory && self.prefix.is_empty() {
+            let message = "a Redis store needs a `prefix`, such as \"shop\": it starts every key, \
+                           and nodes with the same prefix share their counts";
+            return Err(message).at("url");
+        }
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/".contains(&byte);
+        if self.prefix.len() > 64 || !self.prefix.bytes().all(allowed) {
+            return Err("a prefix is at most 64 letters, digits and `- _ . : /`").at("prefix");
+        }
+        if !(1..=30_000).contains(&self.timeout.millis()) {
+            return Err("the timeout must be from 1ms to 30s").at("timeout");
+        }
+        if !(1..=Self::MAX_SHARDS).contains(&self.shards) {
+            return Err(format!("shards must be from 1 to {}", Self::MAX_SHARDS)).at("shards");
+        }
+        if self.max_memory < one_mebibyte() {
+            return Err("max_memory must be at least \"1MiB\"").at("max_memory");
+        }
+        Ok(self)
+    }
+}
+
+impl Default for StoreSettings {
+    fn default() -> Self {
+        Self {
+            url: StoreUrl::Memory,
+            prefix: String::new(),
+            timeout: Span::from_millis(100),
+            shards: 16,
+            max_memory: Size(256 << 20),
+        }
+    }
+}
+
+impl ProxySettings {
+    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, Mistake> {
+        for (name, timeout) in [
+            ("client_timeout", self.client_timeout),
+            ("idle_timeout", self.idle_timeout),
+            ("upstream_timeout", self.upstream_timeout),
+        ] {
+            if timeout.millis() == 0 {
+                return Err(format!("{name} must be longer than 0")).at(name);
+            }
+        }
+        let tls_files = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
+        for path in tls_files.chain(&mut self.upstream_ca) {
+            *path = context.path(&path);
+        }
+        Ok(self)
+    }
+}
+
+impl ApiSettings {
+    /// Whether `allow_from` lets `peer` call.
+    pub fn admits(&self, peer: IpAddr) -> bool {
+        self.callers.as_ref().is_none_or(|callers| callers.contains(peer))
+    }
+
+    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, Mistake> {
+        if !self.allow_from.is_empty() {
+            self.callers = Some(self.allow_from.resolve(context).at("allow_from")?);
+        }
+        if !self.listen.0.ip().is_loopback() && self.token.is_none() && self.callers.is_none() {
+            let message = "beyond loopback, anyone could spend any client's quota through this \
+                           listener: set `token` or `allow_from`";
+            return Err(message).at("listen");
+        }
+        Ok(self)
+    }
+}
+
+impl Default for ShutdownSettings {
+    fn default() -> Self {
+        Self { drain: Span::from_secs(2), grace: Span::from_secs(20) }
+    }
+}
+
+fn loopback<const PORT: u16>() -> Listen {
+    Listen(([127, 0, 0, 1], PORT).into())
+}
+
+fn seconds<const SECONDS: u64>() -> Span {
+    Span::from_secs(SECONDS)
+}
+
+fn one_mebibyte() -> Size {
+    Size(1 << 20)
+}
+
+fn yes() -> bool {
+    true
+}

@@ -1,0 +1,136 @@
+//! Keys in form and JSON bodies.
+
+use std::borrow::Cow;
+use std::convert::Infallible;
+use std::fmt;
+
+use bytes::Bytes;
+use futures_util::{FutureExt, stream};
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::RequestError;
+use super::text::is_named;
+
+pub(super) type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
+
+/// The fields of a form. Anything but multipart is read as URL-encoded, whatever it claims to be,
+/// since many sites do not look at the claim.
+pub(super) fn form_fields<'a>(
+    content_type: &str,
+    body: &'a [u8],
+) -> Result<Fields<'a>, RequestError> {
+    if !content_type.trim_start().to_ascii_lowercase().starts_with("multipart/") {
+        return Ok(form_urlencoded::parse(body).collect());
+    }
+    let malformed = |cause| RequestError::MalformedBody { format: "multipart form data", cause };
+    // The whole body is at hand, so the parser never has to wait.
+    match multipart_fields(content_type, body).now_or_never() {
+        Some(fields) => fields.map_err(|error| malformed(error.to_string())),
+        None => Err(malformed("it ends early".into())),
+    }
+}
+
+/// Every string, number and boolean at `path`: under repeated names too, and through arrays.
+pub(super) fn json_values(
+    content_type: &str,
+    body: &[u8],
+    path: &[String],
+) -> Result<Vec<String>, RequestError> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
+    let is_json = matches!(body.first(), Some(b'{' | b'['))
+        || (!body.is_empty() && content_type.to_ascii_lowercase().contains("json"));
+    let mut found = Vec::new();
+    if is_json {
+        let mut parser = serde_json::Deserializer::from_slice(body);
+        (Search { path, found: &mut found }.deserialize(&mut parser))
+            .and_then(|()| parser.end())
+            .map_err(|error| RequestError::MalformedBody {
+            format: "JSON",
+            cause: error.to_string(),
+        })?;
+    }
+    Ok(found)
+}
+
+async fn multipart_fields(content_type: &str, body: &[u8]) -> multer::Result<Fields<'static>> {
+    let body = stream::iter([Ok::<_, Infallible>(Bytes::copy_from_slice(body))]);
+    let mut parts = multer::Multipart::new(body, multer::parse_boundary(content_type)?);
+    let mut fields = Fields::new();
+    while let Some(part) = parts.next_field().await? {
+        // A site may find a name that this parser cannot, and with it a key.
+        let name = part.name().ok_or(multer::Error::IncompleteHeaders)?.to_owned();
+        fields.push((name.into(), part.text().await?.into()));
+    }
+    Ok(fields)
+}
+
+struct Search<'s> {
+    path: &'s [String],
+    found: &'s mut Vec<String>,
+}
+
+impl Search<'_> {
+    fn scalar<E>(self, value: impl ToString) -> Result<(), E> {
+        if self.path.is_empty() {
+            self.found.push(value.to_string());
+        }
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Search<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
+        parser.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Search<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(name) = map.next_key::<smol_str::SmolStr>()? {
+            match self.path.split_first() {
+                Some((wanted, path)) if is_named(&name, wanted) => {
+                    map.next_value_seed(Search { path, found: self.found })?;
+                }
+                _ => drop(map.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while items.next_element_seed(Search { path: self.path, found: self.found })?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! The parts of a request as rules read them, each worked out at most once.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::net::IpAddr;
+
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST};
+use percent_encoding::percent_decode_str;
+
+use super::body::{self, Fields};
+use super::path::{NormalPath, Target};
+use super::text::{self, is_header_named, is_named};
+use super::{Clients, Request, RequestError};
+
+/// Names that are passed in must be folded already.
+pub(crate) struct Facts<'r> {
+    pub method: Option<&'r str>,
+    pub client: Option<IpAddr>,
+    sent_host: Option<&'r str>,
+    target: Option<Target<'r>>,
+    headers: Option<&'r HeaderMap>,
+    attrs: &'r [(&'r str, &'r str)],
+    body: &'r [u8],
+    path: OnceCell<NormalPath<'r>>,
+    host: OnceCell<Option<Cow<'r, str>>>,
+    query: OnceCell<Fields<'r>>,
+    form: OnceCell<Result<Fields<'r>, RequestError>>,
+}
+
+impl<'r> Facts<'r> {
+    #[inline]
+    pub(crate) fn new(request: &'r Request<'_>, clients: &Clients) -> Self {
+        Self {
+            method: request.method,
+            sent_host: request.host,
+            headers: request.headers,
+            attrs: &request.attrs,
+            body: request.body,
+            client: request.peer.map(|peer| clients.client(peer, request.headers)),
+            target: request.target.map(Target::parse),
+            path: OnceCell::new(),
+            host: OnceCell::new(),
+            query: OnceCell::new(),
+            form: OnceCell::new(),
+        }
+    }
+
+    pub(crate) fn path(&self) -> Option<&NormalPath<'r>> {
+        self.sent_path().map(|sent| self.path.get_or_init(|| NormalPath::new(sent)))
+    }
+
+    pub(crate) fn sent_path(&self) -> Option<&'r str> {
+        self.target.map(|target| target.path)
+    }
+
+    pub(crate) fn host(&self) -> Option<&str> {
+        let host = self.host.get_or_init(|| {
+            let absolute = self.target.and_then(|target| target.authority);
+            let header = || self.headers?.get(HOST)?.to_str().ok();
+            absolute.or(self.sent_host).or_else(header).map(text::host)
+        });
+        host.as_deref()
+    }
+
+    pub(crate) fn header(&self, name: &str) -> impl Iterator<Item = Cow<'r, str>> {
+        let headers = self.headers.into_iter().flatten();
+        headers
+            .filter(move |(given, _)| is_header_named(given.as_str(), name))
+            .map(|(_, value)| header_text(value.as_bytes().trim_ascii()))
+    }
+
+    pub(crate) fn bearer(&self) -> impl Iterator<Item = String> {
+        self.header("authorization").filter_map(|value| {
+            let (scheme, token) = value.split_once([' ', '\t'])?;
+            scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
+        })
+    }
+
+    /// Sites unquote and decode a cookie, so each spelling of it is one value.
+    pub(crate) fn cookie(&self, name: &str) -> Vec<String> {
+        let decode = |text: &str| header_text(&Cow::from(percent_decode_str(text))).into_owned();
+        let mut values = Vec::new();
+        for line in self.header("cookie") {
+            let cookies = line.split(';').filter_map(|cookie| cookie.split_once('='));
+            let named = cookies.filter(|(given, _)| is_named(&decode(given), name));
+            values.extend(named.map(|(_, value)| decode(value.trim().trim_matches('"'))));
+        }
+        values
+    }
+
+    pub(crate) fn query(&self, name: &str) -> impl Iterator<Item = &str> {
+        let query = self.target.map_or("", |target| target.query);
+        values(self.query.get_or_init(|| form_urlencoded::parse(query.as_bytes()).collect()), name)
+    }
+
+    #[inline]
+    pub(crate) fn attr(&self, name: &str) -> impl Iterator<Item = &'r str> {
+        let attrs = self.attrs.iter();
+        attrs.filter(move |(given, _)| is_named(given, name)).map(|(_, value)| *value)
+    }
+
+    pub(crate) fn form(&self, name: &str) -> Result<impl Iterator<Item = &str>, RequestError> {
+        let fields = self.form.get_or_init(|| match self.body()? {
+            (_, []) => Ok(Fields::new()),
+            (content_type, bytes) => body::form_fields(&content_type, bytes),
+        });
+        Ok(values(fields.as_ref().map_err(RequestError::clone)?, name))
+    }
+
+    pub(crate) fn json(&self, path: &[String]) -> Result<Vec<String>, RequestError> {
+        let (content_type, bytes) = self.body()?;
+        body::json_values(&content_type, bytes, path)
+    }
+
+    fn body(&self) -> Result<(Cow<'r, str>, &'r [u8]), RequestError> {
+        let mut encodings = self.header(CONTENT_ENCODING.as_str());
+        if !self.body.is_empty() && encodings.any(|name| !name.eq_ignore_ascii_case("identity")) {
+            return Err(RequestError::EncodedBody);
+        }
+        let mut types = self.header(CONTENT_TYPE.as_str());
+        let content_type = types.next().unwrap_or_default();
+        if types.any(|other| other != content_type) {
+            let cause = "it has two Content-Type headers".into();
+            return Err(RequestError::MalformedBody { format: "HTTP", cause });
+        }
+        Ok((content_type, self.body))
+    }
+}
+
+fn values<'f>(fields: &'f Fields<'_>, name: &str) -> impl Iterator<Item = &'f str> {
+    fields.iter().filter(move |(given, _)| is_named(given, name)).map(|(_, value)| &**value)
+}
+
+/// Bytes that are not UTF-8 are escaped, not replaced, so that different values stay different.
+fn header_text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string().into(), Cow::Borrowed)
+}

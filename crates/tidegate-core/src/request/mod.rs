@@ -1,0 +1,130 @@
+//! The one view of a request that every front end makes, and how its parts are read.
+
+mod address;
+mod body;
+pub(crate) mod facts;
+pub(crate) mod path;
+pub(crate) mod text;
+
+use std::net::IpAddr;
+
+use http::HeaderMap;
+use smallvec::SmallVec;
+
+pub use address::{AddressSet, Clients, Range, parse_address};
+
+/// What Tidegate needs to know of a request. Every part is optional.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Request<'a> {
+    pub(crate) peer: Option<IpAddr>,
+    pub(crate) method: Option<&'a str>,
+    pub(crate) host: Option<&'a str>,
+    pub(crate) target: Option<&'a str>,
+    pub(crate) headers: Option<&'a HeaderMap>,
+    pub(crate) attrs: SmallVec<[(&'a str, &'a str); 2]>,
+    pub(crate) body: &'a [u8],
+    pub(crate) cost: Option<u64>,
+}
+
+/// Why a request cannot be decided. Nothing was charged; answer it with [`status`](Self::status).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError {
+    /// A rule's key came with more different values than a request may be charged under.
+    #[error("the key {key} has more than {} different values", crate::key::MAX_VALUES)]
+    TooManyValues {
+        /// The key, as the policy writes it.
+        key: String,
+    },
+    /// The request meets more counters than one atomic step takes.
+    #[error("the request meets more than {} counters", crate::plan::MAX_CHARGES)]
+    TooManyCharges,
+    /// A rule's key is in the body, and the body does not parse. A more lenient site might find
+    /// a key there that the rule never saw.
+    #[error("the request body is not valid {format}: {cause}")]
+    MalformedBody {
+        /// What the body claims to be.
+        format: &'static str,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// A rule's key is in the body, and the body is compressed. Send it plain.
+    #[error("the request body must be sent without a Content-Encoding")]
+    EncodedBody,
+}
+
+impl<'a> Request<'a> {
+    /// A request of which nothing is known yet.
+    #[inline]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The address that the request came from. If that is a trusted proxy, the client's address
+    /// is read from the headers.
+    #[inline]
+    pub fn ip(mut self, peer: impl Into<IpAddr>) -> Self {
+        self.peer = Some(peer.into());
+        self
+    }
+
+    /// The method, in any case.
+    #[inline]
+    pub fn method(mut self, method: &'a str) -> Self {
+        self.method = Some(method);
+        self
+    }
+
+    /// The host, with or without a port. The default is the `Host` header.
+    #[inline]
+    pub fn host(mut self, host: &'a str) -> Self {
+        self.host = Some(host);
+        self
+    }
+
+    /// The path and query as they were sent, such as `/login?user=alice`, or a whole URL.
+    #[inline]
+    pub fn path(mut self, target: &'a str) -> Self {
+        self.target = Some(target);
+        self
+    }
+
+    /// The headers.
+    #[inline]
+    pub fn headers(mut self, headers: &'a HeaderMap) -> Self {
+        self.headers = Some(headers);
+        self
+    }
+
+    /// Adds a value that the program knows, such as the user or the plan, as `attr.NAME`.
+    #[inline]
+    pub fn attr(mut self, name: &'a str, value: &'a str) -> Self {
+        self.attrs.push((name, value));
+        self
+    }
+
+    /// The whole body, for `form` and `json` keys.
+    #[inline]
+    pub fn body(mut self, body: &'a [u8]) -> Self {
+        self.body = body;
+        self
+    }
+
+    /// What the request costs under every rule. Cost 0 looks without charging, and passes.
+    #[inline]
+    pub fn cost(mut self, cost: u64) -> Self {
+        self.cost = Some(cost);
+        self
+    }
+}
+
+impl RequestError {
+    /// The status to answer with.
+    pub fn status(&self) -> http::StatusCode {
+        match self {
+            Self::EncodedBody => http::StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            _ => http::StatusCode::BAD_REQUEST,
+        }
+    }
+}

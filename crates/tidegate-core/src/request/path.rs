@@ -1,0 +1,260 @@
+//! Paths: one spelling for each, and the patterns that match them.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+use super::text::{glob, glob_text};
+
+/// A request target, taken apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Target<'a> {
+    /// Only an absolute-form target has one.
+    pub authority: Option<&'a str>,
+    pub path: &'a str,
+    pub query: &'a str,
+}
+
+/// A path after decoding, merging slashes, resolving dots, and dropping case, `;parameters` and
+/// a trailing slash.
+#[derive(Debug)]
+pub(crate) struct NormalPath<'a> {
+    pub path: Cow<'a, str>,
+    /// Sites disagree on whether `%2F` and `\` part segments. This is the reading in which they do
+    /// not; a rule matches if either reading does.
+    unsplit: Option<String>,
+}
+
+/// A path in which `*` stays within a segment and `**` is any number of segments.
+#[derive(Clone, Debug)]
+pub(crate) struct PathPattern {
+    written: String,
+    /// What every matching path starts with.
+    head: String,
+    /// Empty if there is no wildcard, and `head` is the whole path.
+    segments: Vec<String>,
+}
+
+impl<'a> Target<'a> {
+    pub(crate) fn parse(target: &'a str) -> Self {
+        let target = target.split_once('#').map_or(target, |(before, _)| before);
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let absolute = if path.starts_with('/') { None } else { path.split_once("://") };
+        let Some((_scheme, rest)) = absolute else { return Self { authority: None, path, query } };
+        let (authority, path) = rest.find('/').map_or((rest, "/"), |at| rest.split_at(at));
+        Self { authority: Some(authority), path, query }
+    }
+}
+
+impl<'a> NormalPath<'a> {
+    pub(crate) fn new(sent: &'a str) -> Self {
+        let needs_work = |byte: u8| matches!(byte, b'%' | b'A'..=b'Z' | 0x80..);
+        if is_plain(sent) && !sent.bytes().any(needs_work) {
+            let path = sent.strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(sent);
+            return Self { path: path.into(), unsplit: None };
+        }
+        let path = resolve(decode(sent).split(['/', '\\']).map(without_parameters));
+        let unsplit = (sent.contains('\\') || has_escape(sent, &["2f", "5c"])).then(|| {
+            let segments = sent.split('/').map(without_parameters);
+            resolve(segments.map(|segment| decode(segment).replace('/', "%2f")))
+        });
+        Self { path: path.into(), unsplit }
+    }
+}
+
+impl PathPattern {
+    /// A pattern for `match`, which compares normal paths.
+    pub(crate) fn loose(written: &str) -> Result<Self, String> {
+        Self::new(written, &NormalPath::new(written).path)
+    }
+
+    /// A pattern for `except`, which compares paths as they were sent.
+    pub(crate) fn strict(written: &str) -> Result<Self, String> {
+        let pattern = Self::new(written, written)?;
+        if !is_plain(written) || !written.is_ascii() {
+            return Err(format!(
+                "{written:?} can never hold: `except` compares the path as sent (so write it \
+                 percent-encoded), and ignores one with dot segments, doubled slashes, `;` or an \
+                 encoded separator"
+            ));
+        }
+        Ok(pattern)
+    }
+
+    fn new(written: &str, compared: &str) -> Result<Self, String> {
+        if !written.starts_with('/') && !written.starts_with("**") {
+            return Err(format!("the path {written:?} must start with \"/\""));
+        }
+        if written.contains(['?', '#']) {
+            return Err(format!(
+                "the path {written:?} has a query: match that with `query = {{ ... }}`"
+            ));
+        }
+        let (head, segments) = match compared.split_once('*') {
+            Some((head, _)) => {
+                (head.trim_end_matches('/'), segments(compared).map(String::from).collect())
+            }
+            None => (compared, Vec::<String>::new()),
+        };
+        if segments.iter().any(|segment| segment.contains("**") && segment != "**") {
+            return Err(format!("`**` in {written:?} must be a whole segment, as in \"/api/**\""));
+        }
+        Ok(Self { written: written.into(), head: head.into(), segments })
+    }
+
+    pub(crate) fn matches(&self, normal: &NormalPath<'_>) -> bool {
+        self.fits(&normal.path) || normal.unsplit.as_ref().is_some_and(|path| self.fits(path))
+    }
+
+    pub(crate) fn matches_as_sent(&self, sent: &str) -> bool {
+        self.fits(sent) && is_plain(sent)
+    }
+
+    /// Whether every path that fits `other` fits this too.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        if other.segments.is_empty() {
+            return self.fits(&other.head);
+        }
+        let fits = |ours: &String, theirs: &String| theirs != "**" && glob_text(ours, theirs);
+        !self.segments.is_empty()
+            && glob(&self.segments, other.segments.iter(), |part| part == "**", fits)
+    }
+
+    /// False only if no path fits both.
+    pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+        match (self.segments.is_empty(), other.segments.is_empty()) {
+            (true, _) => other.fits(&self.head),
+            (_, true) => self.fits(&other.head),
+            _ => self.head.starts_with(&other.head) || other.head.starts_with(&self.head),
+        }
+    }
+
+    pub(crate) fn written(&self) -> &str {
+        &self.written
+    }
+
+    fn fits(&self, path: &str) -> bool {
+        if self.segments.is_empty() {
+            return path == self.head;
+        }
+        path.starts_with(&self.head)
+            && glob(
+                &self.segments,
+                segments(path),
+                |part| part == "**",
+                |part, item| glob_text(part, item),
+            )
+    }
+}
+
+fn segments(path: &str) -> impl Iterator<Item = &str> + Clone {
+    path.strip_prefix('/').unwrap_or(path).split('/')
+}
+
+/// Whether every site reads the same segments in `path`.
+fn is_plain(path: &str) -> bool {
+    path.starts_with(['/', '*'])
+        && !path.contains("//")
+        && !path.contains([';', '\\'])
+        && !path.split('/').any(|segment| matches!(segment, "." | ".."))
+        && !has_escape(path, &["2f", "5c", "2e", "3b", "25", "00"])
+        && path != "*"
+}
+
+fn has_escape(path: &str, codes: &[&str]) -> bool {
+    let mut escapes = path.split('%').skip(1).filter_map(|rest| rest.get(..2));
+    escapes.any(|escape| codes.iter().any(|code| escape.eq_ignore_ascii_case(code)))
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().to_lowercase()
+}
+
+fn without_parameters(segment: &str) -> &str {
+    segment.split_once(';').map_or(segment, |(name, _)| name)
+}
+
+fn resolve(segments: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let mut path = String::new();
+    for segment in segments {
+        match segment.as_ref() {
+            "" | "." => {}
+            ".." => path.truncate(path.rfind('/').unwrap_or(0)),
+            segment => path.extend(["/", segment]),
+        }
+    }
+    if path.is_empty() { "/".into() } else { path }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, target: &str) -> bool {
+        PathPattern::loose(pattern).unwrap().matches(&NormalPath::new(Target::parse(target).path))
+    }
+
+    #[test]
+    fn spellings_of_a_path_agree() {
+        for target in [
+            "/login/",
+            "/LOGIN",
+            "//login",
+            "/%6Cogin",
+            "/x/../login",
+            "/../login",
+            "/./login/.",
+            "/login;jsessionid=1",
+            "/x/..;/login",
+            "/x/%2e%2E/login",
+            "/x%2F..%2Flogin",
+            "/x\\..\\login",
+            "/login;a%2Fb",
+            "/login?next=/x#y",
+            "HTTP://example.com/login?a",
+            "login",
+        ] {
+            assert!(matches("/login", target), "{target}");
+            assert!(matches("//Login/", target), "{target}");
+        }
+        for target in ["/login-help", "/login/x", "/x/login", "/", "*", "//example.com/login"] {
+            assert!(!matches("/login", target), "{target}");
+        }
+    }
+
+    #[test]
+    fn one_star_is_a_segment_and_two_are_many() {
+        assert!(matches("/users/*/posts", "/users/7/posts"));
+        assert!(!matches("/users/*/posts", "/users/7/8/posts"));
+        assert!(!matches("/users/*", "/users"));
+        assert!(matches("/api/**", "/api") && matches("/api/**", "/api/a/b"));
+        assert!(!matches("/api/**", "/apiary"));
+        assert!(matches("/**", "/") && matches("**/*.php", "/a/b/c.PHP"));
+        assert!(matches("/caf\u{e9}/*", "/CAF%C3%89/menu"));
+    }
+
+    #[test]
+    fn an_encoded_slash_escapes_neither_reading() {
+        assert!(matches("/users/*", "/users/a%2Fb"));
+        assert!(matches("/api/**", "/api/x%2F..%2F..%2Fy"));
+    }
+
+    #[test]
+    fn exceptions_hold_only_for_plain_paths() {
+        let pattern = PathPattern::strict("/static/**").unwrap();
+        assert!(pattern.matches_as_sent("/static/a%20b.css") && pattern.matches_as_sent("/static"));
+        for sent in [
+            "/static/../admin",
+            "/static/%2e%2e/admin",
+            "/static/..%2Fadmin",
+            "/static//a",
+            "/STATIC/a",
+            "/static/..;/admin",
+            "/static/..\\admin",
+            "/static/%252e%252e/admin",
+            "/admin/../static/a",
+        ] {
+            assert!(!pattern.matches_as_sent(sent), "{sent}");
+        }
+    }
+}

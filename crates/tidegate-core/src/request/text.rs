@@ -1,0 +1,159 @@
+//! One spelling for each name and value.
+
+use std::borrow::Cow;
+
+use caseless::Caseless;
+use unicode_normalization::UnicodeNormalization;
+
+/// Trims, and drops case and Unicode's compatibility forms (such as full-width letters).
+pub(crate) fn fold(text: &str) -> Cow<'_, str> {
+    let text = text.trim();
+    if !text.is_ascii() {
+        let folded: String = text.nfkd().default_case_fold().nfkc().collect();
+        return folded.trim().to_owned().into();
+    }
+    match text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        true => text.to_ascii_lowercase().into(),
+        false => text.into(),
+    }
+}
+
+/// Whether `name` is a spelling of the already folded `wanted`.
+#[inline]
+pub(crate) fn is_named(name: &str, wanted: &str) -> bool {
+    name == wanted || fold(name) == wanted
+}
+
+/// Header names also ignore `-` against `_`, because CGI, PHP and WSGI sites do.
+pub(crate) fn is_header_named(name: &str, wanted: &str) -> bool {
+    let dashed = |byte| if byte == b'_' { b'-' } else { byte };
+    name.len() == wanted.len() && name.bytes().map(dashed).eq(wanted.bytes().map(dashed))
+}
+
+/// The national number: digits alone, with no country code, trunk prefix or extension.
+pub(crate) fn phone(text: &str) -> String {
+    /// A number with more digits than this is taken to start with a country code.
+    const LONGEST_NATIONAL: usize = 10;
+    let text = fold(text);
+    let start = text.find(|c: char| c.is_ascii_digit()).unwrap_or(text.len());
+    let number = text[start..].split(|c: char| c.is_alphabetic() || ";,#".contains(c)).next();
+    let digits: String = number.unwrap_or_default().chars().filter(char::is_ascii_digit).collect();
+    let mut international = text[..start].contains('+') || digits.starts_with("00");
+    let mut digits = digits.trim_start_matches('0');
+    while international || digits.len() > LONGEST_NATIONAL {
+        digits = digits.get(country_code_length(digits)..).unwrap_or("").trim_start_matches('0');
+        international = false;
+    }
+    digits.to_owned()
+}
+
+/// The lengths of ITU-T E.164 country codes, by their first two digits.
+fn country_code_length(digits: &str) -> usize {
+    match digits.get(..2).and_then(|first| first.parse::<u8>().ok()).unwrap_or(0) {
+        10..=19 | 70..=79 => 1,
+        20 | 27 | 30..=34 | 36 | 39..=41 | 43..=49 | 51..=58 | 60..=66 => 2,
+        81 | 82 | 84 | 86 | 90..=95 | 98 => 2,
+        _ => 3,
+    }
+}
+
+/// A host without case, port, user or trailing dot.
+pub(crate) fn host(text: &str) -> Cow<'_, str> {
+    let text = text.trim();
+    let text = text.rsplit_once('@').map_or(text, |(_user, host)| host);
+    let end =
+        if text.starts_with('[') { text.find(']').map(|end| end + 1) } else { text.find(':') };
+    fold(text[..end.unwrap_or(text.len())].trim_end_matches('.'))
+}
+
+/// Whether `items` fit `pattern`, in which each wildcard stands for any run of items.
+///
+/// Only the latest wildcard is ever retried, so the time is at most the product of the lengths.
+pub(crate) fn glob<P, T>(
+    pattern: &[P],
+    mut items: impl Iterator<Item = T> + Clone,
+    is_wildcard: impl Fn(&P) -> bool,
+    fits: impl Fn(&P, T) -> bool,
+) -> bool {
+    let (mut at, mut retry) = (0, None);
+    loop {
+        if pattern.get(at).is_some_and(&is_wildcard) {
+            at += 1;
+            if at == pattern.len() {
+                return true;
+            }
+            retry = Some((at, items.clone()));
+            continue;
+        }
+        let Some(item) = items.next() else { return at == pattern.len() };
+        if pattern.get(at).is_some_and(|part| fits(part, item)) {
+            at += 1;
+            continue;
+        }
+        let Some((after_wildcard, rest)) = &mut retry else { return false };
+        rest.next();
+        (at, items) = (*after_wildcard, rest.clone());
+    }
+}
+
+/// Whether `text` fits `pattern`, in which `*` stands for any run of characters.
+pub(crate) fn glob_text(pattern: &str, text: &str) -> bool {
+    glob(pattern.as_bytes(), text.bytes(), |part| *part == b'*', |part, byte| *part == byte)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folding_joins_spellings() {
+        for spelling in
+            [" STRASSE@Example.org\t", "straße@example.org", "ｓtrasse@example.org\u{a0}"]
+        {
+            assert_eq!(fold(spelling), "strasse@example.org");
+        }
+        assert_eq!(fold("E\u{301}"), fold("\u{e9}"));
+    }
+
+    #[test]
+    fn spellings_of_a_phone_number_agree() {
+        let numbers: [&[&str]; 6] = [
+            &[
+                "13800138000",
+                "+86 138 0013 8000",
+                "0086-138-0013-8000",
+                "8613800138000",
+                "１３８00138000",
+            ],
+            &["(415) 555-2671", "+1 415 555 2671", "1-415-555-2671", "tel:+14155552671;ext=7"],
+            &["020 7946 0958", "+44 (0)20 7946 0958", "442079460958", "011 44 20 7946 0958"],
+            &["06 12 34 56 78", "+33 6 12 34 56 78", "33612345678"],
+            &["9123 4567", "+65 9123 4567"],
+            &["13900138000", " 86 139 0013 8000"],
+        ];
+        let mut seen = Vec::new();
+        for spellings in numbers {
+            let first = phone(spellings[0]);
+            for spelling in spellings {
+                assert_eq!(phone(spelling), first, "{spelling}");
+            }
+            assert!(!seen.contains(&first));
+            seen.push(first);
+        }
+        assert_eq!(phone("none"), "");
+    }
+
+    #[test]
+    fn hosts_drop_case_port_and_dot() {
+        assert_eq!(host("Example.COM.:8080"), "example.com");
+        assert_eq!(host("[2001:DB8::1]:443"), "[2001:db8::1]");
+    }
+
+    #[test]
+    fn wildcards_backtrack() {
+        assert!(glob_text("*.php", "a.php.php"));
+        assert!(glob_text("a*b*c", "abbc"));
+        assert!(!glob_text("a*b*c", "abcb"));
+        assert!(!glob_text("*a*a*a*a*a*a*b", &"a".repeat(10_000)));
+    }
+}

@@ -1,0 +1,196 @@
+//! Policy files: good ones as people save them, and one mistake of each kind.
+
+use std::io;
+use std::path::Path;
+
+use tidegate_core::policy::Surroundings;
+use tidegate_core::{Policy, PolicyError};
+
+struct Fixtures;
+
+impl Surroundings for Fixtures {
+    fn var(&self, name: &str) -> Option<String> {
+        (name == "COUNT").then(|| "7".into())
+    }
+
+    fn read(&self, path: &Path) -> io::Result<String> {
+        match path.to_str() {
+            Some("etc/proxies.txt") => {
+                Ok("\u{feff}# ours\r\n10.0.0.0/8 ; office\r\n\r\n2001:DB8::/32, 192.0.2.1\r\n"
+                    .into())
+            }
+            Some("etc/typo.txt") => Ok("10.0.0.1\n10.0.0.256\n".into()),
+            _ => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+}
+
+fn load(text: &str) -> Result<Policy, PolicyError> {
+    Policy::parse(text, Some(Path::new("etc/gate.toml")), &Fixtures)
+}
+
+#[track_caller]
+fn assert_mistake(text: &str, line: usize, words: &str) {
+    let error = load(text).expect_err(text).to_string();
+    assert!(
+        error.starts_with(&format!("etc/gate.toml:{line}: ")) && error.contains(words),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let clean = "[[rule]]\nname = 'api'\nkey = ['header.x-key']\nalgorithm = 'token-bucket'\nlimit = '7/1m'\nburst = 7\n";
+    let typed = "\u{feff}\r\n[Rule]\r\nName = 'api'\r\n\r\nKEY = ' Header.X-Key'\r\nalgorithm = 'Token_Bucket'\r\n\
+                 limit = '${COUNT} Per Minute'\r\nburst = '${COUNT}'";
+    let [clean, typed] = [clean, typed].map(|text| load(text).unwrap().rules()[0].clone());
+    assert_eq!((clean.id(), clean.to_string()), (typed.id(), typed.to_string()));
+}
+
+#[test]
+fn an_address_list_may_be_a_file_beside_the_policy() {
+    let policy = load("[clients]\ntrusted_proxies = ['@proxies.txt', '::1']").unwrap();
+    assert_eq!(
+        policy.clients.trusted_proxies.to_string(),
+        "10.0.0.0/8, 2001:db8::/32, 192.0.2.1, ::1"
+    );
+}
+
+#[test]
+fn an_error_shows_the_line_and_the_nearest_name() {
+    let error = load("[[rule]]\nname = 'a'\nlimt = '1/1m'\n").unwrap_err();
+    let expected = "etc/gate.toml:3: unknown key `limt`; did you mean `limit`?\n    3 | limt = '1/1m'\n      | ^^^^";
+    assert_eq!(error.to_string(), expected);
+}
+
+#[test]
+fn each_mistake_in_a_rule_is_named_at_its_line() {
+    for (line, words) in [
+        ("key = 'quer.user'", "did you mean `query.NAME`?"),
+        ("key = 'header'", "did you mean `header.NAME`?"),
+        ("key = []", "this list is empty"),
+        ("algorithm = 'sliding-windows'", "did you mean `sliding-window`?"),
+        ("burst = 5", "needs algorithm = \"token-bucket\""),
+        ("buckets = 0", "from 1 to 1000"),
+        ("cost = -1", "not a whole number"),
+        ("cost = 1.5", "expected a whole number"),
+        ("on_missing = 'allow'", "the choices are `ip`, `skip`, `deny`"),
+        ("match = '/login'", "a table such as { path = \"/login\" }"),
+        ("match = { paht = '/x' }", "did you mean `path`?"),
+        ("match = { path = 'login' }", "must start with \"/\""),
+        ("match = { path = '/a**' }", "whole segment"),
+        ("match = { path = '/a?b=c' }", "has a query"),
+        ("match = { method = 'GET, POST' }", "not a method"),
+        ("match = { host = 'https://a.example' }", "not a host"),
+        ("match = { ip = '10.0.0.0/33' }", "not an address"),
+        ("match = { header = { 'a b' = 'c' } }", "not a header name"),
+        ("except = {}", "every request off"),
+        ("except = { path = '/a/../b' }", "can never hold"),
+        ("refusal = { json = '{oops' }", "not valid JSON"),
+        ("refusal = { html = '@none.html' }", "cannot read etc/none.html"),
+        ("normalize = '${UNSET}'", "variable UNSET is not set"),
+        ("Limit = '2/1m'", "given twice"),
+        ("key = ip", "not valid TOML"),
+    ] {
+        assert_mistake(
+            &format!(
+                "[[rule]]\nname = 'a'\nlimit = '1/1m'\n[[rule]]\nname = 'b'\nlimit = '1/1m'\n{line}"
+            ),
+            7,
+            words,
+        );
+    }
+}
+
+#[test]
+fn each_other_mistake_is_named_at_its_line() {
+    for (text, line, words) in [
+        ("[[rule]]\nname = 'a'", 1, "needs `limit`"),
+        ("[[rule]]\nname = 'a'\nlimit = 100", 3, "a count and a period"),
+        ("[[rule]]\nname = 'a'\nlimit = '100/60'", 3, "a number and a unit"),
+        ("[[rule]]\nname = 'a\"'\nlimit = '1/1m'", 2, "a rule's name"),
+        (
+            "[[rule]]\nname = 'a'\nlimit = '1/2h'\nalgorithm = 'calendar-window'",
+            3,
+            "one minute, hour",
+        ),
+        (
+            "[[rule]]\nname = 'a'\nlimit = '1000000000000/1h'\nalgorithm = 'sliding-log'",
+            3,
+            "at most 10000000",
+        ),
+        (
+            "rule = [{ name = 'a', limit = '1/1m' },\n{ name = 'A', limit = '1/1m' }]",
+            2,
+            "its own name",
+        ),
+        ("\n[[rules]]", 2, "did you mean `rule`?"),
+        ("timezone = 'Mars/Olympus'", 1, "not a time zone"),
+        ("[store]\nurl = 'redis://127.0.0.1'", 2, "needs a `prefix`"),
+        ("[store]\nprefix = 'a{b}'", 2, "a prefix is"),
+        ("[store]\ntimeout = 100", 2, "a number and a unit"),
+        ("[proxy]\nupstream = '127.0.0.1:3000'", 2, "an http or https URL"),
+        ("[proxy]\nupstream = 'http://a.example/app'", 2, "no path"),
+        ("[proxy]\nupstream = 'http://a.example:99999'", 2, "port"),
+        ("[api]\nlisten = '0.0.0.0:8081'", 2, "set `token` or `allow_from`"),
+        (
+            "[clients]\ntrusted_proxies = [\n'::1',\n'@typo.txt']",
+            4,
+            "typo.txt:2: \"10.0.0.256\" is not an address",
+        ),
+    ] {
+        assert_mistake(text, line, words);
+    }
+    assert!(load(&format!("a = {}", "[".repeat(100_000))).is_err());
+}
+
+#[test]
+fn passwords_do_not_show() {
+    let store = "[store]\nurl = 'redis://user:hunter2@127.0.0.1:6379/1'";
+    let policy = load(&format!("{store}\nprefix = 'a'\n[api]\ntoken = 'hunter2'")).unwrap();
+    assert_eq!(policy.store.url.to_string(), "redis://127.0.0.1:6379/1");
+    for shown in [
+        format!("{policy:?}"),
+        load(store).unwrap_err().to_string(),
+        load("[api]\ntoken = 'hunter2").unwrap_err().to_string(),
+    ] {
+        assert!(!shown.contains("hunter2"), "{shown}");
+    }
+}
+
+#[test]
+fn a_key_that_can_be_invented_needs_a_rule_on_the_address_behind_it() {
+    let warns = |backstop: &str| {
+        let keyed = "{ name = 'a', key = 'form.user', match = { method = 'POST', path = '/login' }, limit = '1/1m' }";
+        !load(&format!("rule = [{keyed}, {{ name = 'b', limit = '9/1m', {backstop} }}]"))
+            .unwrap()
+            .warnings()
+            .is_empty()
+    };
+    for backstop in [
+        "key = 'ip'",
+        "match = { path = '/**' }",
+        "match = { path = '/LOGIN' }",
+        "except = { path = '/health' }",
+    ] {
+        assert!(!warns(backstop), "{backstop}");
+    }
+    for backstop in [
+        "key = 'global'",
+        "match = { path = '/api/**' }",
+        "match = { method = 'GET' }",
+        "except = { path = '/login' }",
+    ] {
+        assert!(warns(backstop), "{backstop}");
+    }
+}
+
+#[test]
+fn a_rule_is_said_in_plain_words() {
+    let rule = "name = 'a', limit = '5 per second', burst = 3, algorithm = 'token-bucket', match = { method = 'post', path = '/x' }";
+    assert_eq!(
+        load(&format!("rule = [{{ {rule} }}]")).unwrap().rules()[0].to_string(),
+        "5 per second for each client address, on POST requests to /x. \
+         A steady 5 per second and 3 at once, so at most 8 can pass in 1 second (token-bucket)."
+    );
+}

@@ -1,0 +1,49 @@
+//! The memory that all shards may use together.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+pub(super) struct Budget {
+    cap: usize,
+    used: AtomicUsize,
+    evicted: AtomicU64,
+    overflowed: AtomicU64,
+}
+
+impl Budget {
+    pub(super) fn new(cap: usize) -> Self {
+        Self { cap, used: 0.into(), evicted: 0.into(), overflowed: 0.into() }
+    }
+
+    pub(super) fn cap(&self) -> usize {
+        self.cap
+    }
+
+    pub(super) fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
+        self.used() + bytes <= self.cap
+    }
+
+    /// Most charges change no size, and must not touch the shared total.
+    #[inline]
+    pub(super) fn resized(&self, before: usize, after: usize) {
+        if before != after {
+            self.used.fetch_add(after.wrapping_sub(before), Relaxed);
+        }
+    }
+
+    pub(super) fn note_evicted(&self, counters: usize) {
+        self.evicted.fetch_add(counters as u64, Relaxed);
+    }
+
+    pub(super) fn note_overflowed(&self) {
+        self.overflowed.fetch_add(1, Relaxed);
+    }
+
+    /// How many counters were evicted, and how many charges overflowed.
+    pub(super) fn pressure(&self) -> (u64, u64) {
+        (self.evicted.load(Relaxed), self.overflowed.load(Relaxed))
+    }
+}

@@ -1,0 +1,100 @@
+//! Where a counter lives in Redis. All of this is stored format, version 1.
+
+use tidegate_core::Charge;
+use tidegate_core::policy::StoreSettings;
+
+/// The field of a shard that holds the format's version and the number of shards.
+pub(super) const META: &str = "meta";
+const CLUSTER_SLOTS: usize = 16_384;
+const RULE_BYTES: usize = 6;
+const DIGEST_BYTES: usize = 16;
+
+pub(super) type Field = [u8; RULE_BYTES + DIGEST_BYTES];
+
+pub(super) struct Layout {
+    keys: Vec<String>,
+    digest_key: [u8; 32],
+}
+
+/// A counter's field, and what picks its shard.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub field: Field,
+    pub spread: u32,
+}
+
+impl Layout {
+    pub(super) fn new(prefix: &str) -> Self {
+        let keys = hash_tags().into_iter().enumerate();
+        Self {
+            keys: keys.map(|(shard, tag)| format!("{prefix}:counters:{shard}:{{{tag}}}")).collect(),
+            // It depends on nothing in Redis, so nodes still agree after Redis restarts empty.
+            digest_key: blake3::derive_key("Tidegate counter digest 1", prefix.as_bytes()),
+        }
+    }
+
+    pub(super) fn key(&self, shard: usize) -> &str {
+        &self.keys[shard]
+    }
+
+    /// The key alone picks the shard, so a client's counters under several rules lie together.
+    pub(super) fn place(&self, charge: &Charge<'_>) -> Place {
+        let digest = blake3::keyed_hash(&self.digest_key, charge.key.as_bytes());
+        let (digest, rest) = digest.as_bytes().split_at(DIGEST_BYTES);
+        let mut field = Field::default();
+        field[..RULE_BYTES].copy_from_slice(&charge.rule.id().0.to_le_bytes()[..RULE_BYTES]);
+        field[RULE_BYTES..].copy_from_slice(digest);
+        Place { field, spread: u32::from_le_bytes([rest[0], rest[1], rest[2], rest[3]]) }
+    }
+}
+
+/// How long a shard outlives its last value, in milliseconds. Shards differ, so that Redis never
+/// has to drop them all at once.
+pub(super) fn slack(shard: usize) -> u32 {
+    10_000 + 500 * (shard as u32 % 64)
+}
+
+/// The number of shards in a `META` value.
+pub(super) fn recorded_shards(meta: &[u8]) -> Option<u16> {
+    match meta {
+        [1, low, high, ..] => Some(u16::from_le_bytes([*low, *high])),
+        _ => None,
+    }
+}
+
+/// For each shard, the least number that Cluster hashes into the shard's own stretch of slots.
+/// Stretches go in bit-reversed order, so any number of shards spreads evenly.
+fn hash_tags() -> Vec<u32> {
+    let shards = usize::from(StoreSettings::MAX_SHARDS);
+    let mut tags = vec![None; shards];
+    let (mut tag, mut missing) = (0, shards);
+    while missing > 0 {
+        let stretch = slot(tag) / (CLUSTER_SLOTS / shards);
+        let shard = stretch.reverse_bits() >> (usize::BITS - shards.ilog2());
+        if tags[shard].is_none() {
+            (tags[shard], missing) = (Some(tag), missing - 1);
+        }
+        tag += 1;
+    }
+    tags.into_iter().flatten().collect()
+}
+
+fn slot(tag: u32) -> usize {
+    usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.to_string().as_bytes()))
+        % CLUSTER_SLOTS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sixteen_shards_spread_evenly_over_the_slots() {
+        // The check value in the Cluster specification.
+        assert_eq!(slot(123_456_789), 0x31c3);
+        let mut sixteenths: Vec<usize> =
+            hash_tags()[..16].iter().map(|tag| slot(*tag) / 1024).collect();
+        sixteenths.sort_unstable();
+        assert_eq!(sixteenths, (0..16).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,86 @@
+-- Applies a batch of decisions, each all or nothing. `call.rs` writes its one argument and reads
+-- its reply: the time, and then a reading for each charge, unless the call came too late.
+
+local store, tally, tokens = require('shard'), require('tally'), require('tokens')
+local pack, read = struct.pack, struct.unpack
+
+local FIXED, CALENDAR, TOKENS = 1, 2, 3
+
+---@class Terms
+---@field step Step
+---@field capacity number
+---@field count number
+---@field period number
+---@field life number how long a value lasts from its stamp
+---@field hit number the stamp of a hit now
+---@field slice number|false
+---@field fixed boolean
+
+-- Gives the reading (used, stamp, ends, carry), the value as it is to be kept, and the value with
+-- the cost recorded, if that is above 0 and fits.
+---@alias Step fun(value: Value, terms: Terms, cost: number, now: number, shard: Shard, slot: integer):
+---| number, number, number, number, Value, Value
+
+local call = ARGV[1]
+local given, earliest, deadline, shard_count, terms_count, at = read('<dddHH', call)
+local now = store.now(given)
+local reply, replies = { pack('<d', now) }, 1
+if now < earliest or now >= deadline then
+  return reply[1]
+end
+
+local all_terms = {} ---@type Terms[]
+for index = 1, terms_count do
+  local shape, capacity, count, period, a, b, c
+  shape, capacity, count, period, a, b, c, at = read('<Bdddddd', call, at)
+  local hit = now
+  if shape == CALENDAR then
+    hit, period = now < b and a or b, now < b and b - a or c - b
+  end
+  all_terms[index] = {
+    step = shape == TOKENS and tokens.step or tally.step,
+    capacity = capacity, count = count, period = period, life = shape == TOKENS and a or period,
+    hit = hit, slice = shape < FIXED and a, fixed = shape == FIXED,
+  }
+end
+
+local shards, slacks = {}, {} ---@type Shard[], number[]
+for index = 1, #KEYS do
+  local count
+  slacks[index], count, at = read('<I4H', call, at)
+  local fields = { read(string.rep('c22', count), call, at) }
+  at = fields[count + 1]
+  shards[index] = store.open(KEYS[index], fields)
+end
+
+-- The charges of the decision under way that fit: for each, its values, slot and new value.
+local fitting, fitted, all_fit = {}, 0, true
+while at <= #call do
+  local more, shard_index, slot, terms_index, cost
+  more, shard_index, slot, terms_index, cost, at = read('<BHHHd', call, at)
+  local shard, terms = shards[shard_index], all_terms[terms_index]
+  local values = shard.values
+  local used, stamp, ends, carry, kept, charged = terms.step(values[slot], terms, cost, now, shard, slot)
+  replies = replies + 1
+  reply[replies] = pack('<dddd', used, stamp, ends, carry)
+  values[slot] = kept
+  if charged then
+    if stamp + terms.life > shard.needed then
+      shard.needed = stamp + terms.life
+    end
+    fitting[fitted + 1], fitting[fitted + 2], fitting[fitted + 3], fitted = values, slot, charged, fitted + 3
+  elseif cost > 0 then
+    all_fit = false
+  end
+  if more == 0 then
+    for index = 1, all_fit and fitted or 0, 3 do
+      fitting[index][fitting[index + 1]] = fitting[index + 2]
+    end
+    fitted, all_fit = 0, true
+  end
+end
+
+for index = 1, #shards do
+  store.commit(shards[index], now, shard_count, slacks[index])
+end
+return table.concat(reply)

@@ -1,0 +1,127 @@
+-- One hash of counters during a script call. Writes wait for `commit`, since a script that fails
+-- half way is not rolled back.
+
+local call, pack, read = redis.call, struct.pack, struct.unpack
+
+local FORMAT = 1
+-- The format, the fleet's number of shards, and when the hash itself expires.
+local META, META_LAYOUT = 'meta', '<BHI6'
+-- Lua can pass only so many arguments at once.
+local MOST_ARGUMENTS = 4000
+
+---@alias Value string|false
+
+---@class Shard
+---@field key string
+---@field fields string[] those that were read at the start
+---@field stored Value[] what they held
+---@field values Value[] what they are to hold
+---@field others? table<string, Value> what further fields are to hold
+---@field shards integer the recorded number of shards, or 0 if the hash is new
+---@field backstop number when the hash expires
+---@field needed number when the last value that was written expires
+
+local M = { META = META }
+
+---@param given number the caller's time, or 0 for Redis's own
+---@return number milliseconds
+function M.now(given)
+  if given > 0 then
+    return given
+  end
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+---@param key string
+---@param fields string[] its last item is overwritten
+---@return Shard
+function M.open(key, fields)
+  local last = #fields
+  fields[last] = META
+  local stored = call('HMGET', key, unpack(fields))
+  local format, shards, backstop = FORMAT, 0, 0
+  if stored[last] then
+    format = stored[last]:byte()
+    if format ~= FORMAT then
+      error(redis.error_reply(
+        'FORMAT ' .. key .. ' has format ' .. format .. ', and this Tidegate knows only ' .. FORMAT .. ': upgrade it'))
+    end
+    format, shards, backstop = read(META_LAYOUT, stored[last])
+  end
+  return {
+    key = key, fields = fields, stored = stored, values = { unpack(stored) },
+    shards = shards, backstop = backstop, needed = 0,
+  }
+end
+
+---@param shard Shard
+---@param field string
+---@return Value
+function M.get(shard, field)
+  local others = shard.others
+  if others and others[field] ~= nil then
+    return others[field]
+  end
+  return call('HGET', shard.key, field)
+end
+
+---@param shard Shard
+---@param field string
+---@param value Value
+function M.set(shard, field, value)
+  shard.others = shard.others or {}
+  shard.others[field] = value
+end
+
+---@param command string
+---@param key string
+---@param arguments string[]
+---@param count integer
+local function send(command, key, arguments, count)
+  for first = 1, count, MOST_ARGUMENTS do
+    call(command, key, unpack(arguments, first, math.min(count, first + MOST_ARGUMENTS - 1)))
+  end
+end
+
+local sets, deletes = {}, {}
+
+---@param shard Shard
+---@param now number
+---@param shards integer the number of shards to record in a new hash
+---@param slack number how long the hash outlives its values; it differs by shard, so they never all go at once
+function M.commit(shard, now, shards, slack)
+  local fields, stored, values = shard.fields, shard.stored, shard.values
+  local set, deleted = 0, 0
+  local renew = shard.needed > shard.backstop - slack / 2 and shard.needed > 0
+  if renew then
+    shard.shards = shard.shards > 0 and shard.shards or shards
+    values[#fields] = pack(META_LAYOUT, FORMAT, shard.shards, shard.needed + slack)
+  end
+  for slot = 1, #fields do
+    local value = values[slot]
+    if value ~= stored[slot] then
+      if value then
+        sets[set + 1], sets[set + 2], set = fields[slot], value, set + 2
+      else
+        deletes[deleted + 1], deleted = fields[slot], deleted + 1
+      end
+    end
+  end
+  if shard.others then
+    for field, value in pairs(shard.others) do
+      if value then
+        sets[set + 1], sets[set + 2], set = field, value, set + 2
+      else
+        deletes[deleted + 1], deleted = field, deleted + 1
+      end
+    end
+  end
+  send('HSET', shard.key, sets, set)
+  if renew then
+    call('PEXPIRE', shard.key, string.format('%.0f', shard.needed + slack - now))
+  end
+  send('HDEL', shard.key, deletes, deleted)
+end
+
+return M

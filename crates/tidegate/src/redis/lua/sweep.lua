@@ -1,0 +1,49 @@
+-- Deletes some expired counters of one shard, if it is time. The cursor is kept in the hash, so
+-- the nodes share the work. Replies with the time, the recorded number of shards, and how long to
+-- wait before the next call.
+
+local store, tally = require('shard'), require('tally')
+local pack, read = struct.pack, struct.unpack
+
+local PROGRESS, PROGRESS_LAYOUT = 'sweep', '<I6s'
+local COUNTER_FIELD_BYTES = 22
+local FIELDS_PER_STEP = 500
+local LONGEST_PAUSE = 1000
+
+local given, shard_count, slack, records_count = read('<dHI4B', ARGV[1])
+local now = store.now(given)
+local shard = store.open(KEYS[1], { PROGRESS, '' })
+-- The first shard stays while a node runs, to tell other nodes the number of shards.
+if records_count == 1 then
+  shard.needed = now
+elseif shard.shards == 0 then
+  return { now, 0, LONGEST_PAUSE }
+end
+
+local due, cursor = 0, '0'
+if shard.values[1] then
+  due, cursor = read(PROGRESS_LAYOUT, shard.values[1] --[[@as string]])
+end
+if now >= due or due > now + LONGEST_PAUSE then
+  local found = redis.call('HSCAN', shard.key, cursor, 'COUNT', FIELDS_PER_STEP)
+  local items, expired = found[2], 0
+  for index = 1, #items, 2 do
+    local field, value = items[index], items[index + 1]
+    if #field == COUNTER_FIELD_BYTES and now >= read('<I6', value) then
+      tally.forget(value, shard, field)
+      store.set(shard, field, false)
+      expired = expired + 1
+    end
+  end
+  -- The more that has expired the shorter the pause, and none at a half: garbage stays below
+  -- that, and a quiet store costs little.
+  local idle = math.max(0, 1 - 4 * expired / math.max(#items, 1))
+  if found[1] ~= '0' then
+    -- A large hash must be emptied in steps, not dropped at once.
+    shard.needed = now
+  end
+  due = now + math.floor(LONGEST_PAUSE * idle * idle)
+  shard.values[1] = pack(PROGRESS_LAYOUT, due, found[1])
+end
+store.commit(shard, now, shard_count, slack)
+return { now, shard.shards, due - now }

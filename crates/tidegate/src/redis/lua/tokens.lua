@@ -1,0 +1,57 @@
+-- The atomic step of the token bucket: the twin of `Counter` in Rust.
+--
+-- A value is its expiry, when tokens were last counted, how many are used, and the part of one
+-- that has come back, in units of one token over the period.
+
+local pack, read, fmod = struct.pack, struct.unpack, math.fmod
+
+local LAYOUT = '<I6I6I5I5'
+local EXACT = 2 ^ 53
+local DIGIT = 2 ^ 13
+
+local M = {}
+
+-- Divides `elapsed * count + carry` by `period`, where the product may be too large for a double.
+---@param elapsed number below 2^39
+---@param count number below 2^52
+---@param carry number below the period
+---@param period number below 2^35
+---@return number quotient, number remainder
+local function refill(elapsed, count, carry, period)
+  local credit = elapsed * count + carry
+  if credit < EXACT then
+    local remainder = fmod(credit, period)
+    return (credit - remainder) / period, remainder
+  end
+  local quotient, remainder = 0, 0
+  for place = 3, 0, -1 do
+    local digit = fmod(math.floor(count / DIGIT ^ place), DIGIT)
+    credit = remainder * DIGIT + elapsed * digit + (place == 0 and carry or 0)
+    remainder = fmod(credit, period)
+    quotient = quotient * DIGIT + (credit - remainder) / period
+  end
+  return quotient, remainder
+end
+
+---@type Step
+function M.step(value, terms, cost, now)
+  local used, stamp, ends, carry = 0, now, now, 0
+  if value then
+    local expires, counted, was_used, part = read(LAYOUT, value)
+    if now >= expires then
+      value = false
+    else
+      local period = terms.period
+      stamp = now > counted and now or counted
+      local tokens, remainder = refill(stamp - counted, terms.count, part < period and part or period - 1, period)
+      ends = stamp
+      if tokens < was_used then
+        used, ends, carry = was_used - tokens, expires, remainder
+      end
+    end
+  end
+  local fits = cost > 0 and used + cost <= terms.capacity
+  return used, stamp, ends, carry, value, fits and pack(LAYOUT, stamp + terms.life, stamp, used + cost, carry)
+end
+
+return M

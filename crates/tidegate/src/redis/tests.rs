@@ -1,0 +1,216 @@
+//! The Lua step held against the Rust step, below the memory of refusals.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures_util::future::join_all;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use tidegate_core::policy::StoreUrl;
+use tidegate_core::{Plan, Policy, Request};
+use tidegate_testkit::Redis;
+
+use super::*;
+use crate::memory::MemoryStore;
+use crate::parse_policy;
+
+const ALGORITHMS: [&str; 5] =
+    ["sliding-window", "sliding-log", "fixed-window", "calendar-window", "token-bucket"];
+const START: u64 = 1_900_000_000_000;
+
+/// Both stores, on one clock.
+struct Twins {
+    memory: Arc<MemoryStore>,
+    redis: RedisStore,
+    clock: Clock,
+}
+
+#[derive(Clone, Debug)]
+struct Move {
+    /// In thousandths of the first rule's period. The clock may step back.
+    elapsed: i64,
+    /// Which of two policies is in force: limits and periods change under the same counters.
+    changed: bool,
+    /// A key and a cost, in thousandths of the count, for each request of one batch.
+    requests: Vec<(u8, u64)>,
+}
+
+impl Twins {
+    async fn open(server: &Redis, prefix: &str) -> Self {
+        let clock = Clock::manual(UNIX_EPOCH + Duration::from_millis(START));
+        let settings = parse_policy(&server.store_table(prefix)).unwrap().store;
+        let StoreUrl::Redis(url) = &settings.url else { panic!("not Redis") };
+        let redis = RedisStore::open(url, &settings, clock.clone()).await.unwrap();
+        Self { memory: MemoryStore::unswept(1 << 30, clock.clone()).unwrap(), redis, clock }
+    }
+
+    fn set_time(&self, millis: u64) {
+        self.clock.set(UNIX_EPOCH + Duration::from_millis(millis));
+    }
+
+    /// Sends the plans as one batch, and returns what both stores agree on.
+    async fn apply(&self, plans: &[Plan<'_>]) -> Vec<Outcome> {
+        let asked = plans.iter().map(|plan| async {
+            let places: Vec<Place> =
+                plan.charges.iter().map(|charge| self.redis.shared.layout.place(charge)).collect();
+            self.redis.ask(&plan.charges, &places, Instant::now()).await.expect("Redis answers")
+        });
+        let in_lua = join_all(asked).await;
+        let in_rust: Vec<Outcome> =
+            plans.iter().map(|plan| self.memory.apply(&plan.charges)).collect();
+        assert_eq!(in_lua, in_rust, "{plans:#?}");
+        in_rust
+    }
+
+    async fn sweep(&self) {
+        let shared = &self.redis.shared;
+        let mut session = shared.link.session(Instant::now()).await.unwrap();
+        for shard in 0..16 {
+            while sweeper::sweep(shared, &mut session.connection, shard).await.unwrap().is_zero() {}
+        }
+    }
+}
+
+fn plan<'p>(policy: &'p Policy, key: u64, cost: u64) -> Plan<'p> {
+    policy.plan(&Request::new().attr("k", &key.to_string()).cost(cost)).unwrap()
+}
+
+fn policy(algorithms: &[&str], limits: &[(u64, usize)]) -> Policy {
+    let rules = algorithms.iter().zip(limits).enumerate().map(|(index, (algorithm, (count, period)))| {
+        let (count, periods) = match *algorithm {
+            "calendar-window" => (*count, ["1m", "1m", "1h", "1d", "1w", "month"]),
+            "sliding-log" => (*count.min(&10_000_000), ["7ms", "3s", "1m", "1h", "30d", "366d"]),
+            _ => (*count, ["7ms", "3s", "1m", "1h", "30d", "366d"]),
+        };
+        let burst = if *algorithm == "token-bucket" && index == 1 { format!("burst = {}", count / 3 + 1) } else { String::new() };
+        let key = if index == 2 { "global" } else { "attr.k" };
+        format!("[[rule]]\nname = 'r{index}'\nkey = '{key}'\nalgorithm = '{algorithm}'\nlimit = '{count}/{}'\n{burst}\n", periods[*period])
+    });
+    parse_policy(&format!("timezone = 'Europe/Berlin'\n{}", rules.collect::<String>())).unwrap()
+}
+
+#[test]
+fn rust_and_lua_give_identical_results() {
+    let count =
+        prop_oneof![0..8u64, 1..300u64, 1..100_000u64, 999_999_999_990..=1_000_000_000_000u64];
+    let limits = || prop::collection::vec((count.clone(), 0..6usize), 3);
+    let algorithms = prop::collection::vec(prop::sample::select(&ALGORITHMS[..]), 1..=3);
+    let cost = prop_oneof![4 => Just(1u64), 1 => Just(0), 3 => 1..300u64, 1 => 900..1100u64];
+    let elapsed = prop_oneof![2 => Just(0), 8 => 0..80i64, 2 => 0..1200i64, 1 => -300..0i64];
+    let moves = (elapsed, prop::bool::weighted(0.1), prop::collection::vec((0..3u8, cost), 1..5));
+    let moves = prop::collection::vec(
+        moves.prop_map(|(elapsed, changed, requests)| Move { elapsed, changed, requests }),
+        1..80,
+    );
+
+    let server = Redis::start();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let config = Config {
+        cases: 300,
+        failure_persistence: None,
+        max_shrink_iters: 200,
+        ..Config::default()
+    };
+    let mut runner =
+        TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+    let cases = (algorithms, limits(), limits(), moves);
+    let result = runner.run(&cases, |(algorithms, usual, other, moves)| {
+        server.query::<()>(&["FLUSHALL"]);
+        let policies = [policy(&algorithms, &usual), policy(&algorithms, &other)];
+        let limit = policies[0].rules()[0].limit();
+        runtime.block_on(async {
+            let twins = Twins::open(&server, "twins").await;
+            let mut now = START;
+            for Move { elapsed, changed, requests } in moves {
+                now = now.saturating_add_signed(
+                    elapsed * limit.period.millis() as i64 / 1000 + elapsed % 3,
+                );
+                twins.set_time(now);
+                let cost = |share: u64| {
+                    if share > 1 { (share * limit.count).div_ceil(1000) } else { share }
+                };
+                let plans = requests.iter().map(|(key, share)| {
+                    plan(&policies[usize::from(changed)], (*key).into(), cost(*share))
+                });
+                twins.apply(&plans.collect::<Vec<_>>()).await;
+            }
+        });
+        Ok(())
+    });
+    result.unwrap();
+}
+
+#[tokio::test]
+async fn a_long_log_agrees_through_its_chunks_and_leaves_none_behind() {
+    let server = Redis::start();
+    let twins = Twins::open(&server, "long").await;
+    let log = |count| policy(&["sliding-log"], &[(count, 2)]);
+    let (usual, lowered) = (log(3_000), log(700));
+    let mut rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+    let (mut now, mut refused, mut most_fields) = (START, 0, 0);
+    for step in 1..=9_000 {
+        now += if step % 2_500 == 0 { 45_000 } else { rng.next_u64() % 50 };
+        twins.set_time(now);
+        let cost = [1, 1, 1, 1, 1, 2, 3, 1][step % 8] + if step % 997 == 0 { 300 } else { 0 };
+        let plans =
+            [plan(&usual, 0, cost), plan(&lowered, 0, if step % 50 == 0 { 650 } else { 0 })];
+        refused += usize::from(!twins.apply(&plans).await[0].admits(&plans[0].charges));
+        if step % 500 == 0 {
+            most_fields = most_fields.max(server.counter_fields());
+        }
+    }
+    assert!(refused > 100, "{refused}");
+    assert!((10..40).contains(&most_fields), "{most_fields}");
+
+    twins.set_time(now + 60_000);
+    twins.sweep().await;
+    assert_eq!(server.counter_fields(), 0);
+}
+
+#[tokio::test]
+async fn sweeping_deletes_what_has_expired_and_nothing_else() {
+    let server = Redis::start();
+    let twins = Twins::open(&server, "sweep").await;
+    let (brief, lasting) =
+        (policy(&["token-bucket"], &[(5, 2)]), policy(&["fixed-window"], &[(5, 3)]));
+    for keys in (0..20_000).collect::<Vec<u64>>().chunks(1_000) {
+        let plans =
+            keys.iter().map(|key| plan(if key % 100 == 0 { &lasting } else { &brief }, *key, 1));
+        twins.apply(&plans.collect::<Vec<_>>()).await;
+    }
+    assert_eq!(server.counter_fields(), 20_000);
+    for second in 60..63 {
+        twins.set_time(START + second * 1000);
+        twins.sweep().await;
+    }
+    assert_eq!(server.counter_fields(), 200);
+}
+
+#[tokio::test]
+async fn a_call_writes_nothing_after_its_deadline_and_a_jump_of_the_clock_is_followed() {
+    let server = Redis::start();
+    let settings = parse_policy(&server.store_table("late")).unwrap().store;
+    let StoreUrl::Redis(url) = &settings.url else { panic!("not Redis") };
+    let store = RedisStore::open(url, &settings, Clock::default()).await.unwrap();
+    let policy = policy(&["calendar-window"], &[(5, 5)]);
+    let charges = plan(&policy, 0, 1).charges;
+
+    let shared = &store.shared;
+    let items = [Item {
+        place: shared.layout.place(&charges[0]),
+        cost: 1,
+        terms: charges[0].terms.clone(),
+    }];
+    let times = shared.time.times(Instant::now());
+    let late = call::Times { deadline: times.now, ..times };
+    let mut session = shared.link.session(Instant::now()).await.unwrap();
+    let call = call::encode([&items[..]].into_iter(), &shared.layout, 16, &late);
+    let reply: Vec<u8> = call.invoke_async(&mut session.connection).await.unwrap();
+    assert_eq!(call::decode(&reply).unwrap().1.len(), 0);
+    assert_eq!(server.counter_fields(), 0);
+
+    const YEAR: u64 = 365 * 86_400_000;
+    for (used, believed) in [(0, times.now - YEAR), (1, times.now + YEAR)] {
+        shared.time.observe(believed);
+        assert_eq!(store.apply(&charges).await.unwrap().readings[0].used, used);
+    }
+}

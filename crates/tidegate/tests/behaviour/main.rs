@@ -1,0 +1,27 @@
+//! One suite of behaviour, run on each store with an injected clock.
+
+/// Makes a test for each store from each async function of a `Store`.
+macro_rules! on_each_store {
+    ($($test:ident),* $(,)?) => {
+        mod in_memory {$(
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn $test() {
+                super::$test(&crate::rig::Store::memory()).await
+            }
+        )*}
+        mod on_redis {$(
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn $test() {
+                super::$test(&crate::rig::Store::redis()).await
+            }
+        )*}
+    };
+}
+
+mod arithmetic;
+mod clients;
+mod keys;
+mod memory_cap;
+mod redis_store;
+mod rig;
+mod waits;

@@ -1,0 +1,62 @@
+//! The memory store under a flood of new keys.
+
+use std::ops::Range;
+
+use tidegate::Request;
+
+use crate::rig::{Rig, Store, client};
+
+const CAP: usize = 1 << 20;
+
+async fn capped(algorithm: &str, limit: &str) -> Rig {
+    Store::memory().rule(algorithm, limit, "[store]\nmax_memory = '1MiB'").await
+}
+
+/// Returns how many pass.
+async fn flood(rig: &Rig, addresses: Range<u32>) -> usize {
+    let mut passed = 0;
+    for address in addresses {
+        passed += usize::from(
+            rig.limiter
+                .check(&Request::new().ip(address.to_be_bytes()))
+                .await
+                .unwrap()
+                .is_allowed(),
+        );
+    }
+    assert!(rig.limiter.health().memory_bytes <= CAP + CAP / 16, "{:?}", rig.limiter.health());
+    passed
+}
+
+#[tokio::test]
+async fn a_flood_evicts_the_least_used_and_resets_nobody() {
+    let rig = capped("sliding-window", "5/1h").await;
+    let busy = || Request::new().ip([198, 51, 100, 1]);
+    assert_eq!(rig.passes(5).await, 5);
+    assert!(rig.allows(busy().cost(3)).await);
+
+    assert_eq!(flood(&rig, 0..100_000).await, 100_000);
+    assert!(rig.limiter.health().evicted > 80_000);
+    assert!(!rig.allows(client()).await);
+    assert_eq!(rig.check(busy()).await.remaining(), Some(1));
+}
+
+#[tokio::test]
+async fn when_all_are_exhausted_new_keys_share_counters_until_there_is_room() {
+    let rig = capped("fixed-window", "1/1h").await;
+    assert!(flood(&rig, 0..40_000).await < 20_000);
+    let health = rig.limiter.health();
+    assert!(health.evicted == 0 && health.overflowed > 0, "{health:?}");
+    assert_eq!(flood(&rig, 0..40_000).await, 0);
+
+    assert_eq!(flood(rig.at(3_600_000), 50_000..55_000).await, 5_000);
+}
+
+#[tokio::test]
+async fn growing_logs_count_towards_the_cap() {
+    let rig = capped("sliding-log", "10000/1h").await;
+    for millis in 0..400 {
+        flood(rig.at(millis), 0..500).await;
+    }
+    assert!(rig.limiter.health().evicted > 0);
+}

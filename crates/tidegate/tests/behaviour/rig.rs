@@ -1,0 +1,104 @@
+//! A limiter on a clock that the test moves.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::HeaderMap;
+use tidegate::{Clock, Limiter, Request, Verdict, parse_policy};
+use tidegate_testkit::Redis;
+
+pub(crate) const ALGORITHMS: [&str; 5] =
+    ["sliding-window", "sliding-log", "fixed-window", "calendar-window", "token-bucket"];
+/// 2030-01-07T00:00:00Z, a Monday.
+pub(crate) const START: u64 = 1_893_974_400_000;
+
+pub(crate) struct Store {
+    pub redis: Option<Redis>,
+    fleets: AtomicUsize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Rig {
+    pub limiter: Limiter,
+    pub clock: Clock,
+}
+
+impl Store {
+    pub(crate) fn memory() -> Self {
+        Self { redis: None, fleets: 0.into() }
+    }
+
+    pub(crate) fn redis() -> Self {
+        Self { redis: Some(Redis::start()), fleets: 0.into() }
+    }
+
+    /// A limiter that shares nothing with earlier ones.
+    pub(crate) async fn open(&self, policy: &str) -> Rig {
+        let prefix = format!("fleet{}", self.fleets.fetch_add(1, Relaxed));
+        let store = self.redis.as_ref().map(|redis| redis.store_table(&prefix)).unwrap_or_default();
+        Rig::open(&format!("{policy}\n{store}")).await
+    }
+
+    /// The same with one rule, named `r`.
+    pub(crate) async fn rule(&self, algorithm: &str, limit: &str, more: &str) -> Rig {
+        self.open(&format!(
+            "[[rule]]\nname = 'r'\nalgorithm = '{algorithm}'\nlimit = '{limit}'\n{more}"
+        ))
+        .await
+    }
+}
+
+impl Rig {
+    pub(crate) async fn open(policy: &str) -> Self {
+        let clock = Clock::manual(UNIX_EPOCH + Duration::from_millis(START));
+        let limiter = Limiter::builder(parse_policy(policy).unwrap())
+            .clock(clock.clone())
+            .open()
+            .await
+            .unwrap();
+        Self { limiter, clock }
+    }
+
+    /// Sets the clock, in milliseconds from the start.
+    pub(crate) fn at(&self, millis: u64) -> &Self {
+        self.clock.set(UNIX_EPOCH + Duration::from_millis(START + millis));
+        self
+    }
+
+    pub(crate) async fn check(&self, request: Request<'_>) -> Verdict {
+        let verdict = self.limiter.check(&request).await.unwrap();
+        assert_eq!(self.limiter.health().outage, None);
+        verdict
+    }
+
+    pub(crate) async fn allows(&self, request: Request<'_>) -> bool {
+        self.check(request).await.is_allowed()
+    }
+
+    /// How many of so many requests from the usual client pass.
+    pub(crate) async fn passes(&self, requests: usize) -> usize {
+        let mut passed = 0;
+        for _ in 0..requests {
+            passed += usize::from(self.allows(client()).await);
+        }
+        passed
+    }
+}
+
+/// A request from the usual client.
+pub(crate) fn client<'a>() -> Request<'a> {
+    from("203.0.113.7")
+}
+
+pub(crate) fn from<'a>(address: &str) -> Request<'a> {
+    Request::new().ip(address.parse::<IpAddr>().unwrap())
+}
+
+pub(crate) fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
+    pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+}
+
+pub(crate) fn wait(verdict: &Verdict) -> u64 {
+    verdict.retry_after().expect("a wait").as_millis() as u64
+}

@@ -1,0 +1,39 @@
+//! An nginx server.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::Process;
+
+/// One nginx process, with no master, so that killing it leaves nothing.
+pub struct Nginx {
+    /// The server.
+    pub process: Process,
+    /// Its port.
+    pub port: u16,
+    _folder: TempDir,
+}
+
+impl Nginx {
+    /// Starts one with these directives in its `http` block and its one `server` block.
+    pub fn start(http: &str, server: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .concat();
+        let (process, port) = Process::serve(|port| {
+            let config = format!(
+                "daemon off; master_process off; pid nginx.pid; error_log stderr crit;
+                 events {{ worker_connections 4096; }}
+                 http {{ access_log off; keepalive_requests 1000000000; {temporary} {http}
+                         server {{ listen 127.0.0.1:{port}; {server} }} }}"
+            );
+            std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
+            let mut command = Command::new("nginx");
+            command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
+            command
+        });
+        Self { process, port, _folder: folder }
+    }
+}

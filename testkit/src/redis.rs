@@ -1,0 +1,80 @@
+//! A Redis server. `REDIS_SERVER` names another program than `redis-server`, such as Valkey's.
+
+use std::process::{Command, Stdio};
+
+use redis::FromRedisValue;
+use tempfile::TempDir;
+
+use crate::Process;
+
+/// An empty Redis that keeps nothing on disk.
+pub struct Redis {
+    /// The server.
+    pub process: Process,
+    /// Its port.
+    pub port: u16,
+    folder: TempDir,
+}
+
+impl Redis {
+    /// Starts one.
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// Starts one with further options.
+    pub fn start_with(options: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let (process, port) = Process::serve(|port| command(port, &folder, options));
+        Self { process, port, folder }
+    }
+
+    /// Kills the server. [`restart`](Self::restart) brings it back.
+    pub fn kill(&mut self) {
+        self.process.0.kill().unwrap();
+        self.process.0.wait().unwrap();
+    }
+
+    /// Starts a killed server again, empty, on the same port.
+    pub fn restart(&mut self) {
+        self.process = Process::spawn(&mut command(self.port, &self.folder, &[]));
+        assert!(self.process.wait_for_port(self.port));
+    }
+
+    /// Its URL.
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// A policy's `[store]` table, with a timeout that a busy test machine cannot reach.
+    pub fn store_table(&self, prefix: &str) -> String {
+        format!("[store]\nurl = '{}'\nprefix = '{prefix}'\ntimeout = '20s'\n", self.url())
+    }
+
+    /// Runs a command.
+    pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+    }
+
+    /// The number after `label` in `INFO`, or 0 if it is not there.
+    pub fn info(&self, label: &str) -> f64 {
+        let info: String = self.query(&["INFO", "all"]);
+        let value = info.lines().find_map(|line| line.strip_prefix(label));
+        value.map_or(0.0, |value| value.split(',').next().unwrap().trim().parse().unwrap())
+    }
+
+    /// How many counters and chunks of counters Tidegate has stored.
+    pub fn counter_fields(&self) -> usize {
+        let keys: Vec<String> = self.query(&["KEYS", "*:counters:*"]);
+        let fields = keys.iter().flat_map(|key| self.query::<Vec<Vec<u8>>>(&["HKEYS", key]));
+        fields.filter(|field| field.len() > "sweep".len()).count()
+    }
+}
+
+fn command(port: u16, folder: &TempDir, options: &[&str]) -> Command {
+    let mut command = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
+    command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]).args(options);
+    command.current_dir(folder).stdout(Stdio::null());
+    command
+}
