@@ -2,6 +2,7 @@
 //!
 //! There is no timer: a lone decision goes at once, and batches form only while calls are out.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -31,18 +32,44 @@ pub(super) struct Job {
     pub reply: oneshot::Sender<Outcome>,
 }
 
+/// A batch, and what Redis said of it.
+struct Answered {
+    batch: Vec<Job>,
+    reply: Vec<u8>,
+}
+
 pub(super) async fn dispatch(shared: Arc<Shared>, mut jobs: mpsc::UnboundedReceiver<Job>) {
     let mut calls = FuturesUnordered::new();
+    let mut answered = VecDeque::new();
     loop {
         let may_send =
             calls.len() < EAGER_CALLS || (calls.len() < MOST_CALLS && jobs.len() >= FULL_BATCH);
         tokio::select! {
             biased;
-            Some(()) = calls.next() => {}
+            Some(answer) = calls.next() => answered.extend(answer),
             first = jobs.recv(), if may_send => {
                 let Some(first) = first else { return };
                 calls.push(send(&shared, batch(first, &mut jobs)));
             }
+            () = std::future::ready(()), if !answered.is_empty() => {
+                answered.pop_front().into_iter().for_each(Answered::deliver);
+                // Calls that are answered together would also be sent together, and Redis and
+                // the node would take turns. So the first batch's callers get a head start.
+                if !answered.is_empty() {
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
+    }
+}
+
+impl Answered {
+    fn deliver(self) {
+        let Some((now, mut readings)) = call::decode(&self.reply) else { return };
+        for job in self.batch {
+            let readings = readings.by_ref().take(job.items.len()).collect();
+            // The caller may have gone.
+            let _ = job.reply.send(Outcome { now, readings });
         }
     }
 }
@@ -61,24 +88,25 @@ fn batch(first: Job, waiting: &mut mpsc::UnboundedReceiver<Job>) -> Vec<Job> {
     batch
 }
 
-async fn send(shared: &Shared, mut batch: Vec<Job>) {
+async fn send(shared: &Shared, mut batch: Vec<Job>) -> Option<Answered> {
     let now = Instant::now();
     batch.retain(|job| job.deadline > now);
-    let Some(deadline) = batch.iter().map(|job| job.deadline).min() else { return };
-    let Some(mut session) = shared.link.session(deadline).await else { return };
-    match timeout_at(deadline, exchange(shared, &mut session, batch, deadline)).await {
-        Ok(Ok(())) => {}
-        Ok(Err(cause)) => session.fail(cause),
-        Err(_) => session.fail(NO_ANSWER.into()),
-    }
+    let deadline = batch.iter().map(|job| job.deadline).min()?;
+    let mut session = shared.link.session(deadline).await?;
+    let reply = timeout_at(deadline, exchange(shared, &mut session, &batch, deadline)).await;
+    let reply = reply
+        .unwrap_or_else(|_| Err(NO_ANSWER.into()))
+        .map_err(|cause| session.fail(cause))
+        .ok()?;
+    Some(Answered { batch, reply })
 }
 
 async fn exchange(
     shared: &Shared,
     session: &mut Session,
-    batch: Vec<Job>,
+    batch: &[Job],
     deadline: Instant,
-) -> Result<(), String> {
+) -> Result<Vec<u8>, String> {
     loop {
         let decisions = batch.iter().map(|job| &job.items[..]);
         let call = call::encode(
@@ -89,17 +117,13 @@ async fn exchange(
         );
         let reply: Vec<u8> =
             call.invoke_async(&mut session.connection).await.map_err(|error| explain(&error))?;
-        let (now, mut readings) = call::decode(&reply).ok_or("its reply is empty")?;
+        let (now, readings) = call::decode(&reply)
+            .map(|(now, readings)| (now, readings.len()))
+            .ok_or("its reply is empty")?;
         shared.time.observe(now);
-        // Redis's clock has jumped, and nothing was written: it is safe to send the call again.
-        if readings.len() == 0 {
-            continue;
+        // With no readings, Redis's clock has jumped and nothing was written: the call can go again.
+        if readings > 0 {
+            return Ok(reply);
         }
-        for job in batch {
-            let readings = readings.by_ref().take(job.items.len()).collect();
-            // The caller may have gone.
-            let _ = job.reply.send(Outcome { now, readings });
-        }
-        return Ok(());
     }
 }

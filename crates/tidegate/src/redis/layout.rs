@@ -6,10 +6,10 @@ use tidegate_core::policy::StoreSettings;
 /// The field of a shard that holds the format's version and the number of shards.
 pub(super) const META: &str = "meta";
 const CLUSTER_SLOTS: usize = 16_384;
-const RULE_BYTES: usize = 6;
-const DIGEST_BYTES: usize = 16;
 
-pub(super) type Field = [u8; RULE_BYTES + DIGEST_BYTES];
+/// A digest of the key, with the rule's id mixed in. 14 bytes are the most that fit Redis's
+/// smallest string, and 112 bits are beyond anyone who would aim at another client's counter.
+pub(super) type Field = [u8; 14];
 
 pub(super) struct Layout {
     keys: Vec<String>,
@@ -40,10 +40,11 @@ impl Layout {
     /// The key alone picks the shard, so a client's counters under several rules lie together.
     pub(super) fn place(&self, charge: &Charge<'_>) -> Place {
         let digest = blake3::keyed_hash(&self.digest_key, charge.key.as_bytes());
-        let (digest, rest) = digest.as_bytes().split_at(DIGEST_BYTES);
-        let mut field = Field::default();
-        field[..RULE_BYTES].copy_from_slice(&charge.rule.id().0.to_le_bytes()[..RULE_BYTES]);
-        field[RULE_BYTES..].copy_from_slice(digest);
+        let (field, rest) = digest.as_bytes().split_first_chunk().expect("a digest has 32 bytes");
+        let mut field: Field = *field;
+        for (byte, rule) in field.iter_mut().zip(charge.rule.id().0.to_le_bytes()) {
+            *byte ^= rule;
+        }
         Place { field, spread: u32::from_le_bytes([rest[0], rest[1], rest[2], rest[3]]) }
     }
 }

@@ -18,8 +18,8 @@ local FIXED, CALENDAR, TOKENS = 1, 2, 3
 
 -- Gives the reading (used, stamp, ends, carry), the value as it is to be kept, and the value with
 -- the cost recorded, if that is above 0 and fits.
----@alias Step fun(value: Value, terms: Terms, cost: number, now: number, shard: Shard, slot: integer):
----| number, number, number, number, Value, Value
+---@alias N number
+---@alias Step fun(value: Value, terms: Terms, cost: N, now: N, shard: Shard, slot: integer): N, N, N, N, Value, Value
 
 local call = ARGV[1]
 local given, earliest, deadline, shard_count, terms_count, at = read('<dddHH', call)
@@ -48,7 +48,7 @@ local shards, slacks = {}, {} ---@type Shard[], number[]
 for index = 1, #KEYS do
   local count
   slacks[index], count, at = read('<I4H', call, at)
-  local fields = { read(string.rep('c22', count), call, at) }
+  local fields = { read(string.rep('c14', count), call, at) }
   at = fields[count + 1]
   shards[index] = store.open(KEYS[index], fields)
 end

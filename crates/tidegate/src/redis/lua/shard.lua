@@ -40,14 +40,14 @@ function M.open(key, fields)
   local last = #fields
   fields[last] = META
   local stored = call('HMGET', key, unpack(fields))
-  local format, shards, backstop = FORMAT, 0, 0
+  local shards, backstop = 0, 0
   if stored[last] then
-    format = stored[last]:byte()
+    local format = stored[last]:byte()
     if format ~= FORMAT then
       error(redis.error_reply(
         'FORMAT ' .. key .. ' has format ' .. format .. ', and this Tidegate knows only ' .. FORMAT .. ': upgrade it'))
     end
-    format, shards, backstop = read(META_LAYOUT, stored[last])
+    shards, backstop = read('<HI6', stored[last], 2)
   end
   return {
     key = key, fields = fields, stored = stored, values = { unpack(stored) },

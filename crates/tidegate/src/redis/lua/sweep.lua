@@ -6,7 +6,7 @@ local store, tally = require('shard'), require('tally')
 local pack, read = struct.pack, struct.unpack
 
 local PROGRESS, PROGRESS_LAYOUT = 'sweep', '<I6s'
-local COUNTER_FIELD_BYTES = 22
+local COUNTER_FIELD_BYTES = 14
 local FIELDS_PER_STEP = 500
 local LONGEST_PAUSE = 1000
 

@@ -67,9 +67,10 @@ end
 ---@return number stamp, number passed, number first, integer skip
 local function walk(value, cutoff, wanted, shard, field)
   local _, newest, _, _, stamp, _, first, limit, skip = read(LONG, value)
-  local passed, at = 0, nil
+  local passed = 0
+  local at
   while first < limit do
-    local chunk = assert(store.get(shard, chunk_field(field, first)))
+    local chunk = store.get(shard, chunk_field(field, first)) --[[@as string]]
     local sum, last = read(CHUNK, chunk)
     if skip == 0 and (last <= cutoff or passed + sum < wanted) then
       stamp, passed = last, passed + sum
@@ -130,7 +131,8 @@ function M.step(value, terms, cost, now, shard, slot)
     local field, start, changed = shard.fields[slot], LONG_BYTES + 1, false
     part, oldest, second, first, limit, skip = read(MORE, value, SHORT_BYTES + 1)
     if now >= oldest + life then
-      local was_first, passed = first, nil
+      local was_first = first
+      local passed
       oldest, passed, first, skip = walk(value, now - life, 0, shard, field)
       drop_chunks(shard, field, was_first, first)
       if first == limit then

@@ -1,0 +1,79 @@
+//! `tidegate demo`, in a real browser too.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use tidegate_testkit::Redis;
+
+use crate::client::get;
+use crate::gate::{Gate, folder};
+
+/// The page as Chromium has it once it has loaded. `CHROMIUM` names another program.
+fn browse(url: &str) -> String {
+    let profile = folder(&[]);
+    let mut command = Command::new(std::env::var("CHROMIUM").unwrap_or("chromium".into()));
+    command.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+    ]);
+    command.args(["--disable-background-networking", "--disable-component-update", "--dump-dom"]);
+    // Chromium does not start as root with its sandbox.
+    if profile.path().metadata().unwrap().uid() == 0 {
+        command.arg("--no-sandbox");
+    }
+    command.arg(format!("--user-data-dir={}", profile.path().display())).arg(url);
+    String::from_utf8(command.output().expect("scripts/test installs chromium").stdout).unwrap()
+}
+
+#[tokio::test]
+async fn the_fourth_visit_is_refused_on_either_store() {
+    let redis = Redis::start();
+    for store in ["memory", &redis.url()] {
+        let demo = Gate::with_flags(&["demo", "--listen", "0", "--store", store]);
+        for visit in 1..=3 {
+            assert!(get(demo.proxy(), "/").await.text.contains("Who are you?"));
+            let page = get(demo.proxy(), "/?user=alice").await.text;
+            assert!(
+                page.contains("Hello, alice!") && page.contains(&format!("visit {visit} of 3")),
+                "{page}"
+            );
+        }
+        assert_eq!(
+            [
+                get(demo.proxy(), "/?user=ALICE").await.status,
+                get(demo.proxy(), "/?user=bob").await.status
+            ],
+            [429, 200]
+        );
+    }
+    assert_eq!(redis.counter_fields(), 2);
+}
+
+#[tokio::test]
+async fn a_browser_sees_its_name_as_text_and_then_the_refusal_page() {
+    let demo = Gate::with_flags(&["demo", "--listen", "0"]);
+    let target = "/?user=%3Cscript%3Edocument.write(6*7)%3C/script%3E";
+    let page = browse(&format!("http://{}{target}", demo.proxy()));
+    assert!(
+        page.contains("<h1>Hello, &lt;script&gt;document.write(6*7)")
+            && page.contains("visit 1 of 3"),
+        "{page}"
+    );
+    assert_eq!(
+        [get(demo.proxy(), target).await.status, get(demo.proxy(), target).await.status],
+        [200, 200]
+    );
+    assert!(
+        browse(&format!("http://{}{target}", demo.proxy())).contains("<h1>Too Many Requests</h1>")
+    );
+}
+
+#[tokio::test]
+async fn bursts_round_an_edge_pass_a_fixed_window_and_not_a_sliding_log() {
+    let page = get(Gate::with_flags(&["demo", "--listen", "0"]).proxy(), "/edge").await.text;
+    assert!(page.contains("fixed-window</code><td>●<td>●●●●<td>●●●●●<td>10"), "{page}");
+    assert!(page.contains("sliding-log</code><td>●<td>●●●●<td>●○○○○<td>6"), "{page}");
+}

@@ -1,0 +1,103 @@
+//! Several processes on one Redis.
+
+use std::process::Command;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use futures_util::future::join_all;
+use serde_json::json;
+use tidegate_testkit::{Nginx, Redis};
+
+use crate::client::{get, post_json};
+use crate::gate::{Gate, folder};
+
+const ALGORITHMS: [&str; 5] =
+    ["sliding-window", "sliding-log", "fixed-window", "calendar-window", "token-bucket"];
+
+/// A rule for each algorithm, on a path of its name.
+fn policy(redis: &Redis, count: u64) -> String {
+    // A zone in which it is about noon, so that no test meets the end of a day.
+    let hour = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() / 3600 % 24;
+    let rules = ALGORITHMS.map(|name| format!("[[rule]]\nname = '{name}'\nmatch.path = '/{name}'\nalgorithm = '{name}'\nlimit = '{count}/1d'\n"));
+    format!(
+        "timezone = 'Etc/GMT{:+}'\n[api]\nlisten = 0\n{}{}",
+        hour as i64 - 12,
+        redis.store_table("shop"),
+        rules.concat()
+    )
+}
+
+async fn check(gate: &Gate, algorithm: &str) -> serde_json::Value {
+    post_json(
+        gate.api(),
+        "/v1/check",
+        json!({ "ip": "203.0.113.7", "path": format!("/{algorithm}") }),
+    )
+    .await
+    .json()
+}
+
+#[tokio::test]
+async fn four_processes_hit_in_parallel_admit_exactly_the_limit() {
+    let redis = Redis::start();
+    let gates = [(); 4].map(|()| Gate::serve(&policy(&redis, 10)));
+    for algorithm in ALGORITHMS {
+        let replies =
+            join_all(gates.iter().cycle().take(200).map(|gate| check(gate, algorithm))).await;
+        let allowed = replies.iter().filter(|reply| reply["allowed"] == true);
+        let mut remaining: Vec<u64> =
+            allowed.map(|reply| reply["remaining"].as_u64().unwrap()).collect();
+        remaining.sort_unstable();
+        assert_eq!(remaining, (0..10).collect::<Vec<_>>(), "{algorithm}");
+    }
+}
+
+#[tokio::test]
+async fn nodes_whose_clocks_disagree_give_the_same_wait() {
+    let redis = Redis::start();
+    let library = Command::new("faketime")
+        .args(["now", "printenv", "LD_PRELOAD"])
+        .output()
+        .expect("scripts/test installs faketime");
+    let library = String::from_utf8(library.stdout).unwrap();
+    let gates = ["+0", "+10m", "-2d"].map(|skew| {
+        let environment = [
+            ("LD_PRELOAD", library.trim()),
+            ("FAKETIME", skew),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+        ];
+        Gate::start(folder(&[("tidegate.toml", &policy(&redis, 3))]), &["serve"], &environment)
+    });
+    assert_ne!(gates[0].log()[..10], gates[2].log()[..10], "the dates in the logs differ");
+    for algorithm in ALGORITHMS {
+        for (gate, remaining) in gates.iter().zip([2, 1, 0]) {
+            assert_eq!(check(gate, algorithm).await["remaining"], remaining, "{algorithm}");
+        }
+        let replies = join_all(gates.iter().map(|gate| check(gate, algorithm))).await;
+        let waits = replies.iter().map(|reply| reply["retry_after_ms"].as_u64().unwrap());
+        assert!(waits.clone().max().unwrap() - waits.min().unwrap() < 10_000, "{replies:?}");
+    }
+}
+
+#[tokio::test]
+async fn flags_alone_put_two_gates_with_one_count_in_front_of_nginx() {
+    let (redis, nginx) = (Redis::start(), Nginx::start("", "return 200 'from nginx';"));
+    let (upstream, store) = (format!("http://127.0.0.1:{}", nginx.port), redis.url());
+    let flags = [
+        "serve",
+        "--upstream",
+        &upstream,
+        "--limit",
+        "3/1m",
+        "--store",
+        &store,
+        "--prefix",
+        "shop",
+        "--listen",
+        "0",
+    ];
+    let gates = [(); 2].map(|()| Gate::with_flags(&flags));
+    for gate in gates.iter().cycle().take(3) {
+        assert_eq!(get(gate.proxy(), "/").await.text, "from nginx");
+    }
+    assert_eq!(get(gates[1].proxy(), "/").await.status, 429);
+}

@@ -1,0 +1,81 @@
+//! A `tidegate` process.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use tempfile::TempDir;
+use tidegate_testkit::{Process, eventually};
+
+pub(crate) struct Gate {
+    pub process: Process,
+    pub folder: TempDir,
+}
+
+/// The program, in `folder`.
+pub(crate) fn tidegate(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+    command.args(arguments).current_dir(folder);
+    command
+}
+
+/// A new folder with these files.
+pub(crate) fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for (name, text) in files {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    folder
+}
+
+/// The exit code, and all that was printed.
+pub(crate) fn run(folder: &Path, arguments: &[&str]) -> (i32, String) {
+    let Output { status, stdout, stderr } = tidegate(folder, arguments).output().unwrap();
+    (status.code().unwrap(), String::from_utf8([stdout, stderr].concat()).unwrap())
+}
+
+impl Gate {
+    pub(crate) fn serve(policy: &str) -> Self {
+        Self::start(folder(&[("tidegate.toml", policy)]), &["serve"], &[])
+    }
+
+    /// A proxy for `upstream`. The policy goes on in the `[proxy]` table.
+    pub(crate) fn before(upstream: SocketAddr, policy: &str) -> Self {
+        Self::serve(&format!("[proxy]\nlisten = 0\nupstream = 'http://{upstream}'\n{policy}"))
+    }
+
+    pub(crate) fn with_flags(arguments: &[&str]) -> Self {
+        Self::start(folder(&[]), arguments, &[])
+    }
+
+    pub(crate) fn start(folder: TempDir, arguments: &[&str], environment: &[(&str, &str)]) -> Self {
+        let log = File::create(folder.path().join("log")).unwrap();
+        let mut command = tidegate(folder.path(), arguments);
+        command.envs(environment.iter().copied()).stdout(log.try_clone().unwrap()).stderr(log);
+        let mut gate = Self { process: Process::spawn(&mut command), folder };
+        eventually("the gate is ready", || {
+            gate.process.exit().is_some() || gate.log().contains("ready")
+        });
+        assert!(gate.process.exit().is_none(), "{}", gate.log());
+        gate
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
+    pub(crate) fn proxy(&self) -> SocketAddr {
+        self.listener("proxy")
+    }
+
+    pub(crate) fn api(&self) -> SocketAddr {
+        self.listener("api")
+    }
+
+    pub(crate) fn listener(&self, name: &str) -> SocketAddr {
+        let log = self.log();
+        let url = log.split_once(&format!("{name} listening on ")).expect("such a listener").1;
+        url.split_once("://").unwrap().1.split([',', '\n']).next().unwrap().parse().unwrap()
+    }
+}
