@@ -1,0 +1,22 @@
+//! Tidegate beside its baselines. `bench/run` builds and runs this; arguments pick sections.
+
+mod http;
+mod measure;
+mod memory;
+mod redis;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    let sections: [(&str, fn()); 3] =
+        [("redis", redis::run), ("memory", memory::run), ("http", http::run)];
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names = sections.map(|(name, _)| name);
+    assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");
+    for (name, run) in sections {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            run();
+        }
+    }
+}

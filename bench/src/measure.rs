@@ -1,0 +1,94 @@
+//! Rounds, cores, and the table.
+
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+pub(crate) const ROUND: Duration = Duration::from_secs(2);
+const ROUNDS: usize = 3;
+
+/// What is being measured has this core to itself.
+pub(crate) const SUBJECT_CORE: usize = 0;
+/// Redis, the load and the upstream share this one.
+pub(crate) const OTHER_CORE: usize = 1;
+
+#[derive(Clone, Default)]
+pub(crate) struct Sample {
+    pub per_second: f64,
+    /// The cells of the table's further columns.
+    pub details: Vec<f64>,
+}
+
+pub(crate) fn heading(title: &str, details: &[&str]) {
+    let columns = [&["case", "Tidegate /s", "baseline /s", "ratio"], details].concat();
+    println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), " --- |".repeat(columns.len()));
+}
+
+/// Runs the two by turns, and prints the median round of each.
+pub(crate) fn compare(
+    case: &str,
+    mut ours: impl FnMut() -> Sample,
+    mut theirs: impl FnMut() -> Sample,
+) {
+    let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| (ours(), theirs())).unzip();
+    let [ours, theirs] = [ours, theirs].map(|mut samples| {
+        samples.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
+        samples.swap_remove(ROUNDS / 2)
+    });
+    let cell = |number: f64| format!("{number:.*}", if number < 50.0 { 2 } else { 0 });
+    let details = ours
+        .details
+        .iter()
+        .zip(&theirs.details)
+        .map(|(ours, theirs)| format!(" {} / {} |", cell(*ours), cell(*theirs)));
+    println!(
+        "| {case} | {:.0} | {:.0} | {:.2} |{}",
+        ours.per_second,
+        theirs.per_second,
+        ours.per_second / theirs.per_second,
+        details.collect::<String>()
+    );
+}
+
+/// Pins one thread, and those that it starts from now on.
+pub(crate) fn pin(thread: u32, core: usize) {
+    let status = Command::new("taskset")
+        .args(["-cp", &core.to_string(), &thread.to_string()])
+        .stdout(Stdio::null())
+        .status();
+    assert!(status.expect("taskset is installed").success(), "the benchmark needs two cores");
+}
+
+pub(crate) fn pin_this_thread(core: usize) {
+    let link = std::fs::read_link("/proc/thread-self").unwrap();
+    pin(link.file_name().unwrap().to_str().unwrap().parse().unwrap(), core);
+}
+
+/// The CPU time that a process's main thread has had, in microseconds.
+pub(crate) fn cpu_micros(process: u32) -> f64 {
+    let statistics = std::fs::read_to_string(format!("/proc/{process}/schedstat")).unwrap();
+    statistics.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0
+}
+
+/// Names like those of users, and a walk over them that no cache predicts.
+pub(crate) struct Keys(Vec<String>);
+
+impl Keys {
+    pub(crate) fn new(count: usize) -> Self {
+        Self(
+            (0..count)
+                .map(|index| format!("user-{:08x}", index.wrapping_mul(2_654_435_761) as u32))
+                .collect(),
+        )
+    }
+
+    pub(crate) fn all(&self) -> &[String] {
+        &self.0
+    }
+
+    #[inline]
+    pub(crate) fn pick(&self, state: &mut u64) -> &String {
+        *state =
+            state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        &self.0[(((*state >> 32) * self.0.len() as u64) >> 32) as usize]
+    }
+}

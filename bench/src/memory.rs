@@ -1,0 +1,71 @@
+//! The library in memory, beside `governor`'s keyed limiter.
+
+use std::num::NonZeroU32;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use governor::{Quota, RateLimiter};
+use tidegate::{Limiter, Request};
+
+use crate::measure::{self, Keys, ROUND, Sample};
+
+const PER_MINUTE: u32 = 10_000_000;
+
+pub(crate) fn run() {
+    measure::heading("The library in memory, beside `governor`", &[]);
+    for (algorithm, keys, threads) in [
+        ("token-bucket", 1_000, 1),
+        ("token-bucket", 1_000_000, 1),
+        ("token-bucket", 1_000_000, 2),
+        ("sliding-window", 1_000_000, 1),
+    ] {
+        let case = format!(
+            "`{algorithm}`, {keys} keys, {threads} thread{}",
+            if threads > 1 { "s" } else { "" }
+        );
+        let keys = Keys::new(keys);
+        let ours = || {
+            let rule = format!(
+                "{{ name = 'r', key = 'attr.user', algorithm = '{algorithm}', limit = '{PER_MINUTE}/1m' }}"
+            );
+            let limiter = at_once(Limiter::from_toml(&format!("rule = [{rule}]"))).unwrap();
+            round(&keys, threads, |key| {
+                at_once(limiter.check(&Request::new().attr("user", key))).unwrap().is_allowed()
+            })
+        };
+        let theirs = || {
+            let limiter =
+                RateLimiter::keyed(Quota::per_minute(NonZeroU32::new(PER_MINUTE).unwrap()));
+            round(&keys, threads, |key| limiter.check_key(key).is_ok())
+        };
+        measure::compare(&case, ours, theirs);
+    }
+}
+
+fn round(keys: &Keys, threads: usize, allows: impl Fn(&String) -> bool + Sync) -> Sample {
+    assert!(keys.all().iter().all(&allows));
+    let work = |thread: usize| {
+        measure::pin_this_thread(thread);
+        let (started, mut state, mut decisions) = (Instant::now(), thread as u64, 0);
+        while started.elapsed() < ROUND {
+            assert!((0..1_000).all(|_| allows(keys.pick(&mut state))));
+            decisions += 1_000;
+        }
+        f64::from(decisions) / started.elapsed().as_secs_f64()
+    };
+    let per_second = std::thread::scope(|scope| {
+        let workers: Vec<_> =
+            (0..threads).map(|thread| scope.spawn(move || work(thread))).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+    });
+    Sample { per_second, details: Vec::new() }
+}
+
+#[inline]
+fn at_once<T>(future: impl Future<Output = T>) -> T {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(value) => value,
+        Poll::Pending => panic!("the memory store never waits"),
+    }
+}
