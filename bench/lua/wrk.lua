@@ -22,7 +22,7 @@ end
 ---@param summary { requests: number, duration: number, errors: table<string, number> }
 ---@param latency { percentile: fun(self: any, percent: number): number }
 function done(summary, latency)
-  local errors = 0
+  local errors = 0 ---@type number
   for _, count in pairs(summary.errors) do
     errors = errors + count
   end

@@ -59,6 +59,17 @@ impl Body {
         }
     }
 
+    /// Takes a little more of a refused upload. Many clients lose the answer if they are cut off
+    /// while they still send.
+    pub(crate) fn discard(self) {
+        if let Self::Stream(stream) = self {
+            let mut rest = Limited::new(stream.source, 4 << 20);
+            tokio::spawn(timeout(Duration::from_secs(2), async move {
+                while let Some(Ok(_)) = rest.frame().await {}
+            }));
+        }
+    }
+
     /// Starts to follow a stream's progress.
     pub(crate) fn follow(&mut self) -> Option<Progress> {
         let Self::Stream(stream) = self else { return None };

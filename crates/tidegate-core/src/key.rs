@@ -176,8 +176,8 @@ impl KeySpec {
             Source::Cookie(name) => self.distinct(facts.cookie(name), Exact),
             Source::Attr(name) => self.distinct(facts.attr(name), Exact),
             Source::Query(name) => self.distinct(facts.query(name), Fold),
-            Source::Form(name) => self.distinct(facts.form(name)?, Fold),
-            Source::Json(path) => self.distinct(facts.json(path)?, Fold),
+            Source::Form(name) => self.distinct(facts.in_body(std::slice::from_ref(name))?, Fold),
+            Source::Json(path) => self.distinct(facts.in_body(path)?, Fold),
         }
     }
 

@@ -78,6 +78,8 @@ fn each_mistake_in_a_rule_is_named_at_its_line() {
         ("match = '/login'", "a table such as { path = \"/login\" }"),
         ("match = { paht = '/x' }", "did you mean `path`?"),
         ("match = { path = 'login' }", "must start with \"/\""),
+        ("match = { path = '/users/:id' }", "looks like a route"),
+        ("key =\u{a0}'ip'", "non-breaking spaces"),
         ("match = { path = '/a**' }", "whole segment"),
         ("match = { path = '/a?b=c' }", "has a query"),
         ("match = { method = 'GET, POST' }", "not a method"),
@@ -132,6 +134,7 @@ fn each_other_mistake_is_named_at_its_line() {
         ("[proxy]\nupstream = '127.0.0.1:3000'", 2, "an http or https URL"),
         ("[proxy]\nupstream = 'http://a.example/app'", 2, "no path"),
         ("[proxy]\nupstream = 'http://a.example:99999'", 2, "port"),
+        ("[proxy]\nupstream = 'http://localhost:8080'", 2, "the gate's own address"),
         ("[api]\nlisten = '0.0.0.0:8081'", 2, "set `token` or `allow_from`"),
         (
             "[clients]\ntrusted_proxies = [\n'::1',\n'@typo.txt']",

@@ -75,6 +75,7 @@ pub(crate) fn parse<'b, T: Deserialize<'b>>(body: &'b [u8]) -> Result<T, Fault> 
             || format!("the body is not valid JSON: {error}"),
             |error| error.to_string(),
         );
+        cause = cause.replace("expected u64", "expected a whole number, 0 or more");
         cause.truncate(cause.floor_char_boundary(400));
         Fault::bad_request(cause)
     })

@@ -7,7 +7,7 @@ pub(crate) mod upstream;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::header::{CONTENT_TYPE, HOST};
+use http::header::{CONTENT_TYPE, EXPECT, HOST};
 use http::{Method, StatusCode};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -77,6 +77,10 @@ impl Proxy {
         let verdict = self.gate.limiter.check(&view().body(body.held())).await?;
         let hop = self.hop(&policy, peer, &head.headers);
         if !verdict.is_allowed() {
+            // Reading would tell a client that waits for leave to send its body.
+            if !head.headers.contains_key(EXPECT) {
+                body.discard();
+            }
             return Ok(refusal::refuse(&verdict, &policy, audience));
         }
 

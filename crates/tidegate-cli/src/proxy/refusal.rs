@@ -103,7 +103,7 @@ fn detail(verdict: &Verdict) -> String {
         (_, Some(wait)) => {
             format!("You have reached a limit. Please try again in {}.", in_words(wait))
         }
-        (Reason::TooCostly, _) => {
+        (Reason::TooCostly, _) if verdict.limit() != Some(0) => {
             "This request needs more than the limit ever allows, so waiting will not help.".into()
         }
         _ => "This request is not allowed.".into(),

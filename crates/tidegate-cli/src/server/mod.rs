@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use http::Method;
+use http::header::CONTENT_LENGTH;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -23,6 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::body::Body;
 use crate::occasional::Occasional;
 use crate::reply::Response;
 use watchdog::Activity;
@@ -143,10 +146,16 @@ impl<H: Handler> Server<H> {
         stopping: CancellationToken,
     ) {
         let activity = Arc::new(Activity::default());
-        let service = service_fn(|request| {
+        let service = service_fn(|request: Request| {
             let (server, exchange) = (self.clone(), activity.begin());
             async move {
-                let response = server.handler.handle(request, peer).await;
+                let is_head = request.method() == Method::HEAD;
+                let mut response = server.handler.handle(request, peer).await;
+                // Over HTTP/2, hyper would send the body.
+                if is_head && !response.body().held().is_empty() {
+                    let length = std::mem::replace(response.body_mut(), Body::empty()).held().len();
+                    response.headers_mut().insert(CONTENT_LENGTH, length.into());
+                }
                 Ok::<_, Infallible>(response.map(|body| exchange.respond(body)))
             }
         });

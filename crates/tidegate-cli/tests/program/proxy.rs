@@ -241,3 +241,22 @@ async fn only_a_safe_request_is_sent_again_when_the_site_hangs_up() {
         (502, 3)
     );
 }
+
+#[tokio::test]
+async fn a_refusal_reaches_a_client_that_asks_for_the_head_or_is_still_sending() {
+    let gate =
+        Gate::before(Site::start().await.address, "[[rule]]\nname = 'closed'\nlimit = '0/1m'");
+    let head = over_http2(connect(gate.proxy()).await, request("HEAD http://a/", &[], "")).await;
+    assert_eq!((head.status, head.text.as_str()), (429, ""));
+
+    let upload = format!(
+        "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 3000000\r\n\r\n{}",
+        "x".repeat(3_000_000)
+    );
+    let answers = raw(
+        gate.proxy(),
+        &format!("{upload}GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"),
+    )
+    .await;
+    assert_eq!(answers.matches("HTTP/1.1 429").count(), 2);
+}

@@ -7,6 +7,9 @@ use crate::algorithm::Algorithm;
 use crate::key::Source;
 use crate::units::Span;
 
+const USUAL_METHODS: [&str; 8] =
+    ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"];
+
 impl Policy {
     /// What is valid but probably not meant, each with its remedy.
     pub fn warnings(&self) -> Vec<String> {
@@ -31,6 +34,18 @@ impl Policy {
                     "costs {} but admits at most {}, so it refuses every request",
                     rule.cost, rule.terms.capacity
                 ));
+            }
+            for matcher in rule.matcher.iter().chain(&rule.exceptions) {
+                if matcher.addresses.as_ref().is_some_and(|addresses| addresses.is_empty()) {
+                    warn("names a file with no address in it".into());
+                }
+                for method in matcher
+                    .methods
+                    .iter()
+                    .filter(|method| !USUAL_METHODS.contains(&method.as_str()))
+                {
+                    warn(format!("names the unusual method {method}: is it misspelt?"));
+                }
             }
             if self.proxy.is_some() && rule.reads_attrs() {
                 warn("reads an attr, which the proxy does not have: pass it to /v1/check or the library, or use a header".into());

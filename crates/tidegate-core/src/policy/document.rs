@@ -29,8 +29,14 @@ impl<'t> Document<'t> {
             return Err(PolicyError::new(file, format!("a policy may be at most {MAX_FILE}")));
         }
         let fail = |message: String, span| PolicyError::new(file, message).spanning(text, span);
+        let odd_marks = ['\u{a0}', '\u{3000}', '\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}'];
+        let hint = if text.contains(odd_marks) {
+            " (the file has curly quotes or non-breaking spaces)"
+        } else {
+            ""
+        };
         let mut root = DeTable::parse(text).map_err(|error| {
-            fail(format!("this is not valid TOML: {}", error.message()), error.span())
+            fail(format!("this is not valid TOML: {}{hint}", error.message()), error.span())
         })?;
         tidy_table(root.get_mut(), surroundings)
             .map_err(|(message, span)| fail(message, Some(span)))?;

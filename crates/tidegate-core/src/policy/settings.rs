@@ -1,6 +1,6 @@
 //! The tables of a policy that are not rules.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -146,6 +146,13 @@ impl ProxySettings {
             if timeout.millis() == 0 {
                 return Err(format!("{name} must be longer than 0")).at(name);
             }
+        }
+        let (own, site) = (self.listen.0, &self.upstream.authority);
+        let is_here = ["localhost", "127.0.0.1"].contains(&site.host())
+            && (own.ip().is_unspecified() || own.ip() == Ipv4Addr::LOCALHOST);
+        if site.port_u16() == Some(own.port()) && (is_here || *site == *own.to_string()) {
+            return Err("the upstream is the gate's own address: give `listen` another port")
+                .at("upstream");
         }
         let tls_files = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
         for path in tls_files.chain(&mut self.upstream_ca) {

@@ -172,7 +172,7 @@ impl fmt::Display for AddressSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 4;
         let shown: Vec<String> = self.ranges.iter().take(SHOWN).map(Range::to_string).collect();
-        f.write_str(&shown.join(", "))?;
+        f.write_str(&if shown.is_empty() { "no address".into() } else { shown.join(", ") })?;
         match self.ranges.len().saturating_sub(SHOWN) {
             0 => Ok(()),
             more => write!(f, " and {more} more"),

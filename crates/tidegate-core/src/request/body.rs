@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::convert::Infallible;
+use std::error::Error;
 use std::fmt;
 
 use bytes::Bytes;
@@ -24,10 +25,23 @@ pub(super) fn form_fields<'a>(
     }
     let malformed = |cause| RequestError::MalformedBody { format: "multipart form data", cause };
     // The whole body is at hand, so the parser never has to wait.
-    match multipart_fields(content_type, body).now_or_never() {
-        Some(fields) => fields.map_err(|error| malformed(error.to_string())),
-        None => Err(malformed("it ends early".into())),
-    }
+    let fields = multipart_fields(content_type, body).now_or_never();
+    fields
+        .ok_or_else(|| malformed("it ends early".into()))?
+        .map_err(|error| malformed(error.to_string()))
+}
+
+/// False for character sets, such as UTF-16, in which the names of fields would not be found.
+pub(super) fn is_like_ascii(content_type: &str) -> bool {
+    let lower = content_type.to_ascii_lowercase();
+    let charsets = lower.split(';').filter_map(|part| part.trim().strip_prefix("charset"));
+    charsets.map(|name| name.trim_start_matches(['=', ' ', '"'])).all(|name| {
+        let families = [
+            "utf-8", "utf8", "us-ascii", "ascii", "iso-8859", "latin", "windows-", "gb", "big5",
+            "euc-", "shift",
+        ];
+        families.iter().any(|family| name.starts_with(family))
+    })
 }
 
 /// Every string, number and boolean at `path`: under repeated names too, and through arrays.
@@ -52,13 +66,25 @@ pub(super) fn json_values(
     Ok(found)
 }
 
-async fn multipart_fields(content_type: &str, body: &[u8]) -> multer::Result<Fields<'static>> {
+async fn multipart_fields(
+    content_type: &str,
+    body: &[u8],
+) -> Result<Fields<'static>, Box<dyn Error>> {
     let body = stream::iter([Ok::<_, Infallible>(Bytes::copy_from_slice(body))]);
     let mut parts = multer::Multipart::new(body, multer::parse_boundary(content_type)?);
     let mut fields = Fields::new();
     while let Some(part) = parts.next_field().await? {
         // A site may find a name that this parser cannot, and with it a key.
-        let name = part.name().ok_or(multer::Error::IncompleteHeaders)?.to_owned();
+        let name = part.name().ok_or("a part has no name")?.to_owned();
+        let mut encodings = part.headers().get_all("content-transfer-encoding").iter();
+        let is_plain = |name: &[u8]| {
+            ["7bit", "8bit", "binary"]
+                .iter()
+                .any(|plain| name.eq_ignore_ascii_case(plain.as_bytes()))
+        };
+        if !encodings.all(|name| is_plain(name.as_bytes())) {
+            return Err("a part has a Content-Transfer-Encoding".into());
+        }
         fields.push((name.into(), part.text().await?.into()));
     }
     Ok(fields)

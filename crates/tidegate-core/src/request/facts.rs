@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use super::body::{self, Fields};
 use super::path::{NormalPath, Target};
-use super::text::{self, is_header_named, is_named};
+use super::text::{self, is_field_at, is_header_named, is_named};
 use super::{Clients, Request, RequestError};
 
 /// Names that are passed in must be folded already.
@@ -72,8 +72,9 @@ impl<'r> Facts<'r> {
 
     pub(crate) fn bearer(&self) -> impl Iterator<Item = String> {
         self.header("authorization").filter_map(|value| {
-            let (scheme, token) = value.split_once([' ', '\t'])?;
-            scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
+            let mut words = value.split_ascii_whitespace();
+            let (scheme, token) = words.next().zip(words.next())?;
+            scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_matches('"').to_owned())
         })
     }
 
@@ -91,7 +92,9 @@ impl<'r> Facts<'r> {
 
     pub(crate) fn query(&self, name: &str) -> impl Iterator<Item = &str> {
         let query = self.target.map_or("", |target| target.query);
-        values(self.query.get_or_init(|| form_urlencoded::parse(query.as_bytes()).collect()), name)
+        let fields =
+            self.query.get_or_init(|| form_urlencoded::parse(query.as_bytes()).collect()).iter();
+        fields.filter(move |(given, _)| is_field_at(given, &[name])).map(|(_, value)| &**value)
     }
 
     #[inline]
@@ -100,36 +103,36 @@ impl<'r> Facts<'r> {
         attrs.filter(move |(given, _)| is_named(given, name)).map(|(_, value)| *value)
     }
 
-    pub(crate) fn form(&self, name: &str) -> Result<impl Iterator<Item = &str>, RequestError> {
-        let fields = self.form.get_or_init(|| match self.body()? {
-            (_, []) => Ok(Fields::new()),
-            (content_type, bytes) => body::form_fields(&content_type, bytes),
-        });
-        Ok(values(fields.as_ref().map_err(RequestError::clone)?, name))
-    }
-
-    pub(crate) fn json(&self, path: &[String]) -> Result<Vec<String>, RequestError> {
-        let (content_type, bytes) = self.body()?;
-        body::json_values(&content_type, bytes, path)
-    }
-
-    fn body(&self) -> Result<(Cow<'r, str>, &'r [u8]), RequestError> {
-        let mut encodings = self.header(CONTENT_ENCODING.as_str());
-        if !self.body.is_empty() && encodings.any(|name| !name.eq_ignore_ascii_case("identity")) {
-            return Err(RequestError::EncodedBody);
+    /// The values at `path` in the body, read both as a form and as JSON: many sites take either.
+    pub(crate) fn in_body(&self, path: &[String]) -> Result<Vec<String>, RequestError> {
+        if self.body.is_empty() {
+            return Ok(Vec::new());
         }
+        let content_type = self.content_type()?;
+        let fields = self.form.get_or_init(|| body::form_fields(&content_type, self.body));
+        let fields = fields.as_ref().map_err(RequestError::clone)?.iter();
+        let mut values = body::json_values(&content_type, self.body, path)?;
+        values.extend(
+            fields.filter(|(name, _)| is_field_at(name, path)).map(|(_, value)| value.to_string()),
+        );
+        Ok(values)
+    }
+
+    fn content_type(&self) -> Result<Cow<'r, str>, RequestError> {
         let mut types = self.header(CONTENT_TYPE.as_str());
         let content_type = types.next().unwrap_or_default();
         if types.any(|other| other != content_type) {
             let cause = "it has two Content-Type headers".into();
             return Err(RequestError::MalformedBody { format: "HTTP", cause });
         }
-        Ok((content_type, self.body))
+        let mut encodings = self.header(CONTENT_ENCODING.as_str());
+        if encodings.any(|name| !name.eq_ignore_ascii_case("identity"))
+            || !body::is_like_ascii(&content_type)
+        {
+            return Err(RequestError::EncodedBody);
+        }
+        Ok(content_type)
     }
-}
-
-fn values<'f>(fields: &'f Fields<'_>, name: &str) -> impl Iterator<Item = &'f str> {
-    fields.iter().filter(move |(given, _)| is_named(given, name)).map(|(_, value)| &**value)
 }
 
 /// Bytes that are not UTF-8 are escaped, not replaced, so that different values stay different.

@@ -12,6 +12,7 @@ use http::HeaderMap;
 use smallvec::SmallVec;
 
 pub use address::{AddressSet, Clients, Range, parse_address};
+pub use text::printable;
 
 /// What Tidegate needs to know of a request. Every part is optional.
 #[derive(Clone, Debug, Default)]
@@ -49,8 +50,8 @@ pub enum RequestError {
         /// What is wrong with it.
         cause: String,
     },
-    /// A rule's key is in the body, and the body is compressed. Send it plain.
-    #[error("the request body must be sent without a Content-Encoding")]
+    /// A rule's key is in the body, and the body is compressed or in an unusual character set.
+    #[error("the request body must be plain UTF-8, with no Content-Encoding")]
     EncodedBody,
 }
 

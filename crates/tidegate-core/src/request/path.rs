@@ -20,9 +20,9 @@ pub(crate) struct Target<'a> {
 #[derive(Debug)]
 pub(crate) struct NormalPath<'a> {
     pub path: Cow<'a, str>,
-    /// Sites disagree on whether `%2F` and `\` part segments. This is the reading in which they do
-    /// not; a rule matches if either reading does.
-    unsplit: Option<String>,
+    /// Sites disagree on whether `%2F` and `\` part segments, and some resolve no dots. These are
+    /// their readings; a rule matches if any does.
+    others: Vec<String>,
 }
 
 /// A path in which `*` stays within a segment and `**` is any number of segments.
@@ -51,14 +51,15 @@ impl<'a> NormalPath<'a> {
         let needs_work = |byte: u8| matches!(byte, b'%' | b'A'..=b'Z' | 0x80..);
         if is_plain(sent) && !sent.bytes().any(needs_work) {
             let path = sent.strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(sent);
-            return Self { path: path.into(), unsplit: None };
+            return Self { path: path.into(), others: Vec::new() };
         }
         let path = resolve(decode(sent).split(['/', '\\']).map(without_parameters));
-        let unsplit = (sent.contains('\\') || has_escape(sent, &["2f", "5c"])).then(|| {
-            let segments = sent.split('/').map(without_parameters);
-            resolve(segments.map(|segment| decode(segment).replace('/', "%2f")))
-        });
-        Self { path: path.into(), unsplit }
+        let unsplit = |segment| decode(segment).replace('/', "%2f");
+        let as_sent = sent.split('/').filter(|segment| !segment.is_empty());
+        let literal = as_sent.clone().flat_map(|segment| ["/".into(), unsplit(segment)]).collect();
+        let mut others = vec![resolve(as_sent.map(without_parameters).map(unsplit)), literal];
+        others.retain(|other| *other != path && !other.is_empty());
+        Self { path: path.into(), others }
     }
 }
 
@@ -90,6 +91,11 @@ impl PathPattern {
                 "the path {written:?} has a query: match that with `query = {{ ... }}`"
             ));
         }
+        if written.contains("/:") || written.contains(['{', '<']) {
+            return Err(format!(
+                "{written:?} looks like a route: write `*` for a segment that varies"
+            ));
+        }
         let (head, segments) = match compared.split_once('*') {
             Some((head, _)) => {
                 (head.trim_end_matches('/'), segments(compared).map(String::from).collect())
@@ -103,7 +109,7 @@ impl PathPattern {
     }
 
     pub(crate) fn matches(&self, normal: &NormalPath<'_>) -> bool {
-        self.fits(&normal.path) || normal.unsplit.as_ref().is_some_and(|path| self.fits(path))
+        self.fits(&normal.path) || normal.others.iter().any(|path| self.fits(path))
     }
 
     pub(crate) fn matches_as_sent(&self, sent: &str) -> bool {
@@ -234,7 +240,8 @@ mod tests {
     }
 
     #[test]
-    fn an_encoded_slash_escapes_neither_reading() {
+    fn no_reading_of_a_path_escapes() {
+        assert!(matches("/api/*/x", "/api/%2e%2e/x") && matches("/files/**", "/files/../x"));
         assert!(matches("/users/*", "/users/a%2Fb"));
         assert!(matches("/api/**", "/api/x%2F..%2F..%2Fy"));
     }

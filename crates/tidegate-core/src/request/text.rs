@@ -5,17 +5,52 @@ use std::borrow::Cow;
 use caseless::Caseless;
 use unicode_normalization::UnicodeNormalization;
 
-/// Trims, and drops case and Unicode's compatibility forms (such as full-width letters).
+/// Trims, and drops case, invisible characters and Unicode's compatibility forms (such as
+/// full-width letters). Sites and their databases overlook all of these.
 pub(crate) fn fold(text: &str) -> Cow<'_, str> {
-    let text = text.trim();
+    let is_blank = |c: char| c.is_whitespace() || c.is_control();
+    let text = text.trim_matches(is_blank);
     if !text.is_ascii() {
-        let folded: String = text.nfkd().default_case_fold().nfkc().collect();
-        return folded.trim().to_owned().into();
+        let visible = text.chars().filter(|c| !is_invisible(*c));
+        let folded: String = visible.nfkd().default_case_fold().nfkc().collect();
+        return folded.trim_matches(is_blank).to_owned().into();
     }
     match text.bytes().any(|byte| byte.is_ascii_uppercase()) {
         true => text.to_ascii_lowercase().into(),
         false => text.into(),
     }
+}
+
+/// Soft hyphens, zero-width characters, marks of direction and variation selectors.
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
+        || matches!(c, '\u{2060}'..='\u{206f}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}')
+}
+
+/// Text that is safe on a terminal and in a log: control and invisible characters are escaped.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || is_invisible(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
+    }
+    shown
+}
+
+/// Whether a query or form field stands at the folded `path`. Frameworks read `a[b]` as `b` within
+/// `a`, and `a[]` and `a[0]` as items of `a`.
+pub(crate) fn is_field_at(name: &str, path: &[impl AsRef<str>]) -> bool {
+    let mut parts =
+        name.split(['[', ']']).filter(|part| !part.bytes().all(|byte| byte.is_ascii_digit()));
+    matches!(path, [whole] if is_named(name, whole.as_ref()))
+        || (name.contains('[')
+            && path
+                .iter()
+                .all(|wanted| parts.next().is_some_and(|part| is_named(part, wanted.as_ref())))
+            && parts.next().is_none())
 }
 
 /// Whether `name` is a spelling of the already folded `wanted`.
@@ -50,7 +85,8 @@ pub(crate) fn phone(text: &str) -> String {
 /// The lengths of ITU-T E.164 country codes, by their first two digits.
 fn country_code_length(digits: &str) -> usize {
     match digits.get(..2).and_then(|first| first.parse::<u8>().ok()).unwrap_or(0) {
-        10..=19 | 70..=79 => 1,
+        // No country has 89: that is Russia's trunk prefix, before a mobile number.
+        10..=19 | 70..=79 | 89 => 1,
         20 | 27 | 30..=34 | 36 | 39..=41 | 43..=49 | 51..=58 | 60..=66 => 2,
         81 | 82 | 84 | 86 | 90..=95 | 98 => 2,
         _ => 3,
@@ -108,7 +144,7 @@ mod tests {
     #[test]
     fn folding_joins_spellings() {
         for spelling in
-            [" STRASSE@Example.org\t", "straße@example.org", "ｓtrasse@example.org\u{a0}"]
+            [" STRAS\u{200b}SE@Example.org\t\0", "straße@example.org", "ｓtrasse@example.org\u{a0}"]
         {
             assert_eq!(fold(spelling), "strasse@example.org");
         }
@@ -117,7 +153,8 @@ mod tests {
 
     #[test]
     fn spellings_of_a_phone_number_agree() {
-        let numbers: [&[&str]; 6] = [
+        let numbers: [&[&str]; 7] = [
+            &["+7 912 345 6789", "8 912 345 6789"],
             &[
                 "13800138000",
                 "+86 138 0013 8000",

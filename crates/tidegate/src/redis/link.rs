@@ -43,7 +43,7 @@ enum State {
 
 impl Link {
     pub(super) fn new(url: &str) -> Result<Self, String> {
-        let address = url.into_connection_info().map_err(|error| error.to_string())?;
+        let address = url.into_connection_info().map_err(|_| "store.url must be redis://[USER:PASSWORD@]HOST[:PORT][/DB], with the password percent-encoded")?;
         let address = address.set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let client = Client::open(address).map_err(|error| error.to_string())?;
         Ok(Self { client, state: watch::Sender::new(State::Connecting) })

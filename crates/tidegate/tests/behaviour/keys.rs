@@ -58,7 +58,7 @@ async fn spellings_of_a_header_key_agree(store: &Store) {
             "'bearer'",
             [
                 ("authorization", "Bearer k"),
-                ("authorization", "bearer  k"),
+                ("authorization", "bearer  \"k\" x"),
                 ("authorization", "Bearer K"),
             ],
         ),
@@ -87,6 +87,7 @@ async fn spellings_of_a_body_key_agree(store: &Store) {
         r#"{"user": {"email": "user@example.org"}}"#,
         r#"{"USER": {"EMAIL": " USER@EXAMPLE.ORG "}, "n": [[1]]}"#,
         "\u{feff}{\"user\": {\"\\u0065mail\": [\"user\\u0040example.org\"]}}",
+        "x=1&user[email][]=user%40example.org",
         r#"[{"user": {"email": null}}, {"user": {"email": "user@example.org"}}]"#,
     ];
     for (expected, body) in (1..).zip(bodies) {
@@ -98,6 +99,8 @@ async fn spellings_of_a_body_key_agree(store: &Store) {
     let multipart = headers(&[("content-type", "Multipart/Form-Data; boundary=b")]);
     let body = b"--b\r\nContent-Disposition: form-data; name=\"email\"\r\n\r\nuser@example.org\r\n--b--\r\n";
     assert_eq!(used(&rig, client().headers(&multipart).body(body)).await, 2);
+    assert_eq!(used(&rig, client().body(br#"{"email": "user@example.org"}"#)).await, 3);
+    assert_eq!(used(&rig, client().body(b"email[0]=user@example.org%00")).await, 4);
     assert_eq!(used(&rig, client().headers(&multipart)).await, 1);
 }
 
@@ -152,6 +155,7 @@ async fn an_unreadable_body_is_an_error_and_charges_nothing(store: &Store) {
         client().body(br#"{"pad": NaN, "u": "victim"}"#),
         client().body(br#"{"u": "victim"} trailing"#),
         client().body(deep.as_bytes()),
+        client().headers(&multipart).body(b"--b\r\nContent-Disposition: form-data; name=u\r\nContent-Transfer-Encoding: base64\r\n\r\nYUBi\r\n--b--\r\n"),
         client()
             .headers(&multipart)
             .body(b"--b\nContent-Disposition: form-data; name=u\n\nvictim\n--b--"),
@@ -161,10 +165,14 @@ async fn an_unreadable_body_is_an_error_and_charges_nothing(store: &Store) {
             Err(RequestError::MalformedBody { .. })
         ));
     }
-    let gzip = headers(&[("content-encoding", "gzip")]);
-    assert_eq!(
-        rig.limiter.check(&client().headers(&gzip).body(b"\x1f\x8b")).await,
-        Err(RequestError::EncodedBody)
-    );
+    for header in
+        [("content-encoding", "gzip"), ("content-type", "application/json; charset=\"UTF-16\"")]
+    {
+        let encoded = headers(&[header]);
+        assert_eq!(
+            rig.limiter.check(&client().headers(&encoded).body(b"\x1f\x8b")).await,
+            Err(RequestError::EncodedBody)
+        );
+    }
     assert_eq!(used(&rig, client()).await, 1);
 }

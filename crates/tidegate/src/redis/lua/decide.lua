@@ -7,7 +7,7 @@ local pack, read = struct.pack, struct.unpack
 local FIXED, CALENDAR, TOKENS = 1, 2, 3
 
 ---@class Terms
----@field step Step
+---@field algorithm table `tally` or `tokens`
 ---@field capacity number
 ---@field count number
 ---@field period number
@@ -15,11 +15,6 @@ local FIXED, CALENDAR, TOKENS = 1, 2, 3
 ---@field hit number the stamp of a hit now
 ---@field slice number|false
 ---@field fixed boolean
-
--- Gives the reading (used, stamp, ends, carry), the value as it is to be kept, and the value with
--- the cost recorded, if that is above 0 and fits.
----@alias N number
----@alias Step fun(value: Value, terms: Terms, cost: N, now: N, shard: Shard, slot: integer): N, N, N, N, Value, Value
 
 local call = ARGV[1]
 local given, earliest, deadline, shard_count, terms_count, at = read('<dddHH', call)
@@ -38,7 +33,7 @@ for index = 1, terms_count do
     hit, period = now < b and a or b, now < b and b - a or c - b
   end
   all_terms[index] = {
-    step = shape == TOKENS and tokens.step or tally.step,
+    algorithm = shape == TOKENS and tokens or tally,
     capacity = capacity, count = count, period = period, life = shape == TOKENS and a or period,
     hit = hit, slice = shape < FIXED and a, fixed = shape == FIXED,
   }
@@ -58,9 +53,9 @@ local fitting, fitted, all_fit = {}, 0, true
 while at <= #call do
   local more, shard_index, slot, terms_index, cost
   more, shard_index, slot, terms_index, cost, at = read('<BHHHd', call, at)
-  local shard, terms = shards[shard_index], all_terms[terms_index]
+  local shard, terms = shards[shard_index], all_terms[terms_index] ---@type Shard, Terms
   local values = shard.values
-  local used, stamp, ends, carry, kept, charged = terms.step(values[slot], terms, cost, now, shard, slot)
+  local used, stamp, ends, carry, kept, charged = terms.algorithm.step(values[slot], terms, cost, now, shard, slot)
   replies = replies + 1
   reply[replies] = pack('<dddd', used, stamp, ends, carry)
   values[slot] = kept

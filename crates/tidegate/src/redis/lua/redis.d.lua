@@ -9,7 +9,7 @@ ARGV = {}
 redis = {}
 
 ---@param command string
----@param ... string|number
+---@param ... any
 ---@return any
 function redis.call(command, ...) end
 

@@ -9,14 +9,12 @@ local META, META_LAYOUT = 'meta', '<BHI6'
 -- Lua can pass only so many arguments at once.
 local MOST_ARGUMENTS = 4000
 
----@alias Value string|false
-
 ---@class Shard
 ---@field key string
 ---@field fields string[] those that were read at the start
----@field stored Value[] what they held
----@field values Value[] what they are to hold
----@field others? table<string, Value> what further fields are to hold
+---@field stored (string|false)[] what they held
+---@field values (string|false)[] what they are to hold
+---@field others? table<string, string|false> what further fields are to hold
 ---@field shards integer the recorded number of shards, or 0 if the hash is new
 ---@field backstop number when the hash expires
 ---@field needed number when the last value that was written expires
@@ -57,7 +55,7 @@ end
 
 ---@param shard Shard
 ---@param field string
----@return Value
+---@return string|false
 function M.get(shard, field)
   local others = shard.others
   if others and others[field] ~= nil then
@@ -68,7 +66,7 @@ end
 
 ---@param shard Shard
 ---@param field string
----@param value Value
+---@param value string|false
 function M.set(shard, field, value)
   shard.others = shard.others or {}
   shard.others[field] = value

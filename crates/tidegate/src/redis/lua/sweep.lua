@@ -20,7 +20,7 @@ elseif shard.shards == 0 then
   return { now, 0, LONGEST_PAUSE }
 end
 
-local due, cursor = 0, '0'
+local due, cursor = 0, '0' ---@type number, string
 if shard.values[1] then
   due, cursor = read(PROGRESS_LAYOUT, shard.values[1] --[[@as string]])
 end

@@ -64,10 +64,10 @@ end
 ---@param wanted number
 ---@param shard Shard
 ---@param field string
----@return number stamp, number passed, number first, integer skip
+---@return number stamp, number passed, integer first, integer skip
 local function walk(value, cutoff, wanted, shard, field)
   local _, newest, _, _, stamp, _, first, limit, skip = read(LONG, value)
-  local passed = 0
+  local passed = 0 ---@type number
   local at
   while first < limit do
     local chunk = store.get(shard, chunk_field(field, first)) --[[@as string]]
@@ -107,10 +107,18 @@ function M.forget(value, shard, field)
   end
 end
 
----@type Step
+-- Gives the reading, the value as it is to be kept, and the value with the cost recorded, if that is
+-- above 0 and fits.
+---@param value string|false
+---@param terms Terms
+---@param cost number
+---@param now number
+---@param shard Shard
+---@param slot integer
+---@return number used, number stamp, number ends, number carry, string|false kept, string|false charged
 function M.step(value, terms, cost, now, shard, slot)
   local period, hit, capacity = terms.period, terms.hit, terms.capacity
-  local expires, newest, used, life = 0, 0, 0, 0
+  local expires, newest, used, life = 0, 0, 0, 0 ---@type number, number, number, number
   if value then
     expires, newest, used = read(SHORT, value)
     life = expires - newest
@@ -159,7 +167,7 @@ function M.step(value, terms, cost, now, shard, slot)
   end
 
   local stamp = (terms.fixed or hit < newest) and newest or hit
-  local charged = false ---@type Value
+  local charged = false ---@type string|false
   if cost > 0 and used + cost <= capacity then
     if terms.slice and stamp - stamp % terms.slice > newest then
       part, second, run = 0, newest, run .. bucket(part, oldest == newest and 0 or newest - second)

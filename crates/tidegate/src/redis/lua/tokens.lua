@@ -23,7 +23,7 @@ local function refill(elapsed, count, carry, period)
     local remainder = fmod(credit, period)
     return (credit - remainder) / period, remainder
   end
-  local quotient, remainder = 0, 0
+  local quotient, remainder = 0, 0 ---@type number, number
   for place = 3, 0, -1 do
     local digit = fmod(math.floor(count / DIGIT ^ place), DIGIT)
     credit = remainder * DIGIT + elapsed * digit + (place == 0 and carry or 0)
@@ -33,9 +33,13 @@ local function refill(elapsed, count, carry, period)
   return quotient, remainder
 end
 
----@type Step
+---@param value string|false
+---@param terms Terms
+---@param cost number
+---@param now number
+---@return number used, number stamp, number ends, number carry, string|false kept, string|false charged
 function M.step(value, terms, cost, now)
-  local used, stamp, ends, carry = 0, now, now, 0
+  local used, stamp, ends, carry = 0, now, now, 0 ---@type number, number, number, number
   if value then
     local expires, counted, was_used, part = read(LAYOUT, value)
     if now >= expires then
