@@ -1,6 +1,7 @@
 //! Tidegate beside its baselines. `bench/run` builds and runs this; arguments pick sections.
 
 mod http;
+mod live;
 mod measure;
 mod memory;
 mod redis;
@@ -9,8 +10,8 @@ mod redis;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let sections: [(&str, fn()); 3] =
-        [("redis", redis::run), ("memory", memory::run), ("http", http::run)];
+    let sections: [(&str, fn()); 4] =
+        [("redis", redis::run), ("memory", memory::run), ("live", live::run), ("http", http::run)];
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let names = sections.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");

@@ -43,7 +43,11 @@ pub(crate) fn run() {
     }
 }
 
-fn round(keys: &Keys, threads: usize, allows: impl Fn(&String) -> bool + Sync) -> Sample {
+pub(crate) fn round(
+    keys: &Keys,
+    threads: usize,
+    allows: impl Fn(&String) -> bool + Sync,
+) -> Sample {
     assert!(keys.all().iter().all(&allows));
     let work = |thread: usize| {
         measure::pin_this_thread(thread);
@@ -63,7 +67,7 @@ fn round(keys: &Keys, threads: usize, allows: impl Fn(&String) -> bool + Sync) -
 }
 
 #[inline]
-fn at_once<T>(future: impl Future<Output = T>) -> T {
+pub(crate) fn at_once<T>(future: impl Future<Output = T>) -> T {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(value) => value,
         Poll::Pending => panic!("the memory store never waits"),

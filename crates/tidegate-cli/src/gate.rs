@@ -6,25 +6,34 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, ensure};
 use http::HeaderMap;
-use tidegate::{Limiter, Policy};
+use tidegate::{AuditEntry, Health, Limiter, Policy};
+use tidegate_core::policy::Listen;
+use tidegate_core::request::printable;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use crate::admin::Admin;
 use crate::api::Api;
+use crate::commands::wording::deed;
 use crate::proxy::Proxy;
 use crate::server::{Listener, Servers, Timeouts};
+use crate::webhook::Webhook;
 
 /// What every listener shares.
 pub(crate) struct Gate {
     pub limiter: Limiter,
+    pub started: Instant,
+    pub servers: Servers,
+    webhook: Option<Arc<Webhook>>,
     draining: AtomicBool,
     ignored_forwarding: OnceLock<String>,
 }
 
 pub(crate) struct Running {
-    gate: Arc<Gate>,
-    pub servers: Servers,
-    pub proxy_address: Option<SocketAddr>,
+    pub gate: Arc<Gate>,
+    /// Where this machine reaches those listeners.
+    pub proxy: Option<SocketAddr>,
+    pub admin: Option<SocketAddr>,
     terminate: Signal,
     interrupt: Signal,
 }
@@ -33,7 +42,7 @@ impl Gate {
     /// Opens the store and the listeners that the policy names.
     pub(crate) async fn start(policy: Policy) -> anyhow::Result<Running> {
         ensure!(
-            policy.proxy.is_some() || policy.api.is_some(),
+            policy.proxy.is_some() || policy.api.is_some() || policy.admin.is_some(),
             "the policy names no listener: add a [proxy] table with an `upstream`, or an [api] table"
         );
         let (terminate, interrupt) =
@@ -41,12 +50,30 @@ impl Gate {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let limiter = Limiter::builder(policy).open().await?;
+        let webhook = policy
+            .webhook
+            .as_ref()
+            .map(Webhook::start)
+            .transpose()
+            .context("[webhook]")?
+            .map(Arc::new);
+        let told = webhook.clone();
+        let announce = move |entry: &AuditEntry| {
+            tracing::info!("{}", printable(&deed(entry)));
+            told.iter().for_each(|webhook| webhook.send(entry));
+        };
+        let limiter = Limiter::builder(policy).on_change(announce).open().await?;
         let policy = limiter.policy();
-        let gate =
-            Arc::new(Self { limiter, draining: false.into(), ignored_forwarding: OnceLock::new() });
         let servers = Servers::default();
-        let mut proxy_address = None;
+        let gate = Arc::new(Self {
+            limiter,
+            started: Instant::now(),
+            servers: servers.clone(),
+            webhook,
+            draining: false.into(),
+            ignored_forwarding: OnceLock::new(),
+        });
+        let (mut proxy_address, mut admin_address) = (None, None);
         if let Some(settings) = &policy.proxy {
             let (proxy, tls) = Proxy::new(gate.clone(), settings)?;
             let scheme = if tls.is_some() { "https" } else { "http" };
@@ -56,7 +83,7 @@ impl Gate {
                 listener.address,
                 settings.upstream
             );
-            proxy_address = Some(listener.address);
+            proxy_address = Some(Listen(listener.address).reachable());
             let timeouts = Timeouts {
                 client: settings.client_timeout.duration(),
                 idle: settings.idle_timeout.duration(),
@@ -69,8 +96,15 @@ impl Gate {
             let api = Api::new(gate.clone(), settings.clone(), listener.address);
             servers.serve(listener, None, Timeouts::default(), api);
         }
+        if let Some(settings) = &policy.admin {
+            let listener = Listener::bind(settings.listen).context("[admin]")?;
+            let admin = Admin::new(gate.clone(), &policy, settings, listener.address)?;
+            tracing::info!("admin listening on http://{}", listener.address);
+            admin_address = Some(Listen(listener.address).reachable());
+            servers.serve(listener, None, Timeouts::default(), admin);
+        }
         tracing::info!("ready, counting in {}", policy.store.url);
-        Ok(Running { gate, servers, proxy_address, terminate, interrupt })
+        Ok(Running { gate, proxy: proxy_address, admin: admin_address, terminate, interrupt })
     }
 
     pub(crate) fn is_draining(&self) -> bool {
@@ -78,8 +112,16 @@ impl Gate {
     }
 
     /// What the operator should know of, from the traffic so far.
-    pub(crate) fn warnings(&self) -> Vec<&str> {
-        self.ignored_forwarding.get().map(String::as_str).into_iter().collect()
+    pub(crate) fn warnings(&self, health: &Health) -> Vec<String> {
+        let Health { evicted, overflowed, .. } = health;
+        let lost = self.webhook.as_ref().map_or(0, |webhook| webhook.lost());
+        let warnings = [
+            self.ignored_forwarding.get().cloned(),
+            (evicted + overflowed > 0).then(|| format!("the memory store has been at its cap ({evicted} counters evicted, {overflowed} charges shared): raise store.max_memory")),
+            health.too_many_bans.then(|| "rules have started as many bans as they may; they still refuse".into()),
+            (lost > 0).then(|| format!("{lost} webhooks could not be delivered")),
+        ];
+        warnings.into_iter().flatten().collect()
     }
 
     /// Behind a load balancer that is not trusted, all clients look like one. Says so, once.
@@ -111,7 +153,7 @@ impl Gate {
 
 impl Running {
     /// Serves until SIGTERM or Ctrl-C. Each further signal skips a step of stopping.
-    pub(crate) async fn until_stopped(mut self) {
+    pub(crate) async fn until_stopped(mut self) -> anyhow::Result<()> {
         let shutdown = self.gate.limiter.policy().shutdown.clone();
         let terminated = self.next_signal().await;
         self.gate.draining.store(true, Relaxed);
@@ -122,14 +164,19 @@ impl Running {
                 _ = self.next_signal() => {}
             }
         }
-        let servers = self.servers.clone();
+        let gate = self.gate.clone();
         tokio::select! {
-            finished = timeout(shutdown.grace.duration(), servers.stop()) => if finished.is_err() {
+            finished = timeout(shutdown.grace.duration(), gate.servers.stop()) => if finished.is_err() {
                 tracing::warn!("cutting the requests that are still open after {}", shutdown.grace);
             },
             _ = self.next_signal() => {}
         }
+        gate.limiter.save()?;
+        if let Some(webhook) = &gate.webhook {
+            webhook.finish().await;
+        }
         tracing::info!("stopped");
+        Ok(())
     }
 
     /// True for SIGTERM.

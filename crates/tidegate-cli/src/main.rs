@@ -1,14 +1,19 @@
 //! The `tidegate` program.
 
+mod admin;
 mod api;
 mod body;
 mod commands;
 mod demo;
 mod gate;
+mod guard;
 mod occasional;
+mod probes;
 mod proxy;
 mod reply;
 mod server;
+mod upstream;
+mod webhook;
 
 use std::process::ExitCode;
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
-use tidegate::RequestError;
+use tidegate::{Error, RequestError};
 
 use crate::body::Body;
 
@@ -20,7 +20,7 @@ pub(crate) const JSON: &str = "application/json";
 pub(crate) struct Fault {
     pub status: StatusCode,
     pub cause: Cow<'static, str>,
-    allow: Option<&'static str>,
+    allow: Option<HeaderValue>,
 }
 
 /// A response that no cache may keep.
@@ -47,6 +47,15 @@ pub(crate) fn page(title: &str, content: &str) -> String {
     format!(include_str!("page.html"), title = title, content = content)
 }
 
+/// Rounds up, so that a retry at the time said passes.
+pub(crate) fn wait_in_words(seconds: u64) -> String {
+    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, "second"));
+    let number = seconds.div_ceil(length);
+    format!("{number} {unit}{}", if number == 1 { "" } else { "s" })
+}
+
 impl Fault {
     pub(crate) fn new(status: StatusCode, cause: impl Into<Cow<'static, str>>) -> Self {
         Self { status, cause: cause.into(), allow: None }
@@ -56,9 +65,9 @@ impl Fault {
         Self::new(StatusCode::BAD_REQUEST, cause)
     }
 
-    pub(crate) fn wrong_method(allow: &'static str) -> Self {
+    pub(crate) fn wrong_method(allow: &str) -> Self {
         Self {
-            allow: Some(allow),
+            allow: allow.parse().ok(),
             ..Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allow}"))
         }
     }
@@ -67,7 +76,7 @@ impl Fault {
     pub(crate) fn into_json(self) -> Response {
         let mut response = json(self.status, &serde_json::json!({ "error": self.cause }));
         if let Some(allow) = self.allow {
-            response.headers_mut().insert(ALLOW, HeaderValue::from_static(allow));
+            response.headers_mut().insert(ALLOW, allow);
         }
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
@@ -79,5 +88,18 @@ impl Fault {
 impl From<RequestError> for Fault {
     fn from(error: RequestError) -> Self {
         Self::new(error.status(), error.to_string())
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let status = match &error {
+            Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            Error::Request(error) => error.status(),
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::AlreadySettled => StatusCode::CONFLICT,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error.to_string())
     }
 }

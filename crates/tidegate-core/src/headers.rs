@@ -22,6 +22,9 @@ impl Verdict {
     ///
     /// An upstream's own items stay. Its `X-RateLimit-*` headers stay if they are the tighter.
     pub fn write_headers(&self, headers: &mut HeaderMap) {
+        if let Some(wait) = self.retry_after_secs() {
+            headers.insert(RETRY_AFTER, wait.into());
+        }
         let Some(tightest) = self.standings().first() else { return };
         let seconds = |millis: u64| millis.div_ceil(1000);
         headers.append(
@@ -41,9 +44,6 @@ impl Verdict {
             headers.insert(LIMIT, tightest.limit().into());
             headers.insert(REMAINING, tightest.remaining().into());
             headers.insert(RESET, seconds(self.now + tightest.reset.unwrap_or(0)).into());
-        }
-        if let Some(wait) = self.retry_after_secs() {
-            headers.insert(RETRY_AFTER, wait.into());
         }
     }
 

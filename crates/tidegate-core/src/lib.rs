@@ -7,17 +7,27 @@
 //! Times are milliseconds since 1970 on the store's clock, and lengths of time are milliseconds.
 
 pub mod algorithm;
+pub mod ban;
+mod charge;
+mod failure;
 mod headers;
 mod key;
+pub mod live;
 mod matcher;
 mod plan;
 pub mod policy;
 pub mod request;
+mod settle;
+mod ticket;
 pub mod units;
 mod verdict;
 
-pub use key::{Key, KeySpec};
-pub use plan::{Charge, Outcome, Plan};
+pub use charge::{Cell, Charge, Op, Outcome};
+pub use failure::Report;
+pub use key::{Key, KeySpec, Subject};
+pub use plan::{BodyNeed, Plan};
 pub use policy::{Policy, PolicyError, Rule};
 pub use request::{Request, RequestError};
+pub use settle::Offence;
+pub use ticket::{InvalidTicket, Ticket};
 pub use verdict::{Reason, Standing, Verdict};

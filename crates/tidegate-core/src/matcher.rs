@@ -154,12 +154,20 @@ impl fmt::Display for FieldMatcher {
         write!(f, "{place}.{} ", self.name)?;
         let secret = ["authorization", "cookie", "key", "token", "secret"];
         match &self.wanted {
-            Wanted::Present => f.write_str("is present"),
-            Wanted::Absent => f.write_str("is absent"),
             Wanted::OneOf(_) if secret.iter().any(|word| self.name.contains(word)) => {
                 f.write_str("has a listed value")
             }
-            Wanted::OneOf(values) => {
+            wanted => wanted.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Wanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Present => f.write_str("is present"),
+            Self::Absent => f.write_str("is absent"),
+            Self::OneOf(values) => {
                 let values: Vec<String> = values.iter().map(|value| format!("{value:?}")).collect();
                 write!(f, "is {}", values.join(" or "))
             }

@@ -9,18 +9,31 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::algorithm::Reading;
-use crate::plan::{Charge, Outcome, Plan};
+use crate::ban::Ban;
+use crate::charge::{Cell, Charge, Outcome};
+use crate::plan::{Bar, Plan};
+use crate::ticket::Ticket;
 
 /// Whether a request may pass, and why. It serializes as the reply of `POST /v1/check`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Verdict {
     reason: Reason,
-    /// The deciding rule comes first.
+    /// The tightest comes first.
     standings: SmallVec<[Standing; 1]>,
-    denied_by: Option<SmolStr>,
-    skipped: Vec<SmolStr>,
+    /// What few verdicts have is kept apart, so that the usual one is small.
+    rare: Option<Box<Rare>>,
     pub(crate) now: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Rare {
+    /// The rule that denied or banned.
+    barred_by: Option<SmolStr>,
+    /// For a ban, which may have no end.
+    wait: Option<u64>,
+    skipped: Vec<SmolStr>,
+    ticket: Option<Ticket>,
 }
 
 /// Why a request passes or not.
@@ -32,9 +45,11 @@ pub enum Reason {
     Ok,
     /// A limit is used up for now.
     Limited,
+    /// A ban covers it.
+    Banned,
     /// It costs more than a rule ever admits, so waiting will not help.
     TooCostly,
-    /// It lacks a key that a rule demands.
+    /// Its client is on the deny list, or it lacks a key that a rule demands.
     Denied,
 }
 
@@ -50,34 +65,48 @@ pub struct Standing {
 }
 
 impl Plan<'_> {
-    /// The verdict on a request whose charges had this `outcome`.
+    /// The verdict on a request whose charges had this `outcome`, in memory or else in Redis. For
+    /// a banned request, it is still to be [`banned`](Verdict::banned).
     #[inline]
-    pub fn verdict(self, outcome: &Outcome) -> Verdict {
-        let allowed = outcome.admits(&self.charges);
-        let charges = self.charges.iter().zip(&outcome.readings);
-        let mut standings = SmallVec::<[Standing; 1]>::new();
-        for (charge, reading) in
-            charges.filter(|(charge, reading)| allowed || !charge.fits(reading))
-        {
-            let standing = Standing::new(charge, reading, allowed, outcome.now);
-            // A key that was given twice shows once, by its tighter counter.
-            match standings.last_mut().filter(|last| last.rule == standing.rule) {
-                Some(last) if standing.slack(allowed) < last.slack(allowed) => *last = standing,
-                Some(_) => {}
-                None => standings.push(standing),
+    pub fn verdict(&mut self, outcome: &Outcome, in_memory: bool) -> Verdict {
+        let allowed = self.bar.is_none() && outcome.admits(&self.charges);
+        let mut verdict = Verdict {
+            reason: Reason::Ok,
+            standings: SmallVec::new(),
+            rare: None,
+            now: outcome.now,
+        };
+        for (charge, reading) in self.charges.iter().zip(&outcome.readings) {
+            // An allowed answer must not tell a guesser how many tries are left.
+            if if allowed { charge.rule.failures.is_none() } else { !charge.fits(reading) } {
+                verdict.add(Standing::new(charge, reading, allowed, outcome.now), allowed);
             }
         }
-        if standings.len() > 1 {
-            standings.sort_by_key(|standing| standing.slack(allowed));
+        if verdict.standings.len() > 1 {
+            verdict.standings.sort_by_key(|standing| standing.slack(allowed));
         }
-        let reason = match standings.first() {
-            _ if self.denied_by.is_some() => Reason::Denied,
-            _ if allowed => Reason::Ok,
-            Some(Standing { reset: None, .. }) => Reason::TooCostly,
-            _ => Reason::Limited,
-        };
-        let denied_by = self.denied_by.map(|rule| rule.name.clone());
-        Verdict { reason, standings, denied_by, skipped: self.skipped, now: outcome.now }
+        if !allowed {
+            let never_fits =
+                verdict.standings.first().is_some_and(|tightest| tightest.reset.is_none());
+            verdict.reason = if never_fits { Reason::TooCostly } else { Reason::Limited };
+        }
+        if let Some(Bar::Denied(rule)) = self.bar {
+            verdict.reason = Reason::Denied;
+            verdict.rare().barred_by = rule.map(|rule| rule.name.clone());
+        }
+        if !self.skipped.is_empty() {
+            verdict.rare().skipped = std::mem::take(&mut self.skipped);
+        }
+        if allowed && self.awaits_outcome() {
+            let unheld = !self.charges.iter().any(|charge| matches!(charge.cell, Cell::Hold(_)));
+            verdict.rare().ticket = self.claims.take().map(|claims| Ticket {
+                claims: *claims,
+                at: outcome.now,
+                in_memory,
+                unheld,
+            });
+        }
+        verdict
     }
 }
 
@@ -97,15 +126,17 @@ impl Verdict {
     pub fn status(&self) -> StatusCode {
         match self.reason {
             Reason::Ok => StatusCode::OK,
-            Reason::Limited | Reason::TooCostly => StatusCode::TOO_MANY_REQUESTS,
+            Reason::Banned if self.retry_after().is_none() => StatusCode::FORBIDDEN,
+            Reason::Limited | Reason::Banned | Reason::TooCostly => StatusCode::TOO_MANY_REQUESTS,
             Reason::Denied => StatusCode::FORBIDDEN,
         }
     }
 
-    /// The refusing rule with the longest wait or, if the request is allowed, the rule with the
-    /// least remaining.
+    /// The rule that banned or denied; else the refusing rule with the longest wait; else the
+    /// rule with the least remaining.
     pub fn rule(&self) -> Option<&str> {
-        self.denied_by.as_deref().or_else(|| self.standings.first().map(Standing::rule))
+        let barred_by = self.rare.as_ref().and_then(|rare| rare.barred_by.as_deref());
+        barred_by.or_else(|| self.standings.first().map(Standing::rule))
     }
 
     /// That rule's count.
@@ -120,7 +151,10 @@ impl Verdict {
 
     /// How long until the same request passes, if it is refused and waiting will help.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.standings.first().filter(|_| !self.is_allowed())?.reset_after()
+        match self.reason {
+            Reason::Limited => self.standings.first()?.reset_after(),
+            _ => self.rare.as_ref()?.wait.map(Duration::from_millis),
+        }
     }
 
     /// The same in whole seconds, rounded up, as `Retry-After` has it.
@@ -128,14 +162,65 @@ impl Verdict {
         self.retry_after().map(|wait| (wait.as_millis() as u64).div_ceil(1000))
     }
 
-    /// Each rule that counted an allowed request, or each rule that refused; the tightest first.
+    /// What to report the request's outcome with, if it is allowed and a failure rule matched it.
+    pub fn ticket(&self) -> Option<&Ticket> {
+        self.rare.as_ref()?.ticket.as_ref()
+    }
+
+    /// Each rule that counted an allowed request, but for failure rules; or each rule that
+    /// refused. The tightest comes first.
     pub fn standings(&self) -> &[Standing] {
         &self.standings
     }
 
     /// The rules that matched, but had neither their key nor an address to count under.
-    pub fn skipped(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.skipped.iter().map(SmolStr::as_str)
+    pub fn skipped(&self) -> impl Iterator<Item = &str> {
+        self.rare.iter().flat_map(|rare| &rare.skipped).map(SmolStr::as_str)
+    }
+
+    /// When the last of the refusing rules will admit the request, of those that ever will.
+    #[doc(hidden)]
+    pub fn fits_at(&self) -> u64 {
+        self.standings
+            .iter()
+            .filter_map(|standing| standing.reset)
+            .max()
+            .map_or(0, |wait| self.now + wait)
+    }
+
+    /// The verdict on a request that `ban` covers, and that its rules admit at `fits_at`. `rule`
+    /// is the ban's, if the policy still has it.
+    #[doc(hidden)]
+    pub fn banned(ban: &Ban, rule: Option<&crate::Rule>, fits_at: u64, now: u64) -> Self {
+        let wait = ban.ends.map(|ends| ends.max(fits_at).saturating_sub(now).max(1));
+        let standing = rule.map(|rule| Standing {
+            rule: rule.name.clone(),
+            limit: rule.terms.count,
+            remaining: 0,
+            period: rule.terms.period,
+            reset: wait,
+        });
+        let rare = Rare { barred_by: ban.rule().map(SmolStr::new), wait, ..Rare::default() };
+        Self {
+            reason: Reason::Banned,
+            standings: standing.into_iter().collect(),
+            rare: Some(Box::new(rare)),
+            now,
+        }
+    }
+
+    /// A key that was given twice shows once, by its tighter counter.
+    #[inline]
+    fn add(&mut self, standing: Standing, allowed: bool) {
+        match self.standings.last_mut().filter(|last| last.rule == standing.rule) {
+            Some(last) if standing.slack(allowed) < last.slack(allowed) => *last = standing,
+            Some(_) => {}
+            None => self.standings.push(standing),
+        }
+    }
+
+    fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
     }
 }
 
@@ -155,8 +240,11 @@ impl Serialize for Verdict {
                 map.serialize_entry(name, &number)?;
             }
         }
-        if !self.skipped.is_empty() {
-            map.serialize_entry("skipped", &self.skipped)?;
+        if let Some(ticket) = self.ticket() {
+            map.serialize_entry("ticket", &ticket.to_string())?;
+        }
+        if self.skipped().next().is_some() {
+            map.serialize_entry("skipped", &self.skipped().collect::<Vec<_>>())?;
         }
         map.end()
     }
@@ -183,8 +271,10 @@ impl Standing {
         self.reset.map(Duration::from_millis)
     }
 
+    /// Where a charge leaves its client, if it was `charged` and if it was refused.
+    #[doc(hidden)]
     #[inline]
-    fn new(charge: &Charge<'_>, reading: &Reading, charged: bool, now: u64) -> Self {
+    pub fn new(charge: &Charge<'_>, reading: &Reading, charged: bool, now: u64) -> Self {
         let Charge { rule, cost, terms, .. } = charge;
         let used = reading.used + if charged { *cost } else { 0 };
         let reset_at = match charged {

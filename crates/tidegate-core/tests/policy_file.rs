@@ -52,7 +52,7 @@ fn an_address_list_may_be_a_file_beside_the_policy() {
     let policy = load("[clients]\ntrusted_proxies = ['@proxies.txt', '::1']").unwrap();
     assert_eq!(
         policy.clients.trusted_proxies.to_string(),
-        "10.0.0.0/8, 2001:db8::/32, 192.0.2.1, ::1"
+        "10.0.0.0/8, 192.0.2.1, ::1, 2001:db8::/32"
     );
 }
 
@@ -86,6 +86,12 @@ fn each_mistake_in_a_rule_is_named_at_its_line() {
         ("match = { host = 'https://a.example' }", "not a host"),
         ("match = { ip = '10.0.0.0/33' }", "not an address"),
         ("match = { header = { 'a b' = 'c' } }", "not a header name"),
+        ("failure = { status = 4010 }", "not a status"),
+        ("failure = { statuses = 401 }", "did you mean `status`?"),
+        ("failure = 401", "a table such as { status"),
+        ("last_chance = true", "needs `failure`"),
+        ("ban_scope = 'host'", "needs `ban`"),
+        ("ban = ['30m', '0s']", "write \"forever\""),
         ("except = {}", "every request off"),
         ("except = { path = '/a/../b' }", "can never hold"),
         ("refusal = { json = '{oops' }", "not valid JSON"),
@@ -135,6 +141,14 @@ fn each_other_mistake_is_named_at_its_line() {
         ("[proxy]\nupstream = 'http://a.example/app'", 2, "no path"),
         ("[proxy]\nupstream = 'http://a.example:99999'", 2, "port"),
         ("[proxy]\nupstream = 'http://localhost:8080'", 2, "the gate's own address"),
+        ("[admin]\nlisten = '0.0.0.0:8082'", 2, "needs a `token`"),
+        ("[[admin.user]]\nname = 'a'\ntoken = 't'\nrole = 'suport'", 4, "did you mean `support`?"),
+        (
+            "[admin]\ntoken = 't'\n[[admin.user]]\nname = 'a'\ntoken = 't'\nrole = 'viewer'",
+            4,
+            "their own name and token",
+        ),
+        ("[webhook]\nurl = 'example.com'\nsecret = 's'", 2, "an http or https URL"),
         ("[api]\nlisten = '0.0.0.0:8081'", 2, "set `token` or `allow_from`"),
         (
             "[clients]\ntrusted_proxies = [\n'::1',\n'@typo.txt']",
@@ -196,4 +210,30 @@ fn a_rule_is_said_in_plain_words() {
         "5 per second for each client address, on POST requests to /x. \
          A steady 5 per second and 3 at once, so at most 8 can pass in 1 second (token-bucket)."
     );
+}
+
+#[test]
+fn a_rule_that_lets_a_stranger_lock_an_owner_out_is_warned_of() {
+    let warnings = |rule: &str| {
+        load(&format!("rule = [{{ name = 'a', limit = '5/1m', {rule} }}]"))
+            .unwrap()
+            .warnings()
+            .concat()
+    };
+    for rule in [
+        "key = 'form.user', failure = true",
+        "key = 'attr.user', failure = true, ban = '1h'",
+        "key = 'query.u', ban = '1h'",
+    ] {
+        assert!(warnings(rule).contains("lock an account's owner out"), "{rule}");
+    }
+    assert!(warnings("key = 'global', ban = '1h'").contains("lock everyone out"));
+    assert!(warnings("failure = true, reset_on_success = true").contains("is never stopped"));
+    for rule in [
+        "key = ['ip', 'form.user'], failure = true, ban = '1h'",
+        "key = 'bearer', ban = '1h'",
+        "key = 'form.user'",
+    ] {
+        assert!(!warnings(rule).contains("lock"), "{rule}");
+    }
 }

@@ -34,14 +34,26 @@
 //! prefix = "shop"
 //! ```
 
+mod bans;
 mod clock;
+mod error;
 mod files;
+mod ledger;
 mod limiter;
 mod memory;
+mod operator;
 #[cfg(feature = "redis")]
 mod redis;
+mod state;
+mod store;
 
 pub use clock::Clock;
+pub use error::{Error, OpenError};
 pub use files::{load_policy, parse_policy};
-pub use limiter::{Builder, Health, Limiter, OpenError};
-pub use tidegate_core::{Policy, PolicyError, Reason, Request, RequestError, Standing, Verdict};
+pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
+pub use limiter::{Attempt, Builder, Health, Limiter};
+pub use operator::{CounterName, Operator, Usage};
+pub use tidegate_core::{
+    BodyNeed, InvalidTicket, Policy, PolicyError, Reason, Report, Request, RequestError, Standing,
+    Ticket, Verdict,
+};

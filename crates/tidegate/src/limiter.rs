@@ -4,33 +4,38 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tidegate_core::policy::StoreUrl;
-use tidegate_core::{Outcome, Plan, Policy, PolicyError, Request, RequestError, Verdict};
+use tidegate_core::{
+    BodyNeed, Outcome, Plan, Policy, Report, Request, RequestError, Ticket, Verdict,
+};
 
-use crate::memory::MemoryStore;
-#[cfg(feature = "redis")]
-use crate::redis::RedisStore;
-use crate::{Clock, load_policy, parse_policy};
+use crate::bans::BanWaits;
+use crate::ledger::{AuditEntry, Listener};
+use crate::store::Store;
+use crate::{Clock, Error, OpenError, load_policy, parse_policy};
 
 /// Decides requests by a policy. Clones share their counts, so make one and hand it round.
 #[derive(Clone)]
-pub struct Limiter(Arc<Engine>);
+pub struct Limiter(pub(crate) Arc<Engine>);
 
-struct Engine {
-    policy: Arc<Policy>,
-    /// With Redis, it decides when a call fails.
-    memory: Arc<MemoryStore>,
-    #[cfg(feature = "redis")]
-    redis: Option<RedisStore>,
+pub(crate) struct Engine {
+    pub policy: Arc<Policy>,
+    pub store: Store,
+    pub ban_waits: BanWaits,
 }
 
 /// A limiter that is not yet open.
-#[derive(Debug)]
 #[must_use]
 pub struct Builder {
     policy: Policy,
     clock: Clock,
+    listener: Listener,
 }
+
+/// A decision whose outcome is reported by the code that asked for it, once. It costs the store
+/// less than a ticket that can travel. If it is dropped, what it reserved stays counted.
+#[derive(Debug)]
+#[must_use]
+pub struct Attempt(Verdict);
 
 /// How the store is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,23 +51,8 @@ pub struct Health {
     pub evicted: u64,
     /// How many charges have gone to shared counters because none could be dropped.
     pub overflowed: u64,
-}
-
-/// Why a limiter does not open. A Redis that cannot be reached is no error: see [`Health`].
-#[derive(thiserror::Error)]
-#[non_exhaustive]
-pub enum OpenError {
-    /// The policy does not load.
-    #[error(transparent)]
-    Policy(#[from] PolicyError),
-    /// The store cannot be used as the policy describes it.
-    #[error("cannot open the store {store}: {cause}")]
-    Store {
-        /// Its URL, without a password.
-        store: String,
-        /// What is wrong.
-        cause: String,
-    },
+    /// Whether rules have started as many bans as they may.
+    pub too_many_bans: bool,
 }
 
 impl Limiter {
@@ -78,15 +68,80 @@ impl Limiter {
 
     /// Prepares a limiter with `policy`.
     pub fn builder(policy: Policy) -> Builder {
-        Builder { policy, clock: Clock::default() }
+        Builder { policy, clock: Clock::default(), listener: Arc::new(|_| {}) }
     }
 
     /// Decides `request`. If it passes it is charged to every rule that it matches; if not, or
-    /// on an error, to none.
-    pub async fn check(&self, request: &Request<'_>) -> Result<Verdict, RequestError> {
-        let plan = self.0.policy.plan(request)?;
-        let outcome = self.0.apply(&plan).await;
-        Ok(plan.verdict(&outcome))
+    /// on an error, to none. Under a failure rule, the verdict has a ticket to
+    /// [`report`](Self::report).
+    #[inline]
+    pub fn check(
+        &self,
+        request: &Request<'_>,
+    ) -> impl Future<Output = Result<Verdict, RequestError>> + Send {
+        self.0.decide(request, true)
+    }
+
+    /// Settles a ticket, from any node of the fleet. Returns the refusal to answer with in place
+    /// of the failure, if that was a `last_chance`.
+    ///
+    /// ```
+    /// # use tidegate::{Limiter, Reason, Report, Request};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let rule = "rule = [{ name = 'login', failure = true, limit = '5/10m', ban = '30m' }]";
+    /// let limiter = Limiter::from_toml(rule).await?;
+    /// let login = Request::new().ip([203, 0, 113, 7]);
+    ///
+    /// for _ in 0..5 {
+    ///     let verdict = limiter.check(&login).await?;
+    ///     // Try the password here.
+    ///     if let Some(ticket) = verdict.ticket() {
+    ///         limiter.report(ticket, Report::Failure).await?;
+    ///     }
+    /// }
+    /// assert_eq!(limiter.check(&login).await?.reason(), Reason::Banned);
+    /// # Ok(()) }
+    /// ```
+    pub async fn report(
+        &self,
+        ticket: &Ticket,
+        report: Report<'_>,
+    ) -> Result<Option<Verdict>, Error> {
+        let Engine { policy, store, .. } = &*self.0;
+        let plan = policy.settlement(ticket, report);
+        let outcome = match ticket.is_in_memory() {
+            true => store.memory.apply(&plan.charges),
+            false => store.apply(&plan.charges).await?,
+        };
+        self.0.after_settlement(&plan, &outcome).await
+    }
+
+    /// Records the outcome of a request that was never checked, so that nothing was reserved.
+    pub async fn report_unreserved(
+        &self,
+        request: &Request<'_>,
+        report: Report<'_>,
+    ) -> Result<Option<Verdict>, Error> {
+        let plan = self.0.policy.unreserved_settlement(request, report)?;
+        self.0.after_settlement(&plan, &self.0.store.apply_anywhere(&plan.charges).await).await
+    }
+
+    /// Like [`check`](Self::check), for code that will [`settle`](Self::settle) the outcome itself.
+    pub async fn attempt(&self, request: &Request<'_>) -> Result<Attempt, RequestError> {
+        self.0.decide(request, false).await.map(Attempt)
+    }
+
+    /// Settles an attempt, and returns the verdict to answer with: the attempt's own, or a refusal
+    /// if it was a `last_chance` that failed.
+    pub async fn settle(&self, Attempt(verdict): Attempt, report: Report<'_>) -> Verdict {
+        let Some(ticket) = verdict.ticket() else { return verdict };
+        // Sent again, a give-back might count twice; lost, it errs on the strict side.
+        self.report(ticket, report).await.ok().flatten().unwrap_or(verdict)
+    }
+
+    /// Whether the body of `request` must be read and passed with it.
+    pub fn needs_body(&self, request: &Request<'_>) -> BodyNeed {
+        self.0.policy.needs_body(request, self.0.store.replica.if_any().as_deref())
     }
 
     /// The policy in force.
@@ -96,27 +151,69 @@ impl Limiter {
 
     /// How the store is doing.
     pub fn health(&self) -> Health {
-        Health {
-            #[cfg(feature = "redis")]
-            outage: self.0.redis.as_ref().and_then(RedisStore::outage),
-            ..self.0.memory.health()
-        }
+        self.0.store.health()
+    }
+
+    /// Writes the memory store's counters to its state folder, if it has one, for the next start.
+    /// Call it last before the program ends. It blocks.
+    pub fn save(&self) -> Result<(), Error> {
+        self.0.store.save().map_err(Error::Store)
     }
 }
 
 impl Engine {
     #[inline]
-    async fn apply(&self, plan: &Plan<'_>) -> Outcome {
-        if plan.charges.is_empty() {
-            return Outcome::default();
+    async fn decide(&self, request: &Request<'_>, travels: bool) -> Result<Verdict, RequestError> {
+        let Self { policy, store, .. } = self;
+        let mut plan = Plan::default();
+        policy.plan(request, store.replica.if_any().as_deref(), || store.now(), &mut plan)?;
+        if let Some(ban) = plan.ban().cloned() {
+            return Ok(self.refuse_banned(&ban, &mut plan).await);
         }
-        #[cfg(feature = "redis")]
-        if let Some(redis) = &self.redis
-            && let Some(outcome) = redis.apply(&plan.charges).await
-        {
-            return outcome;
+        if travels && plan.awaits_outcome() {
+            let mut nonce = [0; 16];
+            getrandom::fill(&mut nonce)
+                .expect("the system gave random bytes when the store opened");
+            plan.hold(nonce);
         }
-        self.memory.apply(&plan.charges)
+        let shared = if store.is_shared() { store.apply(&plan.charges).await.ok() } else { None };
+        let in_memory = shared.is_none();
+        let outcome = shared.unwrap_or_else(|| store.memory.apply(&plan.charges));
+        let verdict = plan.verdict(&outcome, in_memory);
+        match verdict.is_allowed() {
+            true => Ok(verdict),
+            false => Ok(self.punish(plan.offences(&outcome), verdict).await),
+        }
+    }
+
+    async fn after_settlement(
+        &self,
+        plan: &Plan<'_>,
+        outcome: &Outcome,
+    ) -> Result<Option<Verdict>, Error> {
+        if !outcome.admits(&plan.charges) {
+            return Err(Error::AlreadySettled);
+        }
+        let mut used_up = plan.after_last_chances(outcome);
+        if used_up.charges.is_empty() {
+            return Ok(None);
+        }
+        let looked = self.store.apply_anywhere(&used_up.charges).await;
+        let verdict =
+            self.punish(plan.failed_last_chances(outcome), used_up.verdict(&looked, false)).await;
+        Ok(Some(verdict).filter(|verdict| !verdict.is_allowed()))
+    }
+}
+
+impl Attempt {
+    /// The decision.
+    pub fn verdict(&self) -> &Verdict {
+        &self.0
+    }
+
+    /// Whether there is anything to settle.
+    pub fn awaits_outcome(&self) -> bool {
+        self.0.ticket().is_some()
     }
 }
 
@@ -126,53 +223,36 @@ impl Builder {
         Self { clock, ..self }
     }
 
+    /// Calls `listener` for each change that this node makes, so once in the fleet. It must not
+    /// block.
+    pub fn on_change(self, listener: impl Fn(&AuditEntry) + Send + Sync + 'static) -> Self {
+        Self { listener: Arc::new(listener), ..self }
+    }
+
     /// Finds what would keep the store from opening, without touching it.
     pub fn validate(&self) -> Result<(), OpenError> {
-        let url = &self.policy.store.url;
-        let checked = match url {
-            StoreUrl::Memory => Ok(()),
-            #[cfg(feature = "redis")]
-            StoreUrl::Redis(url) => RedisStore::validate(url),
-            #[cfg(not(feature = "redis"))]
-            StoreUrl::Redis(_) => Err("turn on the `redis` feature of the tidegate crate".into()),
-        };
-        checked.map_err(|cause| OpenError::store(url, cause))
+        Store::validate(&self.policy.store.url).map_err(|cause| self.failed(cause))
     }
 
-    /// Opens the store. Redis needs a Tokio runtime, and is given up to two seconds to answer.
+    /// Opens the store, and reads its bans. Redis needs a Tokio runtime, and is given two seconds
+    /// to answer.
     pub async fn open(self) -> Result<Limiter, OpenError> {
-        self.validate()?;
-        let settings = &self.policy.store;
-        let failed = |cause| OpenError::store(&settings.url, cause);
+        let store = Store::open(&self.policy, self.clock.clone(), self.listener.clone()).await;
+        let store = store.map_err(|cause| self.failed(cause))?;
         Ok(Limiter(Arc::new(Engine {
-            #[cfg(feature = "redis")]
-            redis: match &settings.url {
-                StoreUrl::Memory => None,
-                StoreUrl::Redis(url) => Some(
-                    RedisStore::open(url, settings, self.clock.clone()).await.map_err(failed)?,
-                ),
-            },
-            memory: MemoryStore::open(settings.max_memory.0, self.clock).map_err(failed)?,
             policy: Arc::new(self.policy),
+            store,
+            ban_waits: BanWaits::default(),
         })))
     }
-}
 
-impl OpenError {
-    fn store(url: &StoreUrl, cause: String) -> Self {
-        Self::Store { store: url.to_string(), cause }
+    fn failed(&self, cause: String) -> OpenError {
+        OpenError::Store { store: self.policy.store.url.to_string(), cause }
     }
 }
 
 impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Limiter").field("store", &self.0.policy.store.url).finish_non_exhaustive()
-    }
-}
-
-/// `main` and `unwrap` print this form, so it is the readable one too.
-impl fmt::Debug for OpenError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -87,7 +87,7 @@ fn parsed<'de, D: Deserializer<'de>, T>(
     Option::deserialize(input)?.map(parse).transpose()
 }
 
-fn headers<'de, D: Deserializer<'de>>(input: D) -> Result<HeaderMap, D::Error> {
+pub(super) fn headers<'de, D: Deserializer<'de>>(input: D) -> Result<HeaderMap, D::Error> {
     let header = |(Text(name), Text(value)): (Text<'_>, Text<'_>)| {
         let bad =
             |part| D::Error::custom(format!("the {part} of {name:?} is not valid in a header"));

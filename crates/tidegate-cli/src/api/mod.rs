@@ -1,8 +1,7 @@
 //! The API listener: decisions for programs in any language.
 
 mod check;
-mod guard;
-mod probes;
+mod report;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -13,6 +12,7 @@ use tidegate_core::policy::ApiSettings;
 use crate::gate::Gate;
 use crate::reply::{self, Fault, Response};
 use crate::server::{Handler, Request};
+use crate::{guard, probes};
 use check::Described;
 
 pub(crate) struct Api {
@@ -43,7 +43,10 @@ impl Api {
         guard::refuse_foreign_origin(request.headers(), self.address)?;
         match (request.method(), request.uri().path()) {
             (&Method::POST, "/v1/check") => self.check(request).await,
-            (_, "/v1/check") => Err(Fault::wrong_method("POST")),
+            (&Method::POST, "/v1/report") => {
+                report::report(&self.gate.limiter, &guard::json_body(request).await?).await
+            }
+            (_, "/v1/check" | "/v1/report") => Err(Fault::wrong_method("POST")),
             _ => Err(Fault::new(
                 StatusCode::NOT_FOUND,
                 "there is nothing here; decisions are at POST /v1/check",

@@ -60,6 +60,13 @@ fn in_words(policy: &Policy) -> String {
             .map(|proxy| format!("proxy: {}, for {}", proxy.listen.0, proxy.upstream)),
     );
     lines.extend(policy.api.iter().map(|api| format!("api: {}", api.listen.0)));
+    lines.extend(policy.admin.iter().map(|admin| format!("admin: {}", admin.listen.0)));
+    for (name, list) in [
+        ("never limited or banned", &policy.clients.allow),
+        ("always refused", &policy.clients.deny),
+    ] {
+        lines.extend((!list.is_empty()).then(|| format!("{name}: {list}")));
+    }
     if !policy.clients.trusted_proxies.is_empty() {
         lines.push(format!(
             "clients: from {}, behind {}",

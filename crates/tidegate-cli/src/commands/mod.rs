@@ -2,7 +2,10 @@
 
 mod check;
 mod init;
+mod operate;
+mod remote;
 pub(crate) mod serve;
+pub(crate) mod wording;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -24,7 +27,8 @@ const DEFAULT_FILE: &str = "tidegate.toml";
 Examples:
   tidegate demo
   tidegate serve --upstream http://127.0.0.1:3000 --limit 100/1m
-  tidegate init && tidegate check && tidegate serve"
+  tidegate init && tidegate check && tidegate serve
+  tidegate ban add 203.0.113.7 --for 30m --reason scraping"
 )]
 pub(crate) struct Cli {
     /// The policy file [default: tidegate.toml]
@@ -44,6 +48,8 @@ enum Command {
     Check(check::Check),
     /// Run the listeners that the policy names, or one proxy from flags alone
     Serve(serve::Serve),
+    #[command(flatten)]
+    Operate(operate::Operate),
 }
 
 /// The `-c` flag.
@@ -54,6 +60,7 @@ impl Cli {
         let file = PolicyFile(self.config);
         match self.command {
             Command::Check(check) => return check.run(&file),
+            Command::Operate(operate) => return runtime()?.block_on(operate.run(&file)),
             Command::Init => init::run(&file),
             Command::Demo(demo) => runtime()?.block_on(demo.run()),
             Command::Serve(serve) => runtime()?.block_on(serve.run(&file)),

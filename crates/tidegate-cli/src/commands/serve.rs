@@ -60,8 +60,7 @@ impl Serve {
         for warning in policy.warnings() {
             tracing::warn!("{warning}");
         }
-        Gate::start(policy).await?.until_stopped().await;
-        Ok(())
+        Gate::start(policy).await?.until_stopped().await
     }
 }
 

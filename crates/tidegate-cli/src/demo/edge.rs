@@ -7,9 +7,8 @@ use anyhow::anyhow;
 use tidegate_core::units::Limit;
 use tokio::time::{Instant, sleep_until};
 
-use crate::body::Body;
-use crate::proxy::upstream::Upstream;
 use crate::reply;
+use crate::upstream::Upstream;
 
 pub(super) struct Experiment {
     gate: Upstream,
@@ -54,13 +53,10 @@ impl Experiment {
             sleep_until(opened.unwrap_or_else(Instant::now) + at).await;
             row += "<td>";
             for _ in 0..requests {
-                let request = http::Request::get(format!("/edge/{algorithm}?run={run}")).body(());
-                let head = request.expect("the target is plain").into_parts().0;
-                let passes = self
-                    .gate
-                    .send(head, Body::empty())
-                    .await
-                    .is_ok_and(|answer| answer.status().is_success());
+                let request = http::Request::get(format!("/edge/{algorithm}?run={run}"))
+                    .body(Default::default());
+                let answer = self.gate.fetch(request.expect("the target is plain")).await;
+                let passes = answer.is_ok_and(|(status, _)| status.is_success());
                 row += if passes { "●" } else { "○" };
                 passed += u64::from(passes);
             }

@@ -1,14 +1,16 @@
 //! `tidegate demo`: a small site behind a real gate.
 
 mod edge;
+mod login;
 mod site;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 
 use anyhow::Context;
 use clap::Args;
 use tidegate_core::policy::Listen;
 
+use crate::admin::token;
 use crate::commands::say;
 use crate::commands::serve::{DEFAULT_LISTEN, proxy_policy};
 use crate::gate::Gate;
@@ -32,27 +34,27 @@ impl Demo {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let site = Listener::bind(Listen((Ipv4Addr::LOCALHOST, 0).into()))?;
         let upstream = format!("http://{}", site.address);
-        let policy = proxy_policy(
-            &self.listen,
-            &upstream,
-            &self.store,
-            &self.prefix,
-            include_str!("rules.toml"),
-        )?;
+        let token = token::generate();
+        let rest =
+            format!("admin = {{ listen = 0, token = '{token}' }}\n{}", include_str!("rules.toml"));
+        let policy = proxy_policy(&self.listen, &upstream, &self.store, &self.prefix, &rest)?;
         let running = Gate::start(policy.clone())
             .await
             .context("the demo cannot start (--listen picks another port)")?;
-        let mut gate: SocketAddr = running.proxy_address.context("the demo has a proxy")?;
-        if gate.ip().is_unspecified() {
-            gate.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
-        running.servers.serve(site, None, Timeouts::default(), Site::new(&policy, gate)?);
+        let (gate, admin) =
+            running.proxy.zip(running.admin).context("the demo has its listeners")?;
+        running.gate.servers.serve(site, None, Timeouts::default(), Site::new(&policy, gate)?);
+        let program = std::env::args().next().unwrap_or("tidegate".into());
         say(format!(
             "\nThe demo is running. Ctrl-C stops it.\n\n  \
              http://{gate}/?user=alice   visit four times in a minute\n  \
-             http://{gate}/edge          see why the algorithm matters\n"
+             http://{gate}/edge          see why the algorithm matters\n  \
+             http://{gate}/login         guess a password, and get banned\n\n\
+             To be the operator, in another terminal:\n\n  \
+             export TIDEGATE_ADMIN_URL=http://{admin} TIDEGATE_ADMIN_TOKEN={token}\n  \
+             {program} ban list\n  \
+             {program} ban remove 127.0.0.1\n"
         ))?;
-        running.until_stopped().await;
-        Ok(())
+        running.until_stopped().await
     }
 }

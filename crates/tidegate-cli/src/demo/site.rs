@@ -8,24 +8,25 @@ use tidegate::Policy;
 use tidegate_core::units::Limit;
 
 use super::edge::Experiment;
+use super::login;
 use crate::reply::{self, HTML, Response};
 use crate::server::{Handler, Request};
 
-const EDGE_LINK: &str =
-    r#"<p><a href="/edge">Why the algorithm matters</a> (takes two seconds)</p>"#;
+const LINKS: &str = r#"<p><a href="/edge">Why the algorithm matters</a> (takes two seconds)<br><a href="/login">Guess a password, and get banned</a></p>"#;
 
 pub(super) struct Site {
     visits: Limit,
     experiment: Experiment,
+    login_rule: String,
 }
 
 impl Site {
     pub(super) fn new(policy: &Policy, gate: SocketAddr) -> anyhow::Result<Self> {
-        let limit =
-            |name| policy.rule(name).map(|rule| rule.limit()).context("the demo lacks a rule");
+        let rule = |name| policy.rule(name).context("the demo lacks a rule");
         Ok(Self {
-            visits: limit("per-user")?,
-            experiment: Experiment::new(gate, limit("fixed-window")?)?,
+            visits: rule("per-user")?.limit(),
+            experiment: Experiment::new(gate, rule("fixed-window")?.limit())?,
+            login_rule: rule("login-failures")?.to_string(),
         })
     }
 
@@ -41,7 +42,7 @@ impl Site {
             let form = r#"<form><input name="user" aria-label="Your name" placeholder="Your name" required autofocus> <button>Visit</button></form>"#;
             return reply::page(
                 "Who are you?",
-                &format!("<p>Each name gets {}.</p>{form}{EDGE_LINK}", self.visits),
+                &format!("<p>Each name gets {}.</p>{form}{LINKS}", self.visits),
             );
         };
         let (count, next) =
@@ -49,7 +50,7 @@ impl Site {
         reply::page(
             &format!("Hello, {}!", html_escape::encode_text(user.trim())),
             &format!(
-                r#"<p>This is visit {} of {count} in a minute. Reload to {next}, or <a href="/">be someone else</a>.</p>{EDGE_LINK}"#,
+                r#"<p>This is visit {} of {count} in a minute. Reload to {next}, or <a href="/">be someone else</a>.</p>{LINKS}"#,
                 count.saturating_sub(remaining)
             ),
         )
@@ -60,6 +61,7 @@ impl Handler for Site {
     async fn handle(&self, request: Request, _peer: IpAddr) -> Response {
         let (status, page) = match request.uri().path() {
             "/" => (StatusCode::OK, self.greeting(&request)),
+            "/login" => login::page(request, &self.login_rule).await,
             "/edge" => (StatusCode::OK, self.experiment.page().await),
             path if path.starts_with("/edge/") => (StatusCode::OK, reply::page("Passed", "")),
             _ => (

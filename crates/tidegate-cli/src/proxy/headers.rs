@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE,
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE,
     PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
 };
 use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
-use hyper::body::Body as _;
 use tidegate::Verdict;
+use tidegate_core::units::Size;
 
 use crate::body::Body;
 use crate::reply::Fault;
@@ -45,6 +45,23 @@ pub(super) fn settle_host(head: &mut Parts) -> Result<(), Fault> {
         (None, _) if head.version <= Version::HTTP_10 => Ok(()),
         _ => Err(Fault::bad_request("a request needs exactly one valid Host header")),
     }
+}
+
+/// Over HTTP/2 a body needs no header to announce it, but the rules must know that there is one.
+pub(super) fn announce_body(headers: &mut HeaderMap, body: &impl hyper::body::Body) {
+    if !body.is_end_stream() && body.size_hint().exact().is_none() {
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+}
+
+pub(super) fn is_small_form(headers: &HeaderMap, body: &impl hyper::body::Body, cap: Size) -> bool {
+    let content_type = headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or("")
+        .to_ascii_lowercase();
+    let is_small = body.size_hint().exact().is_some_and(|length| length <= cap.0 as u64);
+    is_small && (content_type.contains("form") || content_type.contains("json"))
 }
 
 /// No other upgrade is passed on: behind one to `h2c`, requests would go uncounted.
@@ -97,9 +114,7 @@ pub(super) fn for_upstream(
     if head.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
         headers.insert(COOKIE, bytes(joined(headers, &COOKIE, b"; ")));
     }
-    if body.size_hint().exact().is_none() {
-        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
+    announce_body(headers, body);
     if websocket {
         switch_to_websocket(headers);
     } else if takes_trailers {
@@ -110,7 +125,8 @@ pub(super) fn for_upstream(
 }
 
 pub(super) fn for_client(headers: &mut HeaderMap, websocket: bool) {
-    drop_hop_by_hop(headers, |_| false);
+    // A site may mark a failed login with such a header, for the gate alone.
+    drop_hop_by_hop(headers, |name| name.as_str().starts_with("tidegate-"));
     if websocket {
         switch_to_websocket(headers);
     }

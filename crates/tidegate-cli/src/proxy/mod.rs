@@ -2,16 +2,17 @@
 
 mod headers;
 mod refusal;
-pub(crate) mod upstream;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::header::{CONTENT_TYPE, EXPECT, HOST};
+use http::request::Parts;
 use http::{Method, StatusCode};
+use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tidegate::Policy;
+use tidegate::{Attempt, BodyNeed, Policy, Report, Verdict};
 use tidegate_core::policy::ProxySettings;
 use tokio_rustls::TlsAcceptor;
 
@@ -19,11 +20,16 @@ use crate::body::{self, Body};
 use crate::gate::Gate;
 use crate::reply::{Fault, Response};
 use crate::server::{Handler, Request, tls};
+use crate::upstream::Upstream;
 use headers::Hop;
 use refusal::Audience;
-use upstream::Upstream;
 
-pub(crate) struct Proxy {
+type Answer = Result<http::Response<Incoming>, Fault>;
+
+#[derive(Clone)]
+pub(crate) struct Proxy(Arc<Inner>);
+
+struct Inner {
     gate: Arc<Gate>,
     settings: ProxySettings,
     upstream: Upstream,
@@ -35,7 +41,7 @@ impl Proxy {
         settings: &ProxySettings,
     ) -> anyhow::Result<(Self, Option<TlsAcceptor>)> {
         let (upstream, tls) = Self::prepare(settings)?;
-        Ok((Self { gate, settings: settings.clone(), upstream }, tls))
+        Ok((Self(Arc::new(Inner { gate, settings: settings.clone(), upstream })), tls))
     }
 
     /// Reads the files that the settings name. `check` does this too.
@@ -54,12 +60,13 @@ impl Proxy {
         peer: IpAddr,
         audience: Audience,
     ) -> Result<Response, Fault> {
+        let Inner { gate, settings, .. } = &*self.0;
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
             return Err(Fault::new(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy"));
         }
         headers::settle_host(&mut head)?;
-        let policy = self.gate.limiter.policy();
+        headers::announce_body(&mut head.headers, &body);
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
         let view = || {
             tidegate::Request::new()
@@ -69,33 +76,79 @@ impl Proxy {
                 .headers(&head.headers)
         };
 
-        let patience = self.settings.client_timeout.duration();
-        let body = match policy.needs_body(&view()) {
-            true => Body::Whole(body::read(body, self.settings.max_key_body, patience).await?),
-            false => Body::stream(body, Some(patience)),
+        let patience = settings.client_timeout.duration();
+        let body = match gate.limiter.needs_body(&view()) {
+            BodyNeed::Yes => Body::Whole(body::read(body, settings.max_key_body, patience).await?),
+            BodyNeed::IfSmall
+                if headers::is_small_form(&head.headers, &body, settings.max_key_body) =>
+            {
+                Body::Whole(body::read(body, settings.max_key_body, patience).await?)
+            }
+            _ => Body::stream(body, Some(patience)),
         };
-        let verdict = self.gate.limiter.check(&view().body(body.held())).await?;
-        let hop = self.hop(&policy, peer, &head.headers);
-        if !verdict.is_allowed() {
+        let attempt = gate.limiter.attempt(&view().body(body.held())).await?;
+        let policy = gate.limiter.policy();
+        let hop = self.0.hop(&policy, peer, &head.headers);
+        if !attempt.verdict().is_allowed() {
             // Reading would tell a client that waits for leave to send its body.
             if !head.headers.contains_key(EXPECT) {
                 body.discard();
             }
-            return Ok(refusal::refuse(&verdict, &policy, audience));
+            return Ok(refusal::refuse(attempt.verdict(), &policy, audience));
         }
 
         let upgrade = headers::wants_websocket(&head)
             .then(|| head.extensions.remove::<OnUpgrade>())
             .flatten();
-        headers::for_upstream(&mut head, &hop, &verdict, &body, upgrade.is_some());
-        if !self.settings.preserve_host {
+        headers::for_upstream(&mut head, &hop, attempt.verdict(), &body, upgrade.is_some());
+        if !settings.preserve_host {
             head.headers.remove(HOST);
         }
-        let answer = self.upstream.send(head, body).await;
+        if !attempt.awaits_outcome() {
+            let answer = self.0.upstream.forward(head, body).await;
+            return Ok(self.0.respond(answer, upgrade, attempt.verdict(), audience));
+        }
+        // A client that hangs up ends this future, and the attempt must still be settled.
+        let settling = gate.servers.spawn(self.clone().forward_and_settle(head, body, attempt));
+        let (answer, verdict) = settling
+            .await
+            .map_err(|_| Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping"))?;
+        Ok(match verdict.is_allowed() {
+            true => self.0.respond(answer, upgrade, &verdict, audience),
+            false => refusal::refuse(&verdict, &policy, audience),
+        })
+    }
+
+    async fn forward_and_settle(
+        self,
+        head: Parts,
+        body: Body,
+        attempt: Attempt,
+    ) -> (Answer, Verdict) {
+        let answer = self.0.upstream.forward(head, body).await;
+        let report = match &answer {
+            Ok(response) => Report::Response(response.status(), response.headers()),
+            Err(fault) if fault.status.is_server_error() => Report::Unanswered,
+            // The client broke off, perhaps after the site had read its guess: no refund.
+            Err(_) => return (answer, attempt.verdict().clone()),
+        };
+        let verdict = self.0.gate.limiter.settle(attempt, report).await;
+        (answer, verdict)
+    }
+}
+
+impl Inner {
+    fn respond(
+        &self,
+        answer: Answer,
+        upgrade: Option<OnUpgrade>,
+        verdict: &Verdict,
+        audience: Audience,
+    ) -> Response {
         let answer = answer.and_then(|response| self.relay(response, upgrade));
         let mut response = answer.unwrap_or_else(|fault| refusal::explain(&fault, audience));
         verdict.write_headers(response.headers_mut());
-        Ok(response)
+        response
     }
 
     fn hop(&self, policy: &Policy, peer: IpAddr, headers: &http::HeaderMap) -> Hop {
@@ -113,7 +166,7 @@ impl Proxy {
 
     fn relay(
         &self,
-        mut response: http::Response<hyper::body::Incoming>,
+        mut response: http::Response<Incoming>,
         upgrade: Option<OnUpgrade>,
     ) -> Result<Response, Fault> {
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;

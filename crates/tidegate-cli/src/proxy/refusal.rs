@@ -100,21 +100,16 @@ fn answer(
 
 fn detail(verdict: &Verdict) -> String {
     match (verdict.reason(), verdict.retry_after_secs()) {
+        (Reason::Banned, Some(wait)) => {
+            format!("You are blocked for now. Please try again in {}.", reply::wait_in_words(wait))
+        }
+        (Reason::Banned, None) => "You are blocked.".into(),
         (_, Some(wait)) => {
-            format!("You have reached a limit. Please try again in {}.", in_words(wait))
+            format!("You have reached a limit. Please try again in {}.", reply::wait_in_words(wait))
         }
         (Reason::TooCostly, _) if verdict.limit() != Some(0) => {
             "This request needs more than the limit ever allows, so waiting will not help.".into()
         }
         _ => "This request is not allowed.".into(),
     }
-}
-
-/// Rounds up, so that a retry at the time said passes.
-fn in_words(seconds: u64) -> String {
-    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
-    let (length, unit) =
-        units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, "second"));
-    let number = seconds.div_ceil(length);
-    format!("{number} {unit}{}", if number == 1 { "" } else { "s" })
 }

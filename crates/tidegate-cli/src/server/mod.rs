@@ -20,6 +20,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tidegate_core::policy::Listen;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -91,6 +92,14 @@ impl Servers {
         let accepting =
             self.stopping.clone().run_until_cancelled_owned(self.clone().accept(listener, server));
         self.tasks.spawn(accepting);
+    }
+
+    /// Runs work that must go on if its client hangs up. Stopping waits for it.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.tasks.spawn(work)
     }
 
     /// Stops accepting, and waits for the requests in flight.

@@ -34,7 +34,7 @@ pub(crate) fn trusting(file: Option<&Path>) -> anyhow::Result<ClientConfig> {
     });
     ensure!(
         !roots.is_empty(),
-        "found no certificate authority to trust: install ca-certificates, or set upstream_ca"
+        "found no certificate authority to trust: install ca-certificates, or set proxy.upstream_ca"
     );
     client_config(roots)
 }

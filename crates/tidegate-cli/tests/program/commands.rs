@@ -16,7 +16,8 @@ fn init_writes_a_policy_that_checks_and_never_overwrites_one() {
     let (code, said) = run(folder.path(), &["check"]);
     assert!(
         code == 0
-            && said.contains("10 per minute for each client address, on POST requests to /login"),
+            && said
+                .contains("5 per 10 minutes for each client address, on POST requests to /login"),
         "{said}"
     );
     assert!(!said.contains("warning"), "{said}");

@@ -3,9 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use futures_util::future::join_all;
 use tidegate_testkit::Redis;
 
-use crate::client::get;
+use crate::client::{get, send};
 use crate::gate::{Gate, folder};
 
 /// The page as Chromium has it once it has loaded. `CHROMIUM` names another program.
@@ -76,4 +77,27 @@ async fn bursts_round_an_edge_pass_a_fixed_window_and_not_a_sliding_log() {
     let page = get(Gate::with_flags(&["demo", "--listen", "0"]).proxy(), "/edge").await.text;
     assert!(page.contains("fixed-window</code><td>●<td>●●●●<td>●●●●●<td>10"), "{page}");
     assert!(page.contains("sliding-log</code><td>●<td>●●●●<td>●○○○○<td>6"), "{page}");
+}
+
+#[tokio::test]
+async fn five_wrong_passwords_ban_from_the_whole_demo_until_the_printed_command_lifts_it() {
+    let demo = Gate::with_flags(&["demo", "--listen", "0"]);
+    let login = async |form| send(demo.proxy(), "POST /login", &[], form).await.status;
+    assert!(get(demo.proxy(), "/login").await.text.contains("type=\"password\""));
+    assert_eq!(login("password=tide").await, 200);
+    assert_eq!(join_all(["password=x"; 5].map(login)).await, [401; 5]);
+    assert_eq!(login("password=tide").await, 429);
+    assert!(browse(&format!("http://{}/", demo.proxy())).contains("You are blocked for now"));
+
+    let token = demo
+        .log()
+        .split_once("TIDEGATE_ADMIN_TOKEN=")
+        .unwrap()
+        .1
+        .lines()
+        .next()
+        .unwrap()
+        .to_owned();
+    assert_eq!(demo.operate(&["ban", "remove", "127.0.0.1", "--token", &token]).0, 0);
+    assert_eq!(login("password=x").await, 401);
 }

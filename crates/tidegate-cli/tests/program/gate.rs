@@ -73,6 +73,29 @@ impl Gate {
         self.listener("api")
     }
 
+    /// Runs an operator's command as the owner of the gate's folder.
+    pub(crate) fn operate(&self, arguments: &[&str]) -> (i32, String) {
+        run(
+            self.folder.path(),
+            &[arguments, &["--admin", &self.listener("admin").to_string()]].concat(),
+        )
+    }
+
+    /// The same, for the JSON of a command that succeeds.
+    #[track_caller]
+    pub(crate) fn ask(&self, arguments: &[&str]) -> serde_json::Value {
+        let (code, said) = self.operate(&[arguments, &["--json"]].concat());
+        assert_eq!(code, 0, "{said}");
+        serde_json::from_str(&said).unwrap()
+    }
+
+    /// Ends the process with a signal, and starts another in its folder.
+    pub(crate) fn restart(mut self, signal: &str) -> Self {
+        self.process.signal(signal);
+        eventually("the gate ends", || self.process.exit().is_some());
+        Self::start(self.folder, &["serve"], &[])
+    }
+
     pub(crate) fn listener(&self, name: &str) -> SocketAddr {
         let log = self.log();
         let url = log.split_once(&format!("{name} listening on ")).expect("such a listener").1;

@@ -26,7 +26,7 @@ pub(crate) struct Site {
     pub address: SocketAddr,
     connections: AtomicUsize,
     requests: AtomicUsize,
-    /// `/held` answers, and `/events` sends an event, for each permit.
+    /// `/held` and a slow `/login` answer, and `/events` sends an event, for each permit.
     permits: Semaphore,
 }
 
@@ -97,6 +97,29 @@ impl Site {
                     .header("connection", "upgrade")
                     .header("upgrade", "websocket");
                 response.header("sec-websocket-accept", accept).body(Body::default())
+            }
+            "/login" if request.uri().query().is_some() => {
+                let password = request.uri().query().unwrap_or_default();
+                if password.contains("slow") {
+                    self.permits.acquire().await.unwrap().forget();
+                }
+                let status = if password.contains("right") { 200 } else { 401 };
+                response.status(status).header("tidegate-login", password).body(Body::default())
+            }
+            "/basic" => {
+                let status = if request
+                    .headers()
+                    .get("authorization")
+                    .is_some_and(|given| given == "Basic right")
+                {
+                    200
+                } else {
+                    401
+                };
+                response
+                    .status(status)
+                    .header("www-authenticate", "Basic realm=\"x\"")
+                    .body(Body::default())
             }
             "/drops-odd" if nth % 2 == 1 => return Err("hanging up"),
             path => {

@@ -4,10 +4,14 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Reading, Shape, Terms};
 
 /// The usage of one key under one rule. It holds usage, never the limit.
-#[derive(Clone, Debug, Default)]
+///
+/// Its serialized form is part of the state folder's format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counter {
     expires: u64,
     /// The newest bucket's stamp, or when tokens were last counted.
@@ -20,7 +24,7 @@ pub struct Counter {
     older: Option<Box<VecDeque<Bucket>>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Bucket {
     stamp: u64,
     amount: u64,
@@ -72,6 +76,35 @@ impl Counter {
         self.expires = reading.stamp + life;
     }
 
+    /// Takes back a `cost` that was recorded `at` a time, as far as it still counts. Like
+    /// [`record`](Self::record), it follows a `read`.
+    pub fn take_back(&mut self, terms: &Terms, cost: u64, at: u64, reading: &Reading) {
+        if reading.used == 0 {
+            return;
+        }
+        match terms.shape {
+            Shape::Tokens { fill } => {
+                // What has come back since then may have been spent by others.
+                let back = u128::from(reading.stamp.saturating_sub(at).min(fill))
+                    * u128::from(terms.count)
+                    / u128::from(terms.period);
+                let owed = u128::from(cost).saturating_sub(back) as u64;
+                (self.used, self.part, self.stamp) =
+                    (reading.used.saturating_sub(owed), reading.carry, reading.stamp);
+            }
+            Shape::Sliding { slice } => self.take_from_slice(cost, at, slice),
+            // A later window owes nothing to an earlier one.
+            Shape::Fixed | Shape::Calendar(_) if self.stamp > at => {}
+            Shape::Fixed | Shape::Calendar(_) => {
+                self.used = self.used.saturating_sub(cost);
+                self.part = self.used;
+            }
+        }
+        if self.used == 0 {
+            *self = Self::default();
+        }
+    }
+
     /// When the counter holds nothing more.
     pub fn expires(&self) -> u64 {
         self.expires
@@ -83,6 +116,26 @@ impl Counter {
         self.older.as_ref().map_or(0, |older| {
             size_of::<VecDeque<Bucket>>() + older.capacity() * size_of::<Bucket>()
         })
+    }
+
+    fn take_from_slice(&mut self, cost: u64, at: u64, slice: u64) {
+        let mut buckets = self.older.take().unwrap_or_default();
+        buckets.push_back(Bucket { stamp: self.stamp, amount: self.part });
+        let index = buckets.partition_point(|bucket| bucket.stamp < at);
+        if let Some(bucket) =
+            buckets.get_mut(index).filter(|bucket| bucket.stamp / slice == at / slice)
+        {
+            let taken = cost.min(bucket.amount);
+            (bucket.amount, self.used) = (bucket.amount - taken, self.used - taken);
+            if bucket.amount == 0 {
+                buckets.remove(index);
+            }
+        }
+        if let Some(newest) = buckets.pop_back() {
+            self.expires -= self.stamp - newest.stamp;
+            (self.stamp, self.part) = (newest.stamp, newest.amount);
+        }
+        self.older = Some(buckets).filter(|older| !older.is_empty());
     }
 
     #[inline]

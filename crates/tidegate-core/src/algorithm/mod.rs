@@ -8,8 +8,11 @@ mod counter;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::units::MAX_COUNT;
 pub use calendar::{Calendar, Window};
 pub use counter::Counter;
+
+pub(crate) const DEFAULT_BUCKETS: u64 = 20;
 
 /// How a rule counts.
 #[derive(Clone, Debug)]
@@ -90,18 +93,19 @@ impl Algorithm {
         }
     }
 
-    pub(crate) fn terms(&self, count: u64, period: u64) -> Terms {
+    /// `spare` is room beyond the limit, for a last chance.
+    pub(crate) fn terms(&self, count: u64, spare: u64, period: u64) -> Terms {
         let (capacity, shape) = match self {
-            Self::SlidingWindow { buckets } if count > *buckets => {
-                (count, Shape::Sliding { slice: period.div_ceil(*buckets) })
+            Self::SlidingWindow { buckets } => {
+                (count + spare, Shape::sliding(count, *buckets, period))
             }
-            Self::SlidingWindow { .. } | Self::SlidingLog => (count, Shape::Sliding { slice: 1 }),
-            Self::FixedWindow => (count, Shape::Fixed),
-            Self::CalendarWindow(calendar) => (count, Shape::Calendar(calendar.clone())),
-            Self::TokenBucket { .. } if count == 0 => (0, Shape::Tokens { fill: period }),
+            Self::SlidingLog => (count + spare, Shape::Sliding { slice: 1 }),
+            Self::FixedWindow => (count + spare, Shape::Fixed),
+            Self::CalendarWindow(calendar) => (count + spare, Shape::Calendar(calendar.clone())),
+            Self::TokenBucket { .. } if count == 0 => (spare, Shape::Tokens { fill: period }),
             Self::TokenBucket { burst } => {
-                let fill = (u128::from(*burst) * u128::from(period)).div_ceil(count.into());
-                (*burst, Shape::Tokens { fill: fill.try_into().unwrap_or(u64::MAX) })
+                let fill = (u128::from(burst + spare) * u128::from(period)).div_ceil(count.into());
+                (burst + spare, Shape::Tokens { fill: fill.try_into().unwrap_or(u64::MAX) })
             }
         };
         Terms { capacity, count, period, shape }
@@ -114,7 +118,35 @@ impl fmt::Display for Algorithm {
     }
 }
 
+impl Shape {
+    fn sliding(count: u64, buckets: u64, period: u64) -> Self {
+        Self::Sliding { slice: if count > buckets { period.div_ceil(buckets) } else { 1 } }
+    }
+}
+
 impl Terms {
+    /// The longest that a hit counts.
+    pub(crate) fn life(&self) -> u64 {
+        match self.shape {
+            Shape::Tokens { fill } => fill,
+            // A month may have 31 days, and a day 25 hours.
+            Shape::Calendar(_) => self.period + self.period / 20,
+            Shape::Sliding { .. } | Shape::Fixed => self.period,
+        }
+    }
+
+    /// The terms of a counter that keeps some of this one's hits for as long, by their times. A
+    /// fixed window or a bucket can admit twice its capacity in that time.
+    pub(crate) fn beside(&self) -> Self {
+        let (capacity, period) = ((2 * self.capacity).min(MAX_COUNT), self.life());
+        Self {
+            capacity,
+            count: capacity,
+            period,
+            shape: Shape::sliding(self.count, DEFAULT_BUCKETS, period),
+        }
+    }
+
     /// Whether `cost` may be added to `used`.
     #[inline]
     pub fn fits(&self, used: u64, cost: u64) -> bool {

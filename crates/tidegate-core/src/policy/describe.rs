@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::{OnMissing, Policy, Rule};
 use crate::algorithm::Algorithm;
+use crate::ban::ScopeKind;
 use crate::key::Source;
 use crate::units::Span;
 
@@ -28,6 +29,31 @@ impl Policy {
                      stands behind it: add one with key = \"ip\" for the same requests",
                     rule.key
                 ));
+            }
+            if rule.lets_strangers_lock_out() {
+                warn(
+                    match rule
+                        .key
+                        .sources()
+                        .all(|source| matches!(source, Source::Host | Source::Path))
+                    {
+                        true => format!(
+                            "counts by {}, so one stranger can lock everyone out: add \"ip\" to its key",
+                            rule.key
+                        ),
+                        false => format!(
+                            "lets a stranger lock an account's owner out, by sending their {}: add \"ip\" to its \
+                         key, or keep its count high and its ban short",
+                            rule.key
+                        ),
+                    },
+                );
+            }
+            if rule.failures.as_ref().is_some_and(|failures| failures.reset_on_success)
+                && rule.key.is_address()
+            {
+                warn("resets an address on success, so a guesser who signs in to an account of their own \
+                      between guesses is never stopped: add the account to its key".into());
             }
             if rule.limit.count > 0 && rule.cost > rule.terms.capacity {
                 warn(format!(
@@ -75,8 +101,58 @@ impl Rule {
             })
     }
 
+    /// Tokens and cookies are a stranger's only if stolen, and an attr only where it is a guess.
+    fn lets_strangers_lock_out(&self) -> bool {
+        let fails = self.failures.is_some();
+        let is_open = |source: &Source| {
+            source.is_typed()
+                || matches!(source, Source::Host | Source::Path)
+                || (fails && matches!(source, Source::Attr(_) | Source::Header(_)))
+        };
+        (fails || self.bans()) && self.key.sources().all(is_open)
+    }
+
+    fn describe_failures(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(failures) = &self.failures else { return Ok(()) };
+        let signs: Vec<String> = failures.signs.iter().map(ToString::to_string).collect();
+        write!(f, " Only failures count: responses where {}.", signs.join(", or where "))?;
+        for (applies, words) in [
+            (
+                !failures.reserve,
+                " They are counted afterwards, so parallel attempts can pass the count.",
+            ),
+            (failures.reset_on_success, " A success clears them."),
+            (failures.last_chance, " One more attempt is tried, and refused only if it fails."),
+        ] {
+            f.write_str(if applies { words } else { "" })?;
+        }
+        Ok(())
+    }
+
+    fn describe_ban(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(sentence) = &self.sentence else { return Ok(()) };
+        let from = match sentence.scope {
+            ScopeKind::All => "every path",
+            ScopeKind::Rule => "this rule's requests",
+            ScopeKind::Host => "that host",
+        };
+        let lengths = sentence
+            .lengths
+            .iter()
+            .map(|length| length.map_or("for good".into(), |length| format!("for {length}")));
+        write!(
+            f,
+            " A refusal bans the key from {from} {}",
+            lengths.collect::<Vec<_>>().join(", then ")
+        )?;
+        if sentence.lengths.len() > 1 {
+            write!(f, ", starting over after {} without a ban", sentence.forget)?;
+        }
+        f.write_str(".")
+    }
+
     fn reads_attrs(&self) -> bool {
-        self.key.sources.iter().any(|source| matches!(source, Source::Attr(_)))
+        self.key.sources().any(|source| matches!(source, Source::Attr(_)))
             || self.matcher.iter().any(|matcher| matcher.reads_attrs())
     }
 
@@ -119,8 +195,7 @@ impl Rule {
 /// The rule in plain words, without its name.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = self.key.sources.iter().filter(|source| **source != Source::Global);
-        let parts: Vec<String> = parts.map(describe_source).collect();
+        let parts = self.key.sources().map(describe_source).collect::<Vec<_>>();
         match parts.is_empty() {
             true => write!(f, "{} for all clients together", self.limit)?,
             false => write!(f, "{} for each {}", self.limit, parts.join(" and "))?,
@@ -138,15 +213,12 @@ impl fmt::Display for Rule {
             _ => self.describe_algorithm(f)?,
         }
         write!(f, " ({}).", self.algorithm)?;
+        self.describe_failures(f)?;
+        self.describe_ban(f)?;
         if self.cost != 1 {
             write!(f, " A request costs {}.", self.cost)?;
         }
-        if self
-            .key
-            .sources
-            .iter()
-            .all(|source| matches!(source, Source::Ip | Source::Subnet | Source::Global))
-        {
+        if self.key.sources().all(Source::is_address) {
             return Ok(());
         }
         f.write_str(match self.on_missing {

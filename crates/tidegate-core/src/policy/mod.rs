@@ -1,26 +1,32 @@
 //! The policy: its rules and settings, and the loader of its file.
 
+mod admin_table;
 mod describe;
 mod document;
 mod error;
+mod failure_table;
+mod match_table;
 mod rule;
 mod rule_table;
 mod settings;
 mod values;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
+use crate::key::{KeySpec, Source};
 use crate::request::Clients;
 use crate::units::Size;
+pub use admin_table::{AdminSettings, AdminUser, Role, WebhookSettings};
 use document::Document;
 pub use error::PolicyError;
 pub(crate) use error::nearest;
 use error::{At, Mistake};
+pub use failure_table::BanLength;
 pub(crate) use rule::OnMissing;
 pub use rule::{RefusalPages, Rule, RuleId};
 use rule_table::RuleTable;
@@ -45,11 +51,17 @@ pub struct Policy {
     pub proxy: Option<ProxySettings>,
     /// The decision API, if there is one.
     pub api: Option<ApiSettings>,
+    /// The admin API, if there is one.
+    pub admin: Option<AdminSettings>,
+    /// Whom the program tells of bans, if anyone.
+    pub webhook: Option<WebhookSettings>,
     /// How the program stops.
     pub shutdown: ShutdownSettings,
     pub(crate) rules: Vec<Rule>,
     /// Which rules have a key in the body.
     pub(crate) body_readers: Vec<usize>,
+    by_name: HashMap<String, usize>,
+    secrets: HashSet<Source>,
 }
 
 /// What a policy file may refer to outside itself.
@@ -70,6 +82,8 @@ struct PolicyFile {
     clients: ClientsTable,
     proxy: Option<ProxySettings>,
     api: Option<ApiSettings>,
+    admin: Option<AdminSettings>,
+    webhook: Option<WebhookSettings>,
     #[serde(default)]
     shutdown: ShutdownSettings,
     #[serde(default, deserialize_with = "values::one_or_many")]
@@ -81,11 +95,13 @@ struct PolicyFile {
 struct ClientsTable {
     trusted_proxies: AddressList,
     header: Option<Text>,
+    allow: AddressList,
+    deny: AddressList,
 }
 
 /// What the tables of a file need in order to become a policy.
 struct Context<'a> {
-    folder: &'a Path,
+    file: Option<&'a Path>,
     surroundings: &'a dyn Surroundings,
     zone: TimeZone,
 }
@@ -99,9 +115,8 @@ impl Policy {
         surroundings: &dyn Surroundings,
     ) -> Result<Self, PolicyError> {
         let document = Document::parse(text, file, surroundings)?;
-        let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
         let tables: PolicyFile = document.deserialize()?;
-        tables.build(folder, surroundings).map_err(|mistake| document.locate(mistake))
+        tables.build(file, surroundings).map_err(|mistake| document.locate(mistake))
     }
 
     /// The rules, in the order of the file.
@@ -111,22 +126,51 @@ impl Policy {
 
     /// The rule of this name, in any case.
     pub fn rule(&self, name: &str) -> Option<&Rule> {
-        self.rules.iter().find(|rule| rule.name.eq_ignore_ascii_case(name))
+        let index =
+            self.by_name.get(name).or_else(|| self.by_name.get(&name.trim().to_ascii_lowercase()));
+        index.map(|index| &self.rules[*index])
+    }
+
+    /// The same, or else advice.
+    pub fn find_rule(&self, name: &str) -> Result<&Rule, String> {
+        self.rule(name).ok_or_else(|| {
+            let names: Vec<&str> = self.rules.iter().map(Rule::name).collect();
+            format!("there is no rule {name:?}; {}", nearest(name, &names))
+        })
+    }
+
+    pub(crate) fn keep_secrets(&self, spec: &mut KeySpec) {
+        keep_secrets(&self.secrets, spec);
     }
 }
 
 impl PolicyFile {
-    fn build(self, folder: &Path, surroundings: &dyn Surroundings) -> Result<Policy, Mistake> {
+    fn build(
+        self,
+        file: Option<&Path>,
+        surroundings: &dyn Surroundings,
+    ) -> Result<Policy, Mistake> {
         let zone =
             self.timezone.map_or(Ok(TimeZone::UTC), |name| time_zone(&name.0)).at("timezone")?;
-        let context = Context { folder, surroundings, zone };
-        let rules = build_rules(self.rule, &context).at("rule")?;
+        let context = Context { file, surroundings, zone };
+        let mut rules = build_rules(self.rule, &context).at("rule")?;
+        let parts = rules.iter().flat_map(|rule| &rule.key.0);
+        let secrets = parts.filter(|part| part.secret).map(|part| part.source.clone()).collect();
+        rules.iter_mut().for_each(|rule| keep_secrets(&secrets, &mut rule.key));
         Ok(Policy {
-            store: self.store.checked().at("store")?,
+            store: self.store.checked(&context).at("store")?,
             clients: self.clients.build(&context).at("clients")?,
             proxy: self.proxy.map(|proxy| proxy.checked(&context)).transpose().at("proxy")?,
             api: self.api.map(|api| api.checked(&context)).transpose().at("api")?,
+            admin: self.admin.map(AdminSettings::checked).transpose().at("admin")?,
+            webhook: self.webhook.map(WebhookSettings::checked).transpose().at("webhook")?,
             shutdown: self.shutdown,
+            secrets,
+            by_name: rules
+                .iter()
+                .enumerate()
+                .map(|(index, rule)| (rule.name.to_ascii_lowercase(), index))
+                .collect(),
             body_readers: (0..rules.len()).filter(|index| rules[*index].key.reads_body()).collect(),
             rules,
         })
@@ -139,13 +183,15 @@ impl ClientsTable {
         Ok(Clients {
             trusted_proxies: self.trusted_proxies.resolve(context).at("trusted_proxies")?,
             header: header.unwrap_or(Clients::default().header),
+            allow: self.allow.resolve(context).at("allow")?,
+            deny: self.deny.resolve(context).at("deny")?,
         })
     }
 }
 
 impl Context<'_> {
     fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
-        self.folder.join(relative)
+        self.file.and_then(Path::parent).unwrap_or(Path::new("")).join(relative)
     }
 
     fn read(&self, relative: &str) -> Result<String, String> {
@@ -172,6 +218,13 @@ fn build_rules(tables: Vec<RuleTable>, context: &Context<'_>) -> Result<Vec<Rule
         rules.push(rule);
     }
     Ok(rules)
+}
+
+/// What one rule marks as secret, no other may store in the clear.
+fn keep_secrets(secrets: &HashSet<Source>, spec: &mut KeySpec) {
+    for part in &mut spec.0 {
+        part.secret |= secrets.contains(&part.source);
+    }
 }
 
 fn time_zone(name: &str) -> Result<TimeZone, String> {

@@ -3,7 +3,10 @@
 use smol_str::SmolStr;
 
 use crate::algorithm::{Algorithm, Terms};
-use crate::key::KeySpec;
+use crate::ban::Sentence;
+use crate::charge::{Cell, Charge, Op};
+use crate::failure::Failures;
+use crate::key::{Key, KeySpec};
 use crate::matcher::Matcher;
 use crate::request::facts::Facts;
 use crate::units::Limit;
@@ -21,6 +24,8 @@ pub struct Rule {
     pub(crate) algorithm: Algorithm,
     pub(crate) terms: Terms,
     pub(crate) cost: u64,
+    pub(crate) failures: Option<Failures>,
+    pub(crate) sentence: Option<Sentence>,
     pub(crate) pages: RefusalPages,
 }
 
@@ -76,6 +81,24 @@ impl Rule {
     /// Its own refusal pages.
     pub fn pages(&self) -> &RefusalPages {
         &self.pages
+    }
+
+    /// Whether it counts failures only.
+    pub fn counts_failures(&self) -> bool {
+        self.failures.is_some()
+    }
+
+    /// Whether a refusal by it can start a ban.
+    #[inline]
+    pub fn bans(&self) -> bool {
+        self.sentence.is_some()
+    }
+
+    /// An operation on one of its counters.
+    #[inline]
+    pub fn charge(&self, cell: Cell, key: Key, op: Op, cost: u64) -> Charge<'_> {
+        let terms = if cell == Cell::Usage { self.terms.clone() } else { self.terms.beside() };
+        Charge { rule: self, cell, key, op, cost, terms }
     }
 
     #[inline]

@@ -1,27 +1,25 @@
 //! A `[[rule]]` as it is written, and its checks.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::Context;
 use super::error::{At, Mistake};
+use super::failure_table::{self, BanLength, SignEntry};
+use super::match_table::MatchTable;
 use super::rule::{OnMissing, RefusalPages, Rule, RuleId};
-use super::values::{
-    AddressList, Count, Text, choose, deserialize_from_str, header_name, one_or_many,
-};
-use crate::algorithm::{Algorithm, Calendar, Shape};
+use super::values::{Count, List, Text, choose, deserialize_from_str, one_or_many};
+use crate::algorithm::{Algorithm, Calendar, DEFAULT_BUCKETS, Shape};
+use crate::failure::Failures;
 use crate::key::{KeySpec, Normalize, Source};
-use crate::matcher::{FieldMatcher, Matcher, Place, Wanted};
-use crate::request::path::PathPattern;
-use crate::request::text;
-use crate::units::{DAY, Limit};
+use crate::units::{DAY, Limit, MAX_COUNT, Span};
 
-const DEFAULT_BUCKETS: u64 = 20;
 const MAX_BUCKETS: u64 = 1_000;
 /// A log keeps an entry for each hit.
 const MAX_LOG: u64 = 10_000_000;
+/// Giving an attempt back rewrites the whole log.
+const MAX_FAILURE_LOG: u64 = 1_000;
 const MAX_FILL: u64 = 3_660 * DAY;
 const MAX_KEY_PARTS: usize = 8;
 
@@ -36,38 +34,22 @@ pub(super) struct RuleTable {
     except: Vec<MatchTable>,
     key: Option<List<Source>>,
     normalize: Option<Text>,
+    #[serde(default)]
+    secret: bool,
     on_missing: Option<Text>,
     algorithm: Option<Text>,
     buckets: Option<Count>,
     burst: Option<Count>,
     cost: Option<Count>,
+    failure: Option<List<SignEntry>>,
+    reserve: Option<bool>,
+    reset_on_success: Option<bool>,
+    last_chance: Option<bool>,
+    ban: Option<List<BanLength>>,
+    ban_scope: Option<Text>,
+    ban_forget: Option<Span>,
     #[serde(default)]
     refusal: RefusalTable,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { path = \"/login\" }")]
-struct MatchTable {
-    method: Option<List<Text>>,
-    host: Option<List<Text>>,
-    path: Option<List<Text>>,
-    ip: Option<AddressList>,
-    #[serde(default)]
-    header: BTreeMap<String, List<FieldValue>>,
-    #[serde(default)]
-    query: BTreeMap<String, List<FieldValue>>,
-    #[serde(default)]
-    attr: BTreeMap<String, List<FieldValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(
-    untagged,
-    expecting = "expected a string, a list of them, or true or false for present or absent"
-)]
-enum FieldValue {
-    Present(bool),
-    Text(Text),
 }
 
 #[derive(Default, Deserialize)]
@@ -77,16 +59,31 @@ struct RefusalTable {
     json: Option<String>,
 }
 
-/// One value or several. An empty list might mean all or none, so it is refused.
-struct List<T>(Vec<T>);
-
 deserialize_from_str!(Source: "a key such as \"ip\" or \"header.x-api-key\"");
 
 impl RuleTable {
     pub(super) fn build(self, context: &Context<'_>) -> Result<Rule, Mistake> {
         let name = rule_name(&self.name.0).at("name")?;
         let algorithm = self.algorithm(context)?;
-        let terms = algorithm.terms(self.limit.count, self.limit.period.millis());
+        self.check_companions()?;
+        let cost = self.cost.map_or(1, |cost| cost.0);
+        let spare = if self.last_chance == Some(true) { cost } else { 0 };
+        let terms = algorithm.terms(self.limit.count, spare, self.limit.period.millis());
+        if terms.capacity > MAX_COUNT {
+            return Err(format!(
+                "with its last chance, this count is above the greatest, {MAX_COUNT}"
+            ))
+            .at("limit");
+        }
+        let failures =
+            self.failure.map(failure_table::signs).transpose().at("failure")?.map(|signs| {
+                Failures {
+                    signs,
+                    reserve: self.reserve.unwrap_or(true),
+                    reset_on_success: self.reset_on_success.unwrap_or(false),
+                    last_chance: spare > 0,
+                }
+            });
         if matches!(terms.shape, Shape::Tokens { fill } if fill > MAX_FILL) {
             return Err("this burst would take more than 10 years to come back").at("burst");
         }
@@ -95,7 +92,7 @@ impl RuleTable {
                 [("ip", OnMissing::Ip), ("skip", OnMissing::Skip), ("deny", OnMissing::Deny)];
             choose("a way to treat a missing key", &text.0, &choices)
         });
-        let key = key_spec(self.key, self.normalize)?;
+        let key = key_spec(self.key, self.normalize, self.secret)?;
         let exceptions = self.except.into_iter().enumerate();
         let exceptions = exceptions.map(|(index, table)| table.build(true, context).at(index));
         Ok(Rule {
@@ -112,9 +109,31 @@ impl RuleTable {
             limit: self.limit,
             algorithm,
             terms,
-            cost: self.cost.map_or(1, |cost| cost.0),
+            cost,
+            failures,
+            sentence: self
+                .ban
+                .map(|lengths| failure_table::sentence(lengths, self.ban_scope, self.ban_forget))
+                .transpose()?,
             pages: self.refusal.build(context).at("refusal")?,
         })
+    }
+
+    /// A key that would do nothing is a mistake.
+    fn check_companions(&self) -> Result<(), Mistake> {
+        let (failure, ban) = (("failure", self.failure.is_some()), ("ban", self.ban.is_some()));
+        for (key, given, (needed, present)) in [
+            ("reserve", self.reserve.is_some(), failure),
+            ("reset_on_success", self.reset_on_success.is_some(), failure),
+            ("last_chance", self.last_chance.is_some(), failure),
+            ("ban_scope", self.ban_scope.is_some(), ban),
+            ("ban_forget", self.ban_forget.is_some(), ban),
+        ] {
+            if given && !present {
+                return Err(format!("`{key}` needs `{needed}` in the same rule")).at(key);
+            }
+        }
+        Ok(())
     }
 
     fn algorithm(&self, context: &Context<'_>) -> Result<Algorithm, Mistake> {
@@ -127,6 +146,10 @@ impl RuleTable {
                 }
             }),
             ("sliding-log", |table, _| match table.limit.count {
+                count if count > MAX_FAILURE_LOG && table.failure.is_some() => Err(format!(
+                    "a sliding-log counts at most {MAX_FAILURE_LOG} failures; use sliding-window"
+                ))
+                .at("limit"),
                 0..=MAX_LOG => Ok(Algorithm::SlidingLog),
                 _ => Err(format!("a sliding-log counts to at most {MAX_LOG}; use sliding-window"))
                     .at("limit"),
@@ -161,36 +184,6 @@ impl RuleTable {
     }
 }
 
-impl MatchTable {
-    fn build(self, strict: bool, context: &Context<'_>) -> Result<Matcher, Mistake> {
-        let pattern = if strict { PathPattern::strict } else { PathPattern::loose };
-        if self.ip.as_ref().is_some_and(AddressList::is_empty) {
-            return Err(EMPTY_LIST).at("ip");
-        }
-        let mut matcher = Matcher {
-            strict,
-            methods: each(self.method, method).at("method")?,
-            hosts: each(self.host, host).at("host")?,
-            paths: each(self.path, pattern).at("path")?,
-            addresses: self.ip.map(|list| list.resolve(context)).transpose().at("ip")?,
-            fields: Vec::new(),
-        };
-        for (key, place, table) in [
-            ("header", Place::Header, self.header),
-            ("query", Place::Query, self.query),
-            ("attr", Place::Attr, self.attr),
-        ] {
-            for (name, values) in table {
-                matcher.fields.push(field_matcher(place, &name, values).at(name.as_str()).at(key)?);
-            }
-        }
-        if strict && matcher.is_empty() {
-            return Err("an empty `except` would let every request off".into());
-        }
-        Ok(matcher)
-    }
-}
-
 impl RefusalTable {
     fn build(self, context: &Context<'_>) -> Result<RefusalPages, Mistake> {
         let text = |text: String| {
@@ -209,15 +202,6 @@ impl RefusalTable {
     }
 }
 
-const EMPTY_LIST: &str = "this list is empty: fill it, or leave it out";
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
-    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let items = one_or_many(input)?;
-        if items.is_empty() { Err(serde::de::Error::custom(EMPTY_LIST)) } else { Ok(Self(items)) }
-    }
-}
-
 /// Names go into headers, pages and logs as they are.
 fn rule_name(name: &str) -> Result<&str, &'static str> {
     let name = name.trim();
@@ -228,7 +212,11 @@ fn rule_name(name: &str) -> Result<&str, &'static str> {
     }
 }
 
-fn key_spec(sources: Option<List<Source>>, normalize: Option<Text>) -> Result<KeySpec, Mistake> {
+fn key_spec(
+    sources: Option<List<Source>>,
+    normalize: Option<Text>,
+    secret: bool,
+) -> Result<KeySpec, Mistake> {
     let sources = sources.map_or(vec![Source::Ip], |list| list.0);
     if sources.len() > MAX_KEY_PARTS {
         return Err(format!("a key has at most {MAX_KEY_PARTS} parts")).at("key");
@@ -236,54 +224,5 @@ fn key_spec(sources: Option<List<Source>>, normalize: Option<Text>) -> Result<Ke
     let choices =
         [("fold", Normalize::Fold), ("exact", Normalize::Exact), ("phone", Normalize::Phone)];
     let normalize = normalize.map(|text| choose("a way to normalize", &text.0, &choices));
-    Ok(KeySpec { sources, normalize: normalize.transpose().at("normalize")? })
-}
-
-fn each<T>(
-    list: Option<List<Text>>,
-    parse: impl Fn(&str) -> Result<T, String>,
-) -> Result<Vec<T>, Mistake> {
-    let items = list.into_iter().flat_map(|list| list.0).enumerate();
-    items.map(|(index, item)| parse(item.0.trim()).at(index)).collect()
-}
-
-fn method(text: &str) -> Result<String, String> {
-    match !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-') {
-        true => Ok(text.to_ascii_uppercase()),
-        false => Err(format!("{text:?} is not a method; for several, write [\"GET\", \"POST\"]")),
-    }
-}
-
-fn host(text: &str) -> Result<String, String> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.*:[]".contains(&byte);
-    match !text.is_empty() && text.bytes().all(allowed) {
-        true => Ok(text::host(text).into()),
-        false => Err(format!(
-            "{text:?} is not a host: write \"example.com\" or \"*.example.com\", in its xn-- form if it is not ASCII"
-        )),
-    }
-}
-
-fn field_matcher(
-    place: Place,
-    name: &str,
-    values: List<FieldValue>,
-) -> Result<FieldMatcher, String> {
-    let name = match place {
-        Place::Header => header_name(name)?.to_string(),
-        Place::Query | Place::Attr => text::fold(name).into(),
-    };
-    let text = |value: &FieldValue| match value {
-        FieldValue::Text(Text(text)) if place == Place::Query => Ok(text::fold(text).into()),
-        FieldValue::Text(Text(text)) => Ok(text.clone()),
-        FieldValue::Present(_) => {
-            Err("true and false mean present and absent, and cannot be in a list")
-        }
-    };
-    let wanted = match values.0[..] {
-        [FieldValue::Present(true)] => Wanted::Present,
-        [FieldValue::Present(false)] => Wanted::Absent,
-        _ => Wanted::OneOf(values.0.iter().map(text).collect::<Result<_, _>>()?),
-    };
-    Ok(FieldMatcher { place, name, wanted })
+    Ok(KeySpec::new(sources, normalize.transpose().at("normalize")?, secret))
 }

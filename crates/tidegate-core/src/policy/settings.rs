@@ -26,6 +26,12 @@ pub struct StoreSettings {
     pub shards: u16,
     /// The memory store's cap.
     pub max_memory: Size,
+    /// Where the memory store keeps what must last, and the program a generated admin token. For a
+    /// policy from a file the default is `state` beside it; for one from text, nothing is kept.
+    pub state_dir: Option<PathBuf>,
+    /// Whether `state_dir` is that default.
+    #[serde(skip)]
+    pub state_dir_is_default: bool,
 }
 
 /// The `[proxy]` table.
@@ -101,7 +107,12 @@ impl StoreSettings {
     /// The most shards.
     pub const MAX_SHARDS: u16 = 1024;
 
-    pub(super) fn checked(self) -> Result<Self, Mistake> {
+    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, Mistake> {
+        self.state_dir_is_default = self.state_dir.is_none();
+        self.state_dir = self
+            .state_dir
+            .or(context.file.map(|_| "state".into()))
+            .map(|folder| context.path(folder));
         if self.url != StoreUrl::Memory && self.prefix.is_empty() {
             let message = "a Redis store needs a `prefix`, such as \"shop\": it starts every key, \
                            and nodes with the same prefix share their counts";
@@ -132,6 +143,8 @@ impl Default for StoreSettings {
             timeout: Span::from_millis(100),
             shards: 16,
             max_memory: Size(256 << 20),
+            state_dir: None,
+            state_dir_is_default: false,
         }
     }
 }
@@ -187,7 +200,7 @@ impl Default for ShutdownSettings {
     }
 }
 
-fn loopback<const PORT: u16>() -> Listen {
+pub(super) fn loopback<const PORT: u16>() -> Listen {
     Listen(([127, 0, 0, 1], PORT).into())
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use http::uri::{Authority, Scheme};
@@ -75,6 +75,18 @@ deserialize_from_str! {
     Secret: "a string",
     Text: "a string",
     Count: "a whole number",
+    Range: "an address or a range",
+}
+
+impl Listen {
+    /// Where this machine reaches the listener.
+    pub fn reachable(self) -> SocketAddr {
+        match self.0.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, self.0.port()).into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, self.0.port()).into(),
+            _ => self.0,
+        }
+    }
 }
 
 impl FromStr for Listen {
@@ -280,5 +292,17 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
 
     fn visit_bool<E: de::Error>(self, truth: bool) -> Result<Vec<T>, E> {
         T::deserialize(truth.into_deserializer()).map(|one| vec![one])
+    }
+}
+
+/// One value or several. An empty list might mean all or none, so it is refused.
+pub(super) struct List<T>(pub Vec<T>);
+
+pub(super) const EMPTY_LIST: &str = "this list is empty: fill it, or leave it out";
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let items = one_or_many(input)?;
+        if items.is_empty() { Err(de::Error::custom(EMPTY_LIST)) } else { Ok(Self(items)) }
     }
 }

@@ -14,10 +14,22 @@ pub struct Clients {
     pub trusted_proxies: AddressSet,
     /// The header in which they give it.
     pub header: HeaderName,
+    /// Clients that are never limited or banned.
+    pub allow: AddressSet,
+    /// Clients that are always refused.
+    pub deny: AddressSet,
+}
+
+/// Which list a client is on.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Listing {
+    Allowed,
+    Denied,
+    Neither,
 }
 
 /// An address or a CIDR range. IPv4-mapped ones are IPv4.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Range(IpNet);
 
 /// Ranges of addresses, merged and sorted so that a look-up is a binary search.
@@ -57,6 +69,24 @@ impl Clients {
         }
     }
 
+    pub(crate) fn is_trusted(&self, client: Option<IpAddr>) -> bool {
+        client.is_some_and(|client| self.trusted_proxies.contains(client))
+    }
+
+    /// On both lists, the narrower range decides, so that either can carve a hole in the other.
+    #[inline]
+    pub(crate) fn listing(&self, client: Option<IpAddr>) -> Listing {
+        let Some(client) = client else { return Listing::Neither };
+        match (self.allow.contains(client), self.deny.contains(client)) {
+            (false, false) => Listing::Neither,
+            (true, true) if self.deny.narrowest(client) > self.allow.narrowest(client) => {
+                Listing::Denied
+            }
+            (true, _) => Listing::Allowed,
+            (false, true) => Listing::Denied,
+        }
+    }
+
     fn forwarded(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         let lines = headers.get_all(&self.header).iter().rev();
         let entries = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
@@ -85,7 +115,8 @@ impl Clients {
 impl Default for Clients {
     fn default() -> Self {
         let header = HeaderName::from_static("x-forwarded-for");
-        Self { trusted_proxies: AddressSet::default(), header }
+        let none = AddressSet::default;
+        Self { trusted_proxies: none(), header, allow: none(), deny: none() }
     }
 }
 
@@ -128,6 +159,12 @@ impl FromStr for Range {
     }
 }
 
+impl serde::Serialize for Range {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 impl fmt::Display for Range {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.prefix() == self.0.max_prefix_len() {
@@ -152,11 +189,20 @@ impl AddressSet {
     pub fn is_empty(&self) -> bool {
         self.ranges.is_empty()
     }
+
+    /// The longest prefix of the ranges that hold `address`.
+    fn narrowest(&self, address: IpAddr) -> Option<u8> {
+        let is_listed = |prefix: &u8| {
+            self.ranges.binary_search(&Range::around(address, *prefix, *prefix)).is_ok()
+        };
+        (0..=if address.is_ipv4() { 32 } else { 128 }).rev().find(is_listed)
+    }
 }
 
 impl FromIterator<Range> for AddressSet {
     fn from_iter<I: IntoIterator<Item = Range>>(ranges: I) -> Self {
-        let ranges: Vec<Range> = ranges.into_iter().collect();
+        let mut ranges: Vec<Range> = ranges.into_iter().collect();
+        ranges.sort_unstable();
         let (mut v4, mut v6) = (Vec::new(), Vec::new());
         for range in &ranges {
             match range.0 {
@@ -212,7 +258,8 @@ mod tests {
             .iter()
             .map(|line| (header.clone(), line.as_bytes().try_into().unwrap()))
             .collect();
-        let clients = Clients { trusted_proxies: set(&["10.0.0.0/8"]), header };
+        let clients =
+            Clients { trusted_proxies: set(&["10.0.0.0/8"]), header, ..Clients::default() };
         clients.client(peer.parse().unwrap(), Some(&headers)).to_string()
     }
 

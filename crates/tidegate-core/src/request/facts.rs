@@ -46,6 +46,19 @@ impl<'r> Facts<'r> {
         }
     }
 
+    /// Whether the request has neither of the places where a password is sent.
+    pub(crate) fn is_bare(&self) -> bool {
+        let has_length = self.header("content-length").any(|length| length != "0");
+        let has = |name| self.header(name).next().is_some();
+        // With no headers at all, the caller has not told what the request had.
+        let is_described = self.headers.is_some_and(|headers| !headers.is_empty());
+        is_described
+            && self.body.is_empty()
+            && !has_length
+            && !has("transfer-encoding")
+            && !has("authorization")
+    }
+
     pub(crate) fn path(&self) -> Option<&NormalPath<'r>> {
         self.sent_path().map(|sent| self.path.get_or_init(|| NormalPath::new(sent)))
     }

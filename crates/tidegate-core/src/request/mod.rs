@@ -11,6 +11,7 @@ use std::net::IpAddr;
 use http::HeaderMap;
 use smallvec::SmallVec;
 
+pub(crate) use address::Listing;
 pub use address::{AddressSet, Clients, Range, parse_address};
 pub use text::printable;
 

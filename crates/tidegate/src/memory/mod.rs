@@ -4,26 +4,20 @@ mod budget;
 mod shard;
 
 use std::hash::Hasher;
-use std::sync::{Arc, Weak};
-use std::thread;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use siphasher::sip128::{Hasher128, SipHasher13};
 use smallvec::{SmallVec, smallvec};
-use tidegate_core::units::Size;
 use tidegate_core::{Charge, Outcome};
 
+use crate::state::StateFolder;
 use crate::{Clock, Health};
 use budget::Budget;
-use shard::{CounterId, Shard};
+use shard::{CounterId, Entry, Shard};
 
 /// A full shard is about this large, so that growing or sweeping one is a short pause.
 const SHARD_BYTES: usize = 1 << 20;
-const SWEEP_TICK: Duration = Duration::from_millis(250);
-/// Every shard is swept once in this many ticks.
 const SWEEP_TICKS: usize = 20;
-const SWEEPS_PER_REPORT: usize = 12;
 
 pub(crate) struct MemoryStore {
     shards: Box<[Padded]>,
@@ -39,40 +33,64 @@ pub(crate) struct MemoryStore {
 struct Padded(Mutex<Shard>);
 
 impl MemoryStore {
-    pub(crate) fn open(cap: usize, clock: Clock) -> Result<Arc<Self>, String> {
-        let store = Self::unswept(cap, clock)?;
-        let weak = Arc::downgrade(&store);
-        let sweeper = thread::Builder::new().name("tidegate-sweeper".into());
-        sweeper.spawn(move || keep_sweeping(&weak)).map_err(|error| error.to_string())?;
-        Ok(store)
-    }
-
-    /// A store that frees expired counters only when it needs their room.
-    pub(crate) fn unswept(cap: usize, clock: Clock) -> Result<Arc<Self>, String> {
+    pub(crate) fn new(cap: usize, clock: Clock) -> Result<Self, String> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|error| error.to_string())?;
         let shards = (cap / SHARD_BYTES).next_power_of_two().clamp(16, 1 << 16);
-        Ok(Arc::new(Self {
+        Ok(Self {
             shards: (0..shards).map(|_| Padded::default()).collect(),
             hasher: SipHasher13::new_with_key(&secret),
             budget: Budget::new(cap),
             clock,
-        }))
+        })
+    }
+
+    /// The first piece is the hasher's key, without which the ids mean nothing.
+    pub(crate) fn save(&self, folder: &StateFolder) -> Result<(), String> {
+        let shards = self.shards.iter().map(|shard| shard.0.lock().save());
+        folder.save_counters(std::iter::once(self.hasher.key().to_vec()).chain(shards))
+    }
+
+    pub(crate) fn restore(&mut self, folder: &StateFolder) -> Result<(), String> {
+        let (now, mut has_key) = (self.clock.now(), false);
+        folder.take_counters(|piece| {
+            if !std::mem::replace(&mut has_key, true) {
+                self.hasher = SipHasher13::new_with_key(piece.try_into()?);
+                return Ok(());
+            }
+            for entry in
+                postcard::from_bytes::<Vec<Entry>>(piece).map_err(|error| error.to_string())?
+            {
+                self.shards[self.shard_of(entry.id)].0.lock().restore(entry, now, &self.budget);
+            }
+            Ok(())
+        })
     }
 
     #[inline]
     pub(crate) fn apply(&self, charges: &[Charge<'_>]) -> Outcome {
-        let [charge] = charges else { return self.apply_several(charges) };
+        let charge = match charges {
+            [] => return Outcome::default(),
+            [charge] => charge,
+            _ => return self.apply_several(charges),
+        };
         let id = self.id(charge);
         let mut shard = self.shards[self.shard_of(id)].0.lock();
         let now = self.clock.now();
-        Outcome { now, readings: smallvec![shard.charge(id, charge, now, &self.budget)] }
+        Outcome { now, readings: smallvec![shard.apply(id, charge, now, &self.budget)] }
     }
 
     pub(crate) fn health(&self) -> Health {
         let memory_keys = self.shards.iter().map(|shard| shard.0.lock().len()).sum();
         let (evicted, overflowed) = self.budget.pressure();
-        Health { outage: None, memory_bytes: self.budget.used(), memory_keys, evicted, overflowed }
+        Health {
+            outage: None,
+            too_many_bans: false,
+            memory_bytes: self.budget.used(),
+            memory_keys,
+            evicted,
+            overflowed,
+        }
     }
 
     fn apply_several(&self, charges: &[Charge<'_>]) -> Outcome {
@@ -91,7 +109,7 @@ impl MemoryStore {
         let outcome = Outcome { now, readings: ids.iter().zip(charges).map(look).collect() };
         if outcome.admits(charges) {
             for (id, charge) in ids.iter().zip(charges) {
-                locked[place(*id)].charge(*id, charge, now, &self.budget);
+                locked[place(*id)].apply(*id, charge, now, &self.budget);
             }
         }
         outcome
@@ -100,7 +118,7 @@ impl MemoryStore {
     #[inline]
     fn id(&self, charge: &Charge<'_>) -> CounterId {
         let mut hasher = self.hasher;
-        hasher.write_u64(charge.rule.id().0);
+        hasher.write(&charge.tag().to_le_bytes());
         hasher.write(charge.key.as_bytes());
         let (hash, rest) = hasher.finish128().as_u64();
         CounterId { hash, rest }
@@ -111,39 +129,20 @@ impl MemoryStore {
         id.rest as usize & (self.shards.len() - 1)
     }
 
-    fn sweep(&self, tick: usize) {
+    /// Frees the expired counters of some shards: of each, once in `SWEEP_TICKS` calls.
+    pub(crate) fn sweep(&self, tick: usize) {
         for shard in self.shards.iter().skip(tick % SWEEP_TICKS).step_by(SWEEP_TICKS) {
             shard.0.lock().sweep(self.clock.now(), &self.budget);
         }
-    }
-}
-
-fn keep_sweeping(store: &Weak<MemoryStore>) {
-    let (mut reported, mut next_report) = ((0, 0), 0);
-    for tick in 0.. {
-        thread::sleep(SWEEP_TICK);
-        let Some(store) = store.upgrade() else { return };
-        store.sweep(tick);
-        let (evicted, overflowed) = store.budget.pressure();
-        if (evicted, overflowed) != reported && tick >= next_report {
-            tracing::warn!(
-                "the memory store is at its cap of {}: it dropped {} little-used counters early, and \
-                 charged {} requests to shared counters; raise store.max_memory",
-                Size(store.budget.cap()),
-                evicted - reported.0,
-                overflowed - reported.1,
-            );
-            (reported, next_report) =
-                ((evicted, overflowed), tick + SWEEP_TICKS * SWEEPS_PER_REPORT);
-        }
+        self.budget.report(tick);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::SystemTime;
+    use std::time::{Duration, SystemTime};
 
-    use tidegate_core::Request;
+    use tidegate_core::{Cell, Op};
 
     use super::*;
 
@@ -152,10 +151,16 @@ mod tests {
         let policy =
             crate::parse_policy("rule = [{ name = 'r', key = 'attr.k', limit = '5/1m' }]").unwrap();
         let clock = Clock::manual(SystemTime::now());
-        let store = MemoryStore::open(1 << 28, clock.clone()).unwrap();
+        let store = MemoryStore::new(1 << 28, clock.clone()).unwrap();
         let sweep_all = || (0..SWEEP_TICKS).for_each(|tick| store.sweep(tick));
         for key in (0..5_000).chain(0..5_000) {
-            store.apply(&policy.plan(&Request::new().attr("k", &key.to_string())).unwrap().charges);
+            let rule = &policy.rules()[0];
+            store.apply(&[rule.charge(
+                Cell::Usage,
+                rule.key().key(&[key.to_string()], None).unwrap(),
+                Op::Charge,
+                1,
+            )]);
             clock.advance(Duration::from_millis(1));
         }
         sweep_all();

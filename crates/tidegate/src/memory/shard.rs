@@ -1,9 +1,9 @@
 //! One table of counters, and what it does when memory runs out.
 
 use hashbrown::{HashMap, HashTable};
-use tidegate_core::Charge;
+use serde::{Deserialize, Serialize};
 use tidegate_core::algorithm::{Counter, Reading};
-use tidegate_core::policy::RuleId;
+use tidegate_core::{Cell, Charge, Op};
 
 use super::budget::Budget;
 
@@ -15,7 +15,7 @@ const EVICTED_SHARE: usize = 8;
 const EVICTION_PAUSE: u64 = 1_000;
 
 /// 128 bits of a keyed hash of the rule and the key.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct CounterId {
     pub hash: u64,
     pub rest: u64,
@@ -24,13 +24,13 @@ pub(super) struct CounterId {
 #[derive(Default)]
 pub(super) struct Shard {
     table: HashTable<Entry>,
-    overflow: HashMap<(RuleId, u64), Entry>,
+    overflow: HashMap<(u128, u64), Entry>,
     next_eviction: u64,
 }
 
-#[derive(Clone)]
-struct Entry {
-    id: CounterId,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub id: CounterId,
     counter: Counter,
     /// The share of its limit that was in use when it was last seen, or `EXHAUSTED`.
     fullness: f32,
@@ -54,13 +54,13 @@ impl Shard {
         let entry = self.table.find_mut(id.hash, |entry| entry.id == id);
         match entry.or_else(|| self.overflow.get_mut(&overflow_slot(id, charge))) {
             Some(entry) => entry.step(charge, now, false, budget),
-            None => Counter::default().read(&charge.terms, charge.cost, now),
+            None => Counter::default().read(&charge.terms, charge.wanted(), now),
         }
     }
 
-    /// Reads a counter, and charges it if the cost fits.
+    /// Reads a counter, and does the operation if it fits.
     #[inline]
-    pub(super) fn charge(
+    pub(super) fn apply(
         &mut self,
         id: CounterId,
         charge: &Charge<'_>,
@@ -68,7 +68,7 @@ impl Shard {
         budget: &Budget,
     ) -> Reading {
         let Some(entry) = self.table.find_mut(id.hash, |entry| entry.id == id) else {
-            return self.charge_new(id, charge, now, budget);
+            return self.apply_to_new(id, charge, now, budget);
         };
         let before = entry.counter.heap_bytes();
         let reading = entry.step(charge, now, true, budget);
@@ -81,6 +81,18 @@ impl Shard {
         reading
     }
 
+    pub(super) fn save(&self) -> Vec<u8> {
+        postcard::to_allocvec(&self.table.iter().collect::<Vec<_>>())
+            .expect("a vector takes any bytes")
+    }
+
+    pub(super) fn restore(&mut self, entry: Entry, now: u64, budget: &Budget) {
+        if now < entry.counter.expires() && self.make_room(now, budget) {
+            budget.resized(0, entry.counter.heap_bytes());
+            self.table.insert_unique(entry.id.hash, entry, Entry::hash);
+        }
+    }
+
     pub(super) fn sweep(&mut self, now: u64, budget: &Budget) {
         self.table.retain(|entry| entry.outlives(now, budget));
         self.overflow.retain(|_, entry| entry.outlives(now, budget));
@@ -91,7 +103,7 @@ impl Shard {
         }
     }
 
-    fn charge_new(
+    fn apply_to_new(
         &mut self,
         id: CounterId,
         charge: &Charge<'_>,
@@ -99,10 +111,13 @@ impl Shard {
         budget: &Budget,
     ) -> Reading {
         let reading = self.look(id, charge, now, budget);
-        if charge.cost == 0 || !charge.fits(&reading) {
+        let slot = overflow_slot(id, charge);
+        if let (Op::TakeBack(_), Some(shared)) = (charge.op, self.overflow.get_mut(&slot)) {
+            return shared.step(charge, now, true, budget);
+        }
+        if !records(charge, &reading) {
             return reading;
         }
-        let slot = overflow_slot(id, charge);
         let fresh = |counter| Entry { id, counter, fullness: 0.0 };
         let entry = if self.make_room(now, budget) {
             // The key may have used its overflow counter, and must not start afresh.
@@ -110,6 +125,9 @@ impl Shard {
                 self.overflow.get(&slot).map(|shared| shared.counter.clone()).unwrap_or_default();
             budget.resized(0, inherited.heap_bytes());
             self.table.insert_unique(id.hash, fresh(inherited), Entry::hash).into_mut()
+        } else if matches!(charge.cell, Cell::Hold(_)) {
+            // Its ticket cannot be settled, so the attempt stays counted.
+            return reading;
         } else {
             budget.note_overflowed();
             self.overflow.entry(slot).or_insert_with(|| fresh(Counter::default()))
@@ -170,21 +188,32 @@ impl Entry {
     }
 
     #[inline]
-    fn step(&mut self, charge: &Charge<'_>, now: u64, record: bool, budget: &Budget) -> Reading {
+    fn step(&mut self, charge: &Charge<'_>, now: u64, acts: bool, budget: &Budget) -> Reading {
         let Charge { terms, cost, .. } = charge;
         let before = self.counter.heap_bytes();
-        let reading = self.counter.read(terms, *cost, now);
-        let fits = terms.fits(reading.used, *cost);
-        if record && fits && *cost > 0 {
-            self.counter.record(terms, *cost, now, &reading);
-            let used = reading.used + cost;
-            self.fullness = if terms.fits(used, *cost) {
-                used as f32 / terms.capacity as f32
-            } else {
-                EXHAUSTED
-            };
-        } else if !fits && *cost <= terms.capacity {
-            self.fullness = EXHAUSTED;
+        let reading = self.counter.read(terms, charge.wanted(), now);
+        match charge.op {
+            _ if !charge.fits(&reading) => {
+                if *cost <= terms.capacity {
+                    self.fullness = EXHAUSTED;
+                }
+            }
+            _ if !acts => {}
+            Op::TakeBack(at) => {
+                self.counter.take_back(terms, *cost, at, &reading);
+                self.fullness = reading.used.saturating_sub(*cost) as f32 / terms.capacity as f32;
+            }
+            Op::Claim(_) | Op::Clear => self.counter = Counter::default(),
+            _ if records(charge, &reading) => {
+                self.counter.record(terms, *cost, now, &reading);
+                let used = reading.used + cost;
+                self.fullness = if terms.fits(used, *cost) {
+                    used as f32 / terms.capacity as f32
+                } else {
+                    EXHAUSTED
+                };
+            }
+            _ => {}
         }
         budget.resized(before, self.counter.heap_bytes());
         reading
@@ -200,6 +229,13 @@ impl Entry {
     }
 }
 
-fn overflow_slot(id: CounterId, charge: &Charge<'_>) -> (RuleId, u64) {
-    (charge.rule.id(), id.hash % OVERFLOW_SLOTS)
+#[inline]
+fn records(charge: &Charge<'_>, reading: &Reading) -> bool {
+    matches!(charge.op, Op::Charge | Op::Try)
+        && charge.cost > 0
+        && charge.terms.fits(reading.used, charge.cost)
+}
+
+fn overflow_slot(id: CounterId, charge: &Charge<'_>) -> (u128, u64) {
+    (charge.tag(), id.hash % OVERFLOW_SLOTS)
 }

@@ -3,6 +3,7 @@
 use hashbrown::HashMap;
 use redis::ScriptInvocation;
 use tidegate_core::algorithm::{Reading, Shape, Terms};
+use tidegate_core::{Charge, Op};
 
 use super::layout::{self, Field, Layout, Place};
 use super::scripts::DECIDE;
@@ -10,6 +11,7 @@ use super::scripts::DECIDE;
 /// A charge, ready to be sent.
 pub(super) struct Item {
     pub place: Place,
+    pub op: Op,
     pub cost: u64,
     pub terms: Terms,
 }
@@ -27,6 +29,12 @@ pub(super) struct Times {
 struct ShardFields {
     shard: usize,
     fields: Vec<Field>,
+}
+
+impl Item {
+    pub(super) fn new(charge: &Charge<'_>, place: Place) -> Self {
+        Self { place, op: charge.op, cost: charge.cost, terms: charge.terms.clone() }
+    }
 }
 
 pub(super) fn encode<'i>(
@@ -57,13 +65,22 @@ pub(super) fn encode<'i>(
             if known.is_none() {
                 terms.push(&item.terms);
             }
-            charges.0.push(u8::from(index + 1 < items.len()));
+            let (op, since) = match item.op {
+                Op::Charge => (0, None),
+                Op::Look => (1, None),
+                Op::Try => (2, None),
+                Op::Claim(at) => (3, Some(at)),
+                Op::TakeBack(at) => (4, Some(at)),
+                Op::Clear => (5, Some(0)),
+            };
+            charges.0.extend([u8::from(index + 1 < items.len()), op]);
             charges.shorts([
                 shard_indexes[shard],
                 slot,
                 known.map_or(terms.len(), |known| known + 1),
             ]);
             charges.doubles([item.cost]);
+            since.into_iter().for_each(|since| charges.doubles([since]));
         }
     }
 

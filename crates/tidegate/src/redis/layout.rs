@@ -7,13 +7,21 @@ use tidegate_core::policy::StoreSettings;
 pub(super) const META: &str = "meta";
 const CLUSTER_SLOTS: usize = 16_384;
 
-/// A digest of the key, with the rule's id mixed in. 14 bytes are the most that fit Redis's
+/// A digest of the key, with the charge's tag mixed in. 14 bytes are the most that fit Redis's
 /// smallest string, and 112 bits are beyond anyone who would aim at another client's counter.
 pub(super) type Field = [u8; 14];
 
 pub(super) struct Layout {
     keys: Vec<String>,
     digest_key: [u8; 32],
+    /// A hash of the records, by id.
+    pub records: String,
+    /// A sorted set of those that expire.
+    pub expiries: String,
+    /// A stream of the latest changes to them.
+    pub changes: String,
+    /// A stream for each audit trail.
+    pub trails: [String; 2],
 }
 
 /// A counter's field, and what picks its shard.
@@ -26,7 +34,13 @@ pub(super) struct Place {
 impl Layout {
     pub(super) fn new(prefix: &str) -> Self {
         let keys = hash_tags().into_iter().enumerate();
+        // One script uses these together, so they share a slot.
+        let live = |name| format!("{prefix}:{{live}}:{name}");
         Self {
+            records: live("records"),
+            expiries: live("expiries"),
+            changes: live("changes"),
+            trails: ["audit:operators", "audit:rules"].map(live),
             keys: keys.map(|(shard, tag)| format!("{prefix}:counters:{shard}:{{{tag}}}")).collect(),
             // It depends on nothing in Redis, so nodes still agree after Redis restarts empty.
             digest_key: blake3::derive_key("Tidegate counter digest 1", prefix.as_bytes()),
@@ -42,8 +56,8 @@ impl Layout {
         let digest = blake3::keyed_hash(&self.digest_key, charge.key.as_bytes());
         let (field, rest) = digest.as_bytes().split_first_chunk().expect("a digest has 32 bytes");
         let mut field: Field = *field;
-        for (byte, rule) in field.iter_mut().zip(charge.rule.id().0.to_le_bytes()) {
-            *byte ^= rule;
+        for (byte, tag) in field.iter_mut().zip(charge.tag().to_le_bytes()) {
+            *byte ^= tag;
         }
         Place { field, spread: u32::from_le_bytes([rest[0], rest[1], rest[2], rest[3]]) }
     }

@@ -13,7 +13,7 @@ use super::{Shared, sweeper};
 
 /// How long connecting, or any call that no request waits for, may take.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Link {
     client: Client,
@@ -59,6 +59,16 @@ impl Link {
         }
     }
 
+    pub(super) async fn connect(&self) -> Result<MultiplexedConnection, String> {
+        // Every call here has a deadline of its own.
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        self.client
+            .get_multiplexed_async_connection_with_config(&config)
+            .await
+            .map_err(|error| explain(&error))
+    }
+
     pub(super) fn outage(&self) -> Option<String> {
         match &*self.state.borrow() {
             State::Down(cause) => Some(cause.clone()),
@@ -88,7 +98,7 @@ pub(super) async fn keep_connected(shared: Arc<Shared>) {
     let Shared { link, name, .. } = &*shared;
     let mut grace = PATIENCE;
     loop {
-        let attempt = timeout(PATIENCE, connect(&shared));
+        let attempt = timeout(PATIENCE, join(&shared));
         tokio::pin!(attempt);
         let connected = match timeout(grace, &mut attempt).await {
             Ok(connected) => connected,
@@ -137,12 +147,8 @@ pub(super) fn explain(error: &RedisError) -> String {
     }
 }
 
-async fn connect(shared: &Shared) -> Result<MultiplexedConnection, String> {
-    // Every call here has a deadline of its own.
-    let config =
-        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    let connecting = shared.link.client.get_multiplexed_async_connection_with_config(&config);
-    let mut connection = connecting.await.map_err(|error| explain(&error))?;
+async fn join(shared: &Shared) -> Result<MultiplexedConnection, String> {
+    let mut connection = shared.link.connect().await?;
     sweeper::join_fleet(shared, &mut connection).await.map_err(|error| explain(&error))?;
     Ok(connection)
 }

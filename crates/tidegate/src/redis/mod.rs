@@ -2,7 +2,9 @@
 
 mod call;
 mod dispatcher;
+mod follower;
 mod layout;
+mod ledger;
 mod link;
 mod refusals;
 mod scripts;
@@ -18,14 +20,17 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tidegate_core::policy::{Secret, StoreSettings};
 use tidegate_core::{Charge, Outcome};
-use tokio::sync::{mpsc, oneshot};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::Clock;
+use crate::ledger::{Listener, Replica};
 use call::Item;
 use dispatcher::Job;
 use layout::{Layout, Place};
+use ledger::StreamId;
 use link::Link;
 use refusals::Refusals;
 use time::StoreTime;
@@ -34,6 +39,7 @@ pub(crate) struct RedisStore {
     shared: Arc<Shared>,
     jobs: mpsc::UnboundedSender<Job>,
     refusals: Refusals,
+    runtime: Handle,
     /// Dropping them ends them.
     _tasks: JoinSet<()>,
 }
@@ -45,8 +51,12 @@ struct Shared {
     link: Link,
     layout: Layout,
     shards: AtomicU16,
-    time: StoreTime,
+    time: Arc<StoreTime>,
     timeout: Duration,
+    replica: Arc<Replica>,
+    /// The last change that the copy has; `None` until the first snapshot is read or has failed.
+    followed: watch::Sender<Option<StreamId>>,
+    listener: Listener,
 }
 
 impl RedisStore {
@@ -58,22 +68,34 @@ impl RedisStore {
         url: &Secret,
         settings: &StoreSettings,
         clock: Clock,
+        replica: Arc<Replica>,
+        listener: Listener,
     ) -> Result<Self, String> {
-        tokio::runtime::Handle::try_current().map_err(|_| "it needs a Tokio runtime")?;
+        let runtime = Handle::try_current().map_err(|_| "it needs a Tokio runtime")?;
         let shared = Arc::new(Shared {
             name: settings.url.to_string(),
             link: Link::new(url.reveal())?,
             layout: Layout::new(&settings.prefix),
             shards: settings.shards.into(),
-            time: StoreTime::new(clock),
+            time: Arc::new(StoreTime::new(clock)),
+            replica,
+            followed: watch::Sender::new(None),
+            listener,
             timeout: settings.timeout.duration(),
         });
         let (jobs, waiting) = mpsc::unbounded_channel();
         let mut tasks = JoinSet::new();
         tasks.spawn(link::keep_connected(shared.clone()));
         tasks.spawn(dispatcher::dispatch(shared.clone(), waiting));
+        tasks.spawn(follower::keep_following(shared.clone()));
         shared.link.session(Instant::now() + 2 * link::PATIENCE).await;
-        Ok(Self { shared, jobs, refusals: Refusals::default(), _tasks: tasks })
+        shared
+            .followed
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .map_err(|error| error.to_string())?;
+        Ok(Self { shared, jobs, refusals: Refusals::default(), runtime, _tasks: tasks })
     }
 
     /// `None` if Redis gives no answer in time.
@@ -93,6 +115,10 @@ impl RedisStore {
         Some(outcome)
     }
 
+    pub(crate) fn time(&self) -> &Arc<StoreTime> {
+        &self.shared.time
+    }
+
     pub(crate) fn outage(&self) -> Option<String> {
         self.shared.link.outage()
     }
@@ -104,11 +130,7 @@ impl RedisStore {
         started: Instant,
     ) -> Option<Outcome> {
         let items = charges.iter().zip(places);
-        let items = items.map(|(charge, place)| Item {
-            place: *place,
-            cost: charge.cost,
-            terms: charge.terms.clone(),
-        });
+        let items = items.map(|(charge, place)| Item::new(charge, *place));
         let (reply, outcome) = oneshot::channel();
         self.jobs
             .send(Job { items: items.collect(), deadline: started + self.shared.timeout, reply })

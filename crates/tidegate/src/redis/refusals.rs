@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use hashbrown::{DefaultHashBuilder, HashMap};
 use parking_lot::Mutex;
 use tidegate_core::algorithm::{Reading, Terms};
-use tidegate_core::{Charge, Outcome};
+use tidegate_core::{Cell, Charge, Op, Outcome};
 
 use super::layout::{Field, Place};
 
@@ -54,10 +54,13 @@ impl Refusals {
         let (mut outcome, mut request, mut settled) = (None, None, false);
         for (index, (charge, place)) in charges.iter().zip(places).enumerate() {
             let mut table = self.table(place).lock();
-            let Some(refusal) = table.get_mut(&place.field).filter(|_| charge.cost > 0) else {
+            let Some(refusal) = table.get_mut(&place.field) else { continue };
+            let asks = matches!(charge.op, Op::Charge | Op::Look);
+            if asks && charge.cost == 0 {
                 continue;
-            };
-            if !(refusal.sent..refusal.stale).contains(&now)
+            }
+            if !asks
+                || !(refusal.sent..refusal.stale).contains(&now)
                 || charge.cost < refusal.cost
                 || charge.terms != refusal.terms
             {
@@ -90,9 +93,14 @@ impl Refusals {
         received: u64,
     ) {
         let request = self.fingerprint(charges, places);
-        for ((charge, place), reading) in charges.iter().zip(places).zip(&outcome.readings) {
+        for (index, (charge, place)) in charges.iter().zip(places).enumerate() {
+            let reading = &outcome.readings[index];
             let Charge { terms, cost, .. } = charge;
-            if charge.fits(reading) {
+            // What is in flight may be given back at once. And a ban must rest on a fresh reading,
+            // or one that was just lifted would start again.
+            let is_lasting =
+                charge.cell == Cell::Usage && outcome.settled(charges, index) == reading.used;
+            if charge.fits(reading) || !is_lasting || charge.rule.bans() {
                 continue;
             }
             // Redis's time is cut to milliseconds, so the wait may be up to one shorter.

@@ -13,6 +13,8 @@ use super::layout::{self, META};
 use super::link::{NO_ANSWER, PATIENCE, explain};
 use super::scripts::SWEEP;
 
+const FIRST_TURNS: Duration = Duration::from_secs(8);
+
 /// Learns the store's time, and the number of shards that the stored counters are spread over.
 pub(super) async fn join_fleet(
     shared: &Shared,
@@ -37,12 +39,11 @@ pub(super) async fn keep_sweeping(
 ) -> String {
     let mut due: Vec<Instant> = Vec::new();
     loop {
-        // The first turns are staggered, which keeps the calls apart and the connection in use.
+        // The first turns are staggered, which keeps the calls apart.
         let (start, shards) = (Instant::now(), u32::from(shared.shards.load(Relaxed)));
         due.truncate(shards as usize);
         due.extend(
-            (due.len() as u32..shards)
-                .map(|shard| start + Duration::from_secs(1) * (shard + 1) / shards),
+            (due.len() as u32..shards).map(|shard| start + FIRST_TURNS * (shard + 1) / shards),
         );
         let (shard, next) =
             due.iter_mut().enumerate().min_by_key(|(_, due)| **due).expect("there is a shard");

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use tidegate_core::policy::StoreUrl;
-use tidegate_core::{Plan, Policy, Request};
+use tidegate_core::{Op, Plan, Policy, Request};
 use tidegate_testkit::Redis;
 
 use super::*;
@@ -19,7 +19,7 @@ const START: u64 = 1_900_000_000_000;
 
 /// Both stores, on one clock.
 struct Twins {
-    memory: Arc<MemoryStore>,
+    memory: MemoryStore,
     redis: RedisStore,
     clock: Clock,
 }
@@ -30,17 +30,16 @@ struct Move {
     elapsed: i64,
     /// Which of two policies is in force: limits and periods change under the same counters.
     changed: bool,
-    /// A key and a cost, in thousandths of the count, for each request of one batch.
-    requests: Vec<(u8, u64)>,
+    /// For each request of one batch: a key, a cost in thousandths of the count, a choice of
+    /// operation, and how many moves ago that looks back.
+    requests: Vec<(u8, u64, u8, usize)>,
 }
 
 impl Twins {
     async fn open(server: &Redis, prefix: &str) -> Self {
         let clock = Clock::manual(UNIX_EPOCH + Duration::from_millis(START));
-        let settings = parse_policy(&server.store_table(prefix)).unwrap().store;
-        let StoreUrl::Redis(url) = &settings.url else { panic!("not Redis") };
-        let redis = RedisStore::open(url, &settings, clock.clone()).await.unwrap();
-        Self { memory: MemoryStore::unswept(1 << 30, clock.clone()).unwrap(), redis, clock }
+        let redis = open_store(server, prefix, clock.clone()).await;
+        Self { memory: MemoryStore::new(1 << 30, clock.clone()).unwrap(), redis, clock }
     }
 
     fn set_time(&self, millis: u64) {
@@ -70,8 +69,33 @@ impl Twins {
     }
 }
 
-fn plan<'p>(policy: &'p Policy, key: u64, cost: u64) -> Plan<'p> {
-    policy.plan(&Request::new().attr("k", &key.to_string()).cost(cost)).unwrap()
+async fn open_store(server: &Redis, prefix: &str, clock: Clock) -> RedisStore {
+    let settings = parse_policy(&server.store_table(prefix)).unwrap().store;
+    let StoreUrl::Redis(url) = &settings.url else { panic!("not Redis") };
+    RedisStore::open(url, &settings, clock, Arc::default(), Arc::new(|_| {})).await.unwrap()
+}
+
+fn plan(policy: &Policy, key: u64, cost: u64) -> Plan<'_> {
+    let mut plan = Plan::default();
+    policy
+        .plan(&Request::new().attr("k", &key.to_string()).cost(cost), None, || 0, &mut plan)
+        .unwrap();
+    plan
+}
+
+/// The plan with another operation: that of `choice`, for the time `at`.
+fn varied(mut plan: Plan<'_>, choice: u8, at: u64) -> Plan<'_> {
+    for (index, charge) in plan.charges.iter_mut().enumerate() {
+        charge.op = match choice {
+            0 if index == 0 => Op::Look,
+            1 if index == 0 => Op::Try,
+            2 if index == 0 => Op::Claim(at),
+            2..=5 => Op::TakeBack(at),
+            6 => Op::Clear,
+            _ => Op::Charge,
+        };
+    }
+    plan
 }
 
 fn policy(algorithms: &[&str], limits: &[(u64, usize)]) -> Policy {
@@ -96,7 +120,11 @@ fn rust_and_lua_give_identical_results() {
     let algorithms = prop::collection::vec(prop::sample::select(&ALGORITHMS[..]), 1..=3);
     let cost = prop_oneof![4 => Just(1u64), 1 => Just(0), 3 => 1..300u64, 1 => 900..1100u64];
     let elapsed = prop_oneof![2 => Just(0), 8 => 0..80i64, 2 => 0..1200i64, 1 => -300..0i64];
-    let moves = (elapsed, prop::bool::weighted(0.1), prop::collection::vec((0..3u8, cost), 1..5));
+    let moves = (
+        elapsed,
+        prop::bool::weighted(0.1),
+        prop::collection::vec((0..3u8, cost, 0..30u8, 0..6usize), 1..5),
+    );
     let moves = prop::collection::vec(
         moves.prop_map(|(elapsed, changed, requests)| Move { elapsed, changed, requests }),
         1..80,
@@ -119,17 +147,19 @@ fn rust_and_lua_give_identical_results() {
         let limit = policies[0].rules()[0].limit();
         runtime.block_on(async {
             let twins = Twins::open(&server, "twins").await;
-            let mut now = START;
+            let (mut now, mut times) = (START, Vec::new());
             for Move { elapsed, changed, requests } in moves {
                 now = now.saturating_add_signed(
                     elapsed * limit.period.millis() as i64 / 1000 + elapsed % 3,
                 );
                 twins.set_time(now);
+                times.insert(0, now);
                 let cost = |share: u64| {
                     if share > 1 { (share * limit.count).div_ceil(1000) } else { share }
                 };
-                let plans = requests.iter().map(|(key, share)| {
-                    plan(&policies[usize::from(changed)], (*key).into(), cost(*share))
+                let plans = requests.iter().map(|(key, share, choice, ago)| {
+                    let plan = plan(&policies[usize::from(changed)], (*key).into(), cost(*share));
+                    varied(plan, *choice, times[ago % times.len()])
                 });
                 twins.apply(&plans.collect::<Vec<_>>()).await;
             }
@@ -154,12 +184,17 @@ async fn a_long_log_agrees_through_its_chunks_and_leaves_none_behind() {
         let plans =
             [plan(&usual, 0, cost), plan(&lowered, 0, if step % 50 == 0 { 650 } else { 0 })];
         refused += usize::from(!twins.apply(&plans).await[0].admits(&plans[0].charges));
+        if step % 331 == 0 {
+            let back = (0..50)
+                .map(|ago| varied(plan(&usual, 0, 2), 3, now - step as u64 % 7 * 4_000 - ago));
+            twins.apply(&back.collect::<Vec<_>>()).await;
+        }
         if step % 500 == 0 {
             most_fields = most_fields.max(server.counter_fields());
         }
     }
     assert!(refused > 100, "{refused}");
-    assert!((10..40).contains(&most_fields), "{most_fields}");
+    assert!((3..40).contains(&most_fields), "{most_fields}");
 
     twins.set_time(now + 60_000);
     twins.sweep().await;
@@ -178,7 +213,7 @@ async fn sweeping_deletes_what_has_expired_and_nothing_else() {
         twins.apply(&plans.collect::<Vec<_>>()).await;
     }
     assert_eq!(server.counter_fields(), 20_000);
-    for second in 60..63 {
+    for second in [60, 80, 100] {
         twins.set_time(START + second * 1000);
         twins.sweep().await;
     }
@@ -188,18 +223,12 @@ async fn sweeping_deletes_what_has_expired_and_nothing_else() {
 #[tokio::test]
 async fn a_call_writes_nothing_after_its_deadline_and_a_jump_of_the_clock_is_followed() {
     let server = Redis::start();
-    let settings = parse_policy(&server.store_table("late")).unwrap().store;
-    let StoreUrl::Redis(url) = &settings.url else { panic!("not Redis") };
-    let store = RedisStore::open(url, &settings, Clock::default()).await.unwrap();
+    let store = open_store(&server, "late", Clock::default()).await;
     let policy = policy(&["calendar-window"], &[(5, 5)]);
     let charges = plan(&policy, 0, 1).charges;
 
     let shared = &store.shared;
-    let items = [Item {
-        place: shared.layout.place(&charges[0]),
-        cost: 1,
-        terms: charges[0].terms.clone(),
-    }];
+    let items = [Item::new(&charges[0], shared.layout.place(&charges[0]))];
     let times = shared.time.times(Instant::now());
     let late = call::Times { deadline: times.now, ..times };
     let mut session = shared.link.session(Instant::now()).await.unwrap();

@@ -1,4 +1,4 @@
-//! Redis's time as a node knows it. The node's own wall clock plays no part.
+//! Redis's time as a node knows it. The node's own wall clock serves only until Redis has answered.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::call::Times;
 use crate::Clock;
 
-pub(super) struct StoreTime {
+pub(crate) struct StoreTime {
     clock: Clock,
     origin: Instant,
     /// The store's time at `origin`, in microseconds. Replies take time, so it errs early.
@@ -16,7 +16,11 @@ pub(super) struct StoreTime {
 
 impl StoreTime {
     pub(super) fn new(clock: Clock) -> Self {
-        Self { clock, origin: Instant::now(), offset: 0.into() }
+        Self { offset: (clock.now() as i64 * 1000).into(), clock, origin: Instant::now() }
+    }
+
+    pub(crate) fn now(&self) -> u64 {
+        self.times(self.origin).now
     }
 
     pub(super) fn given(&self) -> Option<u64> {

@@ -19,9 +19,13 @@ macro_rules! on_each_store {
 }
 
 mod arithmetic;
+mod bans;
 mod clients;
+mod failures;
 mod keys;
+mod lasting;
 mod memory_cap;
+mod operators;
 mod redis_store;
 mod rig;
 mod waits;

@@ -5,13 +5,18 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, UNIX_EPOCH};
 
 use http::HeaderMap;
-use tidegate::{Clock, Limiter, Request, Verdict, parse_policy};
+use tidegate::{
+    BanEntry, Clock, CounterName, Error, Limiter, Reason, Report, Request, Ticket, Verdict,
+    parse_policy,
+};
 use tidegate_testkit::Redis;
 
 pub(crate) const ALGORITHMS: [&str; 5] =
     ["sliding-window", "sliding-log", "fixed-window", "calendar-window", "token-bucket"];
 /// 2030-01-07T00:00:00Z, a Monday.
 pub(crate) const START: u64 = 1_893_974_400_000;
+
+pub(crate) const MINUTE: u64 = 60_000;
 
 pub(crate) struct Store {
     pub redis: Option<Redis>,
@@ -74,6 +79,47 @@ impl Rig {
 
     pub(crate) async fn allows(&self, request: Request<'_>) -> bool {
         self.check(request).await.is_allowed()
+    }
+
+    /// Checks a request and, if it is allowed, reports how it ended. Returns what to answer with.
+    pub(crate) async fn attempt(&self, request: Request<'_>, report: Report<'_>) -> Verdict {
+        let verdict = self.check(request).await;
+        let Some(ticket) = verdict.ticket() else { return verdict };
+        self.report(ticket, report).await.unwrap().unwrap_or(verdict)
+    }
+
+    /// The ticket goes as text, as it would between programs.
+    pub(crate) async fn report(
+        &self,
+        ticket: &Ticket,
+        report: Report<'_>,
+    ) -> Result<Option<Verdict>, Error> {
+        self.limiter.report(&ticket.to_string().parse().unwrap(), report).await
+    }
+
+    pub(crate) async fn ticket(&self, request: Request<'_>) -> Ticket {
+        self.check(request).await.ticket().expect("a ticket").clone()
+    }
+
+    /// So many failures of one request, each of which is let through.
+    pub(crate) async fn fail(&self, times: usize, request: Request<'_>) {
+        for _ in 0..times {
+            assert!(self.attempt(request.clone(), Report::Failure).await.is_allowed());
+        }
+    }
+
+    pub(crate) async fn reason(&self, request: Request<'_>) -> Reason {
+        self.check(request).await.reason()
+    }
+
+    /// The usual client's usage under the rule `r`, and how much of it is in flight.
+    pub(crate) async fn usage(&self) -> (u64, u64) {
+        let counter = CounterName { rule: "r".into(), key: vec!["203.0.113.7".into()], ip: None };
+        self.limiter.usage(&counter).await.map(|usage| (usage.used, usage.in_flight)).unwrap()
+    }
+
+    pub(crate) async fn bans(&self) -> Vec<BanEntry> {
+        self.limiter.bans(None, 1_000).await.unwrap().items
     }
 
     /// How many of so many requests from the usual client pass.

@@ -5,6 +5,7 @@ local store, tally, tokens = require('shard'), require('tally'), require('tokens
 local pack, read = struct.pack, struct.unpack
 
 local FIXED, CALENDAR, TOKENS = 1, 2, 3
+local LOOK, TRY, CLAIM, TAKE_BACK = 1, 2, 3, 4
 
 ---@class Terms
 ---@field algorithm table `tally` or `tokens`
@@ -51,21 +52,36 @@ end
 -- The charges of the decision under way that fit: for each, its values, slot and new value.
 local fitting, fitted, all_fit = {}, 0, true
 while at <= #call do
-  local more, shard_index, slot, terms_index, cost
-  more, shard_index, slot, terms_index, cost, at = read('<BHHHd', call, at)
+  local more, op, shard_index, slot, terms_index, cost
+  more, op, shard_index, slot, terms_index, cost, at = read('<BBHHHd', call, at)
   local shard, terms = shards[shard_index], all_terms[terms_index] ---@type Shard, Terms
-  local values = shard.values
-  local used, stamp, ends, carry, kept, charged = terms.algorithm.step(values[slot], terms, cost, now, shard, slot)
+  local values, wanted = shard.values, op < CLAIM and cost or 0
+  local used, stamp, ends, carry, kept, charged = terms.algorithm.step(values[slot], terms, wanted, now, shard, slot)
   replies = replies + 1
   reply[replies] = pack('<dddd', used, stamp, ends, carry)
   values[slot] = kept
   if charged then
-    if stamp + terms.life > shard.needed then
-      shard.needed = stamp + terms.life
+    if op ~= LOOK then
+      if stamp + terms.life > shard.needed then
+        shard.needed = stamp + terms.life
+      end
+      fitting[fitted + 1], fitting[fitted + 2], fitting[fitted + 3], fitted = values, slot, charged, fitted + 3
     end
-    fitting[fitted + 1], fitting[fitted + 2], fitting[fitted + 3], fitted = values, slot, charged, fitted + 3
-  elseif cost > 0 then
-    all_fit = false
+  elseif op < TRY then
+    all_fit = all_fit and cost == 0
+  elseif op > TRY then
+    local since
+    since, at = read('<d', call, at)
+    if op == CLAIM then
+      all_fit = used > 0 and stamp == since
+    end
+    -- Nothing that follows these can fail to fit, so they have effect at once.
+    if all_fit and kept and op ~= TAKE_BACK then
+      tally.forget(kept, shard, shard.fields[slot])
+      values[slot] = false
+    elseif all_fit and used > 0 then
+      values[slot] = terms.algorithm.take_back(kept, terms, cost, since, now, shard, slot)
+    end
   end
   if more == 0 then
     for index = 1, all_fit and fitted or 0, 3 do

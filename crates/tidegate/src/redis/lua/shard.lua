@@ -32,6 +32,15 @@ function M.now(given)
 end
 
 ---@param key string
+---@param found string|number
+---@param known string|number
+---@return table
+function M.unknown_format(key, found, known)
+  return redis.error_reply(
+    'FORMAT ' .. key .. ' has format ' .. found .. ', and this Tidegate knows only ' .. known .. ': upgrade it')
+end
+
+---@param key string
 ---@param fields string[] its last item is overwritten
 ---@return Shard
 function M.open(key, fields)
@@ -42,8 +51,7 @@ function M.open(key, fields)
   if stored[last] then
     local format = stored[last]:byte()
     if format ~= FORMAT then
-      error(redis.error_reply(
-        'FORMAT ' .. key .. ' has format ' .. format .. ', and this Tidegate knows only ' .. FORMAT .. ': upgrade it'))
+      error(M.unknown_format(key, format, FORMAT))
     end
     shards, backstop = read('<HI6', stored[last], 2)
   end

@@ -8,7 +8,8 @@ local pack, read = struct.pack, struct.unpack
 local PROGRESS, PROGRESS_LAYOUT = 'sweep', '<I6s'
 local COUNTER_FIELD_BYTES = 14
 local FIELDS_PER_STEP = 500
-local LONGEST_PAUSE = 1000
+-- Between the steps of a pass, and between passes. The first shard's must be well within its slack.
+local STEP_PAUSE, PASS_PAUSE, FIRST_SHARD_PAUSE = 1000, 15000, 4000
 
 local given, shard_count, slack, records_count = read('<dHI4B', ARGV[1])
 local now = store.now(given)
@@ -17,14 +18,14 @@ local shard = store.open(KEYS[1], { PROGRESS, '' })
 if records_count == 1 then
   shard.needed = now
 elseif shard.shards == 0 then
-  return { now, 0, LONGEST_PAUSE }
+  return { now, 0, PASS_PAUSE }
 end
 
 local due, cursor = 0, '0' ---@type number, string
 if shard.values[1] then
   due, cursor = read(PROGRESS_LAYOUT, shard.values[1] --[[@as string]])
 end
-if now >= due or due > now + LONGEST_PAUSE then
+if now >= due or due > now + PASS_PAUSE then
   local found = redis.call('HSCAN', shard.key, cursor, 'COUNT', FIELDS_PER_STEP)
   local items, expired = found[2], 0
   for index = 1, #items, 2 do
@@ -38,11 +39,12 @@ if now >= due or due > now + LONGEST_PAUSE then
   -- The more that has expired the shorter the pause, and none at a half: garbage stays below
   -- that, and a quiet store costs little.
   local idle = math.max(0, 1 - 4 * expired / math.max(#items, 1))
+  local pause = records_count == 1 and FIRST_SHARD_PAUSE or PASS_PAUSE
   if found[1] ~= '0' then
     -- A large hash must be emptied in steps, not dropped at once.
-    shard.needed = now
+    shard.needed, pause = now, STEP_PAUSE
   end
-  due = now + math.floor(LONGEST_PAUSE * idle * idle)
+  due = now + math.floor(pause * idle * idle)
   shard.values[1] = pack(PROGRESS_LAYOUT, due, found[1])
 end
 store.commit(shard, now, shard_count, slack)

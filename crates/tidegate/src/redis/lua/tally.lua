@@ -26,6 +26,17 @@ local function bucket(amount, gap)
   return pack('<BI5I5', 0, amount, gap)
 end
 
+---@param run string
+---@param at integer
+---@return number amount, number gap, integer after
+local function read_bucket(run, at)
+  local amount, gap, after = read('<BI3', run, at)
+  if amount == 0 then
+    amount, gap, after = read('<I5I5', run, at + 1)
+  end
+  return amount, gap, after
+end
+
 ---@param field string
 ---@param index number
 ---@return string
@@ -43,10 +54,7 @@ end
 ---@return integer at, number stamp, number passed
 local function walk_run(run, at, stamp, passed, cutoff, wanted)
   while at <= #run do
-    local amount, gap, after = read('<BI3', run, at)
-    if amount == 0 then
-      amount, gap, after = read('<I5I5', run, at + 1)
-    end
+    local amount, gap, after = read_bucket(run, at)
     if passed > 0 then
       stamp = stamp + gap
     end
@@ -178,6 +186,75 @@ function M.step(value, terms, cost, now, shard, slot)
       or pack(LONG, stamp + period, stamp, used + cost, part + cost, oldest, second, first, limit, skip) .. run
   end
   return used, stamp, freeing + life, 0, value, charged
+end
+
+-- Lists the stamps and amounts of all a value's buckets.
+---@param value string
+---@param shard Shard
+---@param field string
+---@return number[] stamps, number[] amounts
+local function list(value, shard, field)
+  local _, newest, part = read(SHORT, value)
+  local stamps, amounts, runs, stamp = {}, {}, {}, newest
+  if #value > SHORT_BYTES then
+    local first, limit, skip
+    part, stamp, _, first, limit, skip = read(MORE, value, SHORT_BYTES + 1)
+    for index = first, limit - 1 do
+      local chunk = store.get(shard, chunk_field(field, index)) --[[@as string]]
+      runs[#runs + 1], skip = chunk:sub(CHUNK_BYTES + 1 + skip), 0
+    end
+    runs[#runs + 1] = value:sub(LONG_BYTES + 1)
+  end
+  local run, at = table.concat(runs), 1
+  while at <= #run do
+    local amount, gap
+    amount, gap, at = read_bucket(run, at)
+    stamp = #stamps > 0 and stamp + gap or stamp
+    stamps[#stamps + 1], amounts[#amounts + 1] = stamp, amount
+  end
+  stamps[#stamps + 1], amounts[#amounts + 1] = newest, part
+  return stamps, amounts
+end
+
+-- Takes back a cost that was recorded at `since`, if its bucket is still there.
+---@param value string
+---@param terms Terms
+---@param cost number
+---@param since number
+---@param shard Shard
+---@param slot integer
+---@return string|false
+function M.take_back(value, terms, cost, since, _, shard, slot)
+  local expires, newest, used = read(SHORT, value)
+  local slice, field = terms.slice, shard.fields[slot]
+  if not slice then
+    return newest > since and value or used > cost and pack(SHORT, expires, newest, used - cost)
+  end
+  local stamps, amounts = list(value, shard, field)
+  local found = 1
+  while found <= #stamps and stamps[found] < since do
+    found = found + 1
+  end
+  if found > #stamps or stamps[found] - stamps[found] % slice > since then
+    return value
+  end
+  M.forget(value, shard, field)
+  local taken = math.min(cost, amounts[found])
+  used, amounts[found] = used - taken, amounts[found] - taken
+  if amounts[found] == 0 then
+    table.remove(stamps, found)
+    table.remove(amounts, found)
+  end
+  local last, run = #stamps, {}
+  if last == 0 then
+    return false
+  end
+  expires = expires - newest + stamps[last]
+  for index = 1, last - 1 do
+    run[index] = bucket(amounts[index], index > 1 and stamps[index] - stamps[index - 1] or 0)
+  end
+  return last == 1 and pack(SHORT, expires, stamps[1], used)
+    or pack(LONG, expires, stamps[last], used, amounts[last], stamps[1], stamps[last - 1], 0, 0, 0) .. table.concat(run)
 end
 
 return M

@@ -58,4 +58,18 @@ function M.step(value, terms, cost, now)
   return used, stamp, ends, carry, value, fits and pack(LAYOUT, stamp + terms.life, stamp, used + cost, carry)
 end
 
+-- Takes back a cost that was recorded at `since`, less what has come back since then.
+---@param value string
+---@param terms Terms
+---@param cost number
+---@param since number
+---@param now number
+---@return string|false
+function M.take_back(value, terms, cost, since, now)
+  local used, stamp, expires, carry = M.step(value, terms, 0, now)
+  local back = refill(math.min(math.max(stamp - since, 0), terms.life), terms.count, 0, terms.period)
+  used = used - math.max(cost - back, 0)
+  return used > 0 and pack(LAYOUT, expires, stamp, used, carry)
+end
+
 return M

@@ -1,10 +1,13 @@
-//! Pooled connections to the site.
+//! Pooled connections to the site, or to any other HTTP server.
 
 use std::error::Error;
+use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::anyhow;
+use bytes::Bytes;
 use http::request::Parts;
 use http::uri::{PathAndQuery, Scheme};
 use http::{Request, Response, StatusCode, Uri};
@@ -14,13 +17,15 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tidegate_core::policy;
+use tidegate_core::units::Size;
 use tokio::time::{Instant, timeout_at};
 
-use crate::body::{Body, BodyError};
+use crate::body::{self, Body, BodyError};
 use crate::occasional::Occasional;
 use crate::reply::Fault;
 use crate::server::{KEEPALIVE, tls};
 
+const LARGEST_FETCHED: Size = Size(256 << 20);
 const LONGEST_CONNECT: Duration = Duration::from_secs(10);
 /// Below the five seconds after which Node and Apache close a connection, so that a request is
 /// seldom written to one that is closing.
@@ -66,30 +71,45 @@ impl Upstream {
         Ok(Self { origin, client, timeout, failures: Occasional::default() })
     }
 
-    /// Sends a request with its original target.
-    pub(crate) async fn send(
+    /// Passes a client's request on, and says what the client is to be told if that fails.
+    pub(crate) async fn forward(
         &self,
-        mut head: Parts,
+        head: Parts,
         body: Body,
     ) -> Result<Response<Incoming>, Fault> {
+        self.send(head, body).await.map_err(|failure| self.fault(&failure))
+    }
+
+    /// Makes a request of the gate's own, and reads the whole answer.
+    pub(crate) async fn fetch(
+        &self,
+        request: Request<Bytes>,
+    ) -> anyhow::Result<(StatusCode, Bytes)> {
+        let (head, body) = request.into_parts();
+        let failed = |cause: &dyn Display| anyhow!("no answer from {}: {cause}", self.origin);
+        let response =
+            self.send(head, Body::Whole(body)).await.map_err(|failure| failed(&failure))?;
+        let status = response.status();
+        let body = body::read(response.into_body(), LARGEST_FETCHED, self.timeout).await;
+        Ok((status, body.map_err(|_| failed(&"its body is broken, slow or too large"))?))
+    }
+
+    async fn send(&self, mut head: Parts, body: Body) -> Result<Response<Incoming>, Failure> {
         let target = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
         let uri = Uri::builder()
             .scheme(self.origin.scheme.clone())
             .authority(self.origin.authority.clone())
             .path_and_query(target);
-        head.uri = uri
-            .build()
-            .map_err(|error| Fault::bad_request(format!("the target is not valid: {error}")))?;
+        head.uri = uri.build().expect("a scheme, an authority and a target make a URI");
 
         // The site may close a pooled connection just as it is used. A safe request can go again.
         let spare = (head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
-        let answer = match (self.attempt(head, body).await, spare) {
+        match (self.attempt(head, body).await, spare) {
             (Err(Failure::Failed(error)), Some(head)) if !error.is_connect() => {
                 self.attempt(head, Body::empty()).await
             }
             (answer, _) => answer,
-        };
-        answer.map_err(|failure| self.fault(&failure))
+        }
     }
 
     /// The site's time runs from the last that it took of the request, so an upload may be long.
@@ -107,26 +127,41 @@ impl Upstream {
     }
 
     fn fault(&self, failure: &Failure) -> Fault {
-        let first = match failure {
-            Failure::Silent => None,
-            Failure::Failed(error) => Some(error as &(dyn Error + 'static)),
-        };
-        let causes = || std::iter::successors(first, |cause| (*cause).source());
-        if let Some(clients) = causes().find_map(|cause| cause.downcast_ref::<BodyError>()) {
+        if let Some(clients) = failure.causes().find_map(|cause| cause.downcast_ref::<BodyError>())
+        {
             return clients.as_request_fault();
         }
         if self.failures.is_due() {
-            let cause =
-                causes().last().map_or("it does not answer in time".into(), ToString::to_string);
-            tracing::warn!("a request to {} failed: {cause}", self.origin);
+            tracing::warn!("a request to {} failed: {failure}", self.origin);
         }
-        let mut io_errors = causes().filter_map(|cause| cause.downcast_ref::<io::Error>());
-        match first.is_none() || io_errors.any(|error| error.kind() == io::ErrorKind::TimedOut) {
+        let mut io_errors = failure.causes().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        match matches!(failure, Failure::Silent)
+            || io_errors.any(|error| error.kind() == io::ErrorKind::TimedOut)
+        {
             true => Fault::new(StatusCode::GATEWAY_TIMEOUT, "the site did not answer in time"),
             false => Fault::new(
                 StatusCode::BAD_GATEWAY,
                 "the site cannot be reached, or its answer was broken",
             ),
+        }
+    }
+}
+
+impl Failure {
+    fn causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        let first = match self {
+            Self::Silent => None,
+            Self::Failed(error) => Some(error as &(dyn Error + 'static)),
+        };
+        std::iter::successors(first, |cause| (*cause).source())
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.causes().last() {
+            Some(cause) => write!(f, "{cause}"),
+            None => f.write_str("it does not answer in time"),
         }
     }
 }

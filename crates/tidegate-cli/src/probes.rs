@@ -12,11 +12,12 @@ pub(crate) fn answer(gate: &Gate, path: &str) -> Option<Response> {
         "/healthz" => Some(reply::json(StatusCode::OK, &json!({ "alive": true }))),
         "/readyz" => {
             let ready = !gate.is_draining();
-            let store = gate.limiter.health().outage.unwrap_or("ok".into());
+            let health = gate.limiter.health();
+            let store = health.outage.as_deref().unwrap_or("ok");
             let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
             Some(reply::json(
                 status,
-                &json!({ "ready": ready, "store": store, "warnings": gate.warnings() }),
+                &json!({ "ready": ready, "store": store, "warnings": gate.warnings(&health) }),
             ))
         }
         _ => None,

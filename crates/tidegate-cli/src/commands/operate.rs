@@ -1,0 +1,180 @@
+//! The operator's commands: `ban`, `usage`, `reset`, `status` and `audit`.
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+use tidegate::{AuditEntry, BanEntry, Page, Trail, Usage};
+
+use super::remote::{Remote, RemoteFlags};
+use super::{PolicyFile, wording};
+use crate::admin::messages::{AddBans, Counter, ListQuery, RemoveBans, Status};
+
+#[derive(Subcommand)]
+pub(super) enum Operate {
+    /// Start, lift and list bans
+    #[command(after_help = "\
+A SUBJECT is 203.0.113.7, 203.0.113.0/24, or a key such as query.user=alice.
+
+Examples:
+  tidegate ban add 203.0.113.0/24 --for 2h --reason scraping
+  tidegate ban remove form.email=alice@example.org")]
+    Ban {
+        #[command(subcommand)]
+        command: Ban,
+        #[command(flatten)]
+        remote: RemoteFlags,
+    },
+    /// Show how much of a rule's limit a key has used
+    Usage {
+        #[command(flatten)]
+        counter: CounterFlags,
+        #[command(flatten)]
+        remote: RemoteFlags,
+    },
+    /// Clear what a key has used under a rule
+    Reset {
+        #[command(flatten)]
+        counter: CounterFlags,
+        #[command(flatten)]
+        why: Why,
+        #[command(flatten)]
+        remote: RemoteFlags,
+    },
+    /// Show the gate's health; exit 1 if it cannot use its store
+    Status(RemoteFlags),
+    /// Show who changed what, newest first
+    Audit {
+        /// Show the bans that rules started, instead of what operators did
+        #[arg(long)]
+        rules: bool,
+        #[command(flatten)]
+        page: PageFlags,
+        #[command(flatten)]
+        remote: RemoteFlags,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum Ban {
+    /// Ban subjects from everything
+    Add {
+        #[arg(required = true, value_name = "SUBJECT")]
+        subjects: Vec<String>,
+        /// For how long, such as 30m [default: with no end]
+        #[arg(long = "for", value_name = "TIME")]
+        length: Option<String>,
+        #[command(flatten)]
+        why: Why,
+    },
+    /// Lift the bans on a subject, and clear the counts that led to them
+    Remove {
+        /// A subject, or the id of a ban
+        subject: String,
+        #[command(flatten)]
+        why: Why,
+    },
+    /// List the bans that hold, newest first
+    List(PageFlags),
+}
+
+#[derive(Args)]
+pub(super) struct CounterFlags {
+    /// The rule's name
+    rule: String,
+    /// The key's value; once for each part
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    key: Vec<String>,
+    /// The address that stands in for a missing part
+    #[arg(long, value_name = "ADDRESS")]
+    ip: Option<IpAddr>,
+}
+
+#[derive(Args)]
+pub(super) struct Why {
+    /// Why, for the audit trail
+    #[arg(long, default_value = "", hide_default_value = true)]
+    reason: String,
+}
+
+#[derive(Args)]
+pub(super) struct PageFlags {
+    /// How many to show, up to 1000
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    limit: u16,
+    /// Where to go on from, as the page before says
+    #[arg(long, value_name = "PLACE")]
+    after: Option<String>,
+}
+
+impl Operate {
+    pub(super) async fn run(self, file: &PolicyFile) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Ban { command, remote } => command.run(&remote.connect(file)?).await?,
+            Self::Usage { counter, remote } => {
+                counter.run(&remote.connect(file)?, "/v1/usage", String::new()).await?
+            }
+            Self::Reset { counter, why, remote } => {
+                counter.run(&remote.connect(file)?, "/v1/reset", why.reason).await?
+            }
+            Self::Status(remote) => {
+                let remote = remote.connect(file)?;
+                let status: Status = remote.get("/v1/status").await?;
+                remote.show(&status, wording::status)?;
+                return Ok(u8::from(status.outage.is_some()).into());
+            }
+            Self::Audit { rules, page, remote } => {
+                let remote = remote.connect(file)?;
+                let page: Page<AuditEntry> = remote
+                    .list(
+                        "/v1/audit",
+                        &page.query(if rules { Trail::Rules } else { Trail::Operators }),
+                    )
+                    .await?;
+                remote.show(&page, |page| {
+                    wording::page(page, "Nothing has been changed.", |entry| {
+                        vec![wording::change(entry)]
+                    })
+                })?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Ban {
+    async fn run(self, remote: &Remote) -> anyhow::Result<()> {
+        let is_removal = matches!(self, Self::Remove { .. });
+        let page: Page<BanEntry> = match self {
+            Self::Add { subjects, length, why } => {
+                remote.post("/v1/bans", &AddBans { subjects, length, reason: why.reason }).await
+            }
+            Self::Remove { subject, why } => {
+                remote.post("/v1/bans/remove", &RemoveBans { subject, reason: why.reason }).await
+            }
+            Self::List(page) => remote.list("/v1/bans", &page.query(Trail::default())).await,
+        }?;
+        remote.show(&page, |page| {
+            wording::page(
+                page,
+                "Nobody is banned.",
+                if is_removal { wording::lifted } else { wording::ban },
+            )
+        })
+    }
+}
+
+impl CounterFlags {
+    async fn run(self, remote: &Remote, path: &str, reason: String) -> anyhow::Result<()> {
+        let usage: Usage = remote
+            .post(path, &Counter { rule: self.rule, key: self.key, ip: self.ip, reason })
+            .await?;
+        remote.show(&usage, wording::usage)
+    }
+}
+
+impl PageFlags {
+    fn query(self, trail: Trail) -> ListQuery {
+        ListQuery { after: self.after, limit: Some(self.limit.into()), trail }
+    }
+}

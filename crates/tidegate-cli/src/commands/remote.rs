@@ -1,0 +1,138 @@
+//! How the operator's commands reach the admin API.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use clap::Args;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::request::Builder;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tidegate_core::policy::{self, Secret};
+use tidegate_core::request::printable;
+
+use super::{PolicyFile, say};
+use crate::admin::messages::ListQuery;
+use crate::admin::token;
+use crate::reply::JSON;
+use crate::upstream::Upstream;
+
+#[derive(Args)]
+#[command(next_help_heading = "Reaching the gate")]
+pub(super) struct RemoteFlags {
+    /// The admin listener [default: the policy's]
+    #[arg(long, global = true, value_name = "URL", env = "TIDEGATE_ADMIN_URL")]
+    admin: Option<String>,
+    /// Your token; the environment keeps it out of the process list [default: the policy's]
+    #[arg(long, global = true, env = "TIDEGATE_ADMIN_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub(super) struct Remote {
+    gate: Upstream,
+    token: Secret,
+    json: bool,
+}
+
+impl RemoteFlags {
+    /// The policy is read only for what the flags leave out.
+    pub(super) fn connect(self, file: &PolicyFile) -> anyhow::Result<Remote> {
+        let settings = || {
+            let policy = file.load().context(
+                "without both --admin and --token, the policy must say where the gate is",
+            )?;
+            let admin = policy.admin.clone().with_context(|| {
+                format!(
+                    "{} has no [admin] table: add one, and restart the gate",
+                    file.path().display()
+                )
+            })?;
+            anyhow::Ok((policy, admin))
+        };
+        let url = match self.admin {
+            Some(url) if url.contains("://") => url,
+            Some(address) => format!("http://{address}"),
+            None => format!("http://{}", settings()?.1.listen.reachable()),
+        };
+        let token = match self.token {
+            Some(token) => token.parse().map_err(|_| anyhow!("the token is empty"))?,
+            None => match settings()? {
+                (policy, admin) if admin.generates_token() => {
+                    token::read(&policy).context("has the gate been started with this policy?")?
+                }
+                (_, admin) => admin
+                    .token
+                    .context("give your token, with --token or in TIDEGATE_ADMIN_TOKEN")?,
+            },
+        };
+        let origin: policy::Upstream = url
+            .parse()
+            .map_err(|_| anyhow!("--admin takes a URL such as http://127.0.0.1:8082"))?;
+        Ok(Remote {
+            gate: Upstream::new(origin, None, Duration::from_secs(60))?,
+            token,
+            json: self.json,
+        })
+    }
+}
+
+impl Remote {
+    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.call(http::Request::get(path), Bytes::new()).await
+    }
+
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &ListQuery,
+    ) -> anyhow::Result<T> {
+        self.get(&format!("{path}?{}", serde_urlencoded::to_string(query)?)).await
+    }
+
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.call(
+            http::Request::post(path).header(CONTENT_TYPE, JSON),
+            serde_json::to_vec(body)?.into(),
+        )
+        .await
+    }
+
+    /// Prints a reply as JSON, or else in these lines. Clients choose some of their text, so
+    /// nothing in them can steer a terminal.
+    pub(super) fn show<T: Serialize>(
+        &self,
+        reply: &T,
+        lines: impl FnOnce(&T) -> Vec<String>,
+    ) -> anyhow::Result<()> {
+        match self.json {
+            true => Ok(say(serde_json::to_string(reply)?)?),
+            false => Ok(say(lines(reply)
+                .iter()
+                .map(|line| printable(line))
+                .collect::<Vec<_>>()
+                .join("\n"))?),
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: Builder, body: Bytes) -> anyhow::Result<T> {
+        let request =
+            request.header(AUTHORIZATION, format!("Bearer {}", self.token.reveal())).body(body)?;
+        let (status, body) = self.gate.fetch(request).await.context("is the gate running?")?;
+        let not_admin =
+            || format!("this does not answer like Tidegate's admin listener ({status})");
+        if !status.is_success() {
+            let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+            bail!(reply["error"].as_str().map_or_else(not_admin, printable));
+        }
+        serde_json::from_slice(&body).with_context(not_admin)
+    }
+}

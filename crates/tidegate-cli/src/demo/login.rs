@@ -1,0 +1,41 @@
+//! The demo's login. It only checks a password: the gate does the counting and the banning.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use tidegate_core::units::Size;
+
+use crate::server::{Request, Timeouts};
+use crate::{body, reply};
+
+const PASSWORD: &str = "tide";
+/// As a real password hash would take.
+const HASHING: Duration = Duration::from_millis(200);
+
+/// `rule` is the gate's rule in words.
+pub(super) async fn page(request: Request, rule: &str) -> (StatusCode, String) {
+    let (status, title) = if request.method() != Method::POST {
+        (StatusCode::OK, "Guess the password")
+    } else if has_password(request).await {
+        (StatusCode::OK, "You are signed in")
+    } else {
+        (StatusCode::UNAUTHORIZED, "Wrong password")
+    };
+    let content = format!(
+        r#"<form method="post"><input name="password" type="password" aria-label="Password" placeholder="Password" required autofocus> <button>Sign in</button></form>
+        <p>The password is <code>{PASSWORD}</code>, and the right one never counts. After five wrong ones, the
+        next attempt bans you from the whole site, however many you send at once.</p>
+        <p>The gate's rule: {}</p>
+        <p>The demo's terminal has the commands that show and lift a ban. <a href="/">Back</a></p>"#,
+        html_escape::encode_text(rule),
+    );
+    (status, reply::page(title, &content))
+}
+
+async fn has_password(request: Request) -> bool {
+    let form = body::read(request.into_body(), Size(4096), Timeouts::default().client)
+        .await
+        .unwrap_or_default();
+    tokio::time::sleep(HASHING).await;
+    form_urlencoded::parse(&form).any(|(name, value)| name == "password" && value == PASSWORD)
+}

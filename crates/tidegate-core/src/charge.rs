@@ -1,0 +1,113 @@
+//! What a store is asked to do, and what it answers.
+
+use smallvec::SmallVec;
+
+use crate::algorithm::{Reading, Terms};
+use crate::key::Key;
+use crate::policy::Rule;
+
+/// One operation on one counter. A store applies a list of them atomically: if any does not fit,
+/// none has effect.
+#[derive(Debug)]
+pub struct Charge<'p> {
+    /// The rule that it is for.
+    pub rule: &'p Rule,
+    /// Which of the rule's counters.
+    pub cell: Cell,
+    /// Whose counter.
+    pub key: Key,
+    /// What to do.
+    pub op: Op,
+    /// The cost, which may be 0.
+    pub cost: u64,
+    /// The limit in force.
+    pub terms: Terms,
+}
+
+/// The counters that a rule keeps for a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cell {
+    /// What counts against the limit, reserved or settled.
+    Usage,
+    /// The part of that which is still in flight. It follows its `Usage` in a list.
+    Pending,
+    /// When the failures were, for a ban's entry.
+    Failures,
+    /// That the ticket with this digest is not yet settled.
+    Hold(u128),
+}
+
+/// What to do to a counter. Each also reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    /// The cost must fit, and is recorded.
+    Charge,
+    /// The cost must fit, but is not recorded.
+    Look,
+    /// The cost is recorded if it fits.
+    Try,
+    /// The counter must have been opened at this time, and is deleted. It comes first in a list.
+    Claim(u64),
+    /// The cost that was recorded at this time is taken back, if it still counts. Nothing that
+    /// can fail to fit follows this or `Clear`.
+    TakeBack(u64),
+    /// The counter is deleted.
+    Clear,
+}
+
+/// What a store returns.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// The store's time.
+    pub now: u64,
+    /// One for each charge, in order, from before any had effect.
+    pub readings: SmallVec<[Reading; 2]>,
+}
+
+impl Charge<'_> {
+    /// With the key, it names the counter. It is part of the stored formats.
+    #[inline]
+    pub fn tag(&self) -> u128 {
+        let rule = u128::from(self.rule.id().0);
+        match self.cell {
+            Cell::Usage => rule,
+            Cell::Pending => rule | 1 << 64,
+            Cell::Failures => rule | 2 << 64,
+            Cell::Hold(digest) => digest,
+        }
+    }
+
+    /// Whether it lets its list have effect.
+    #[inline]
+    pub fn fits(&self, reading: &Reading) -> bool {
+        match self.op {
+            Op::Charge | Op::Look => self.terms.fits(reading.used, self.cost),
+            Op::Claim(at) => reading.used > 0 && reading.stamp == at,
+            Op::Try | Op::TakeBack(_) | Op::Clear => true,
+        }
+    }
+
+    /// The cost that the counter is read for.
+    #[inline]
+    pub fn wanted(&self) -> u64 {
+        if matches!(self.op, Op::Charge | Op::Look | Op::Try) { self.cost } else { 0 }
+    }
+}
+
+impl Outcome {
+    /// Whether every one of its `charges` fitted, and so had effect.
+    #[inline]
+    pub fn admits(&self, charges: &[Charge<'_>]) -> bool {
+        charges.iter().zip(&self.readings).all(|(charge, reading)| charge.fits(reading))
+    }
+
+    /// How much of the usage that the charge at `index` read was not in flight.
+    pub fn settled(&self, charges: &[Charge<'_>], index: usize) -> u64 {
+        let has_pending = charges.get(index + 1).is_some_and(|next| next.cell == Cell::Pending);
+        self.readings[index].used.saturating_sub(if has_pending {
+            self.readings[index + 1].used
+        } else {
+            0
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! Keys: whose counter a request is charged to.
+
+mod source;
+mod spec;
+mod subject;
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::request::{Range, printable};
+pub(crate) use source::Source;
+pub use spec::KeySpec;
+pub(crate) use spec::{MAX_VALUES, Normalize};
+pub use subject::Subject;
+
+/// Longer values are kept as a digest.
+const LONGEST_VALUE: usize = 200;
+const DIGEST_BYTES: usize = 16;
+const LONGEST_HINT: usize = 4;
+
+/// The value of a rule's key in one request: for each part a tag, a length and the bytes. It never
+/// holds a secret, only its digest and a hint.
+///
+/// Bans keep these bytes, and counters a digest of them, so they are part of the stored formats.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Key(SmallVec<[u8; 32]>);
+
+/// One part of a key.
+enum Value<'k> {
+    Address(Range),
+    Text(&'k [u8]),
+    Digest { digest: &'k [u8], hint: &'k [u8] },
+}
+
+const ADDRESS: u8 = 1;
+const TEXT: u8 = 2;
+const DIGEST: u8 = 3;
+
+impl Key {
+    /// The bytes that tell this key from every other of its rule.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub(crate) fn has_address(&self) -> bool {
+        self.values().any(|value| matches!(value, Value::Address(_)))
+    }
+
+    #[inline]
+    fn push(&mut self, tag: u8, bytes: &[u8]) {
+        self.0.extend_from_slice(&[tag, bytes.len() as u8]);
+        self.0.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn push_text(&mut self, value: &str, secret: bool) {
+        if !secret && value.len() <= LONGEST_VALUE {
+            return self.push(TEXT, value.as_bytes());
+        }
+        // The end, because keys of one issuer start alike; and never much of a short one.
+        let hint =
+            &value[value.ceil_char_boundary(value.len() - LONGEST_HINT.min(value.len() / 5))..];
+        let digest = blake3::hash(value.as_bytes());
+        self.push(DIGEST, &digest.as_bytes()[..DIGEST_BYTES]);
+        let length = self.0.len() - DIGEST_BYTES - 1;
+        self.0[length] += hint.len() as u8;
+        self.0.extend_from_slice(hint.as_bytes());
+    }
+
+    /// Only the bytes that the range fixes are kept, so their number tells its kind.
+    #[inline]
+    fn push_address(&mut self, address: IpAddr, subnet: bool) {
+        match address {
+            IpAddr::V4(address) => {
+                self.push(ADDRESS, &address.octets()[..if subnet { 3 } else { 4 }])
+            }
+            IpAddr::V6(address) => {
+                self.push(ADDRESS, &address.octets()[..if subnet { 6 } else { 8 }])
+            }
+        }
+    }
+
+    fn values(&self) -> impl Iterator<Item = Value<'_>> {
+        let mut rest = self.as_bytes();
+        std::iter::from_fn(move || {
+            let ([tag, length], after) = rest.split_first_chunk()?;
+            let bytes;
+            (bytes, rest) = after.split_at_checked(usize::from(*length))?;
+            Some(match *tag {
+                ADDRESS => Value::Address(range_of(bytes)?),
+                DIGEST => bytes
+                    .split_at_checked(DIGEST_BYTES)
+                    .map(|(digest, hint)| Value::Digest { digest, hint })?,
+                _ => Value::Text(bytes),
+            })
+        })
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.values().map(|value| value.to_string())).finish()
+    }
+}
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = |bytes| printable(&String::from_utf8_lossy(bytes));
+        match self {
+            Self::Address(range) => range.fmt(f),
+            Self::Text(bytes) => f.write_str(&text(bytes)),
+            Self::Digest { digest, hint } => {
+                write!(f, "…{}#{}", text(hint), hex::encode(&digest[..4]))
+            }
+        }
+    }
+}
+
+impl From<Key> for String {
+    fn from(key: Key) -> Self {
+        hex::encode(key.0)
+    }
+}
+
+impl TryFrom<String> for Key {
+    type Error = hex::FromHexError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        hex::decode(text).map(|bytes| Self(bytes.into()))
+    }
+}
+
+fn range_of(bytes: &[u8]) -> Option<Range> {
+    let mut octets = [0; 16];
+    octets.get_mut(..bytes.len())?.copy_from_slice(bytes);
+    let address =
+        if bytes.len() <= 4 { IpAddr::from(*octets.first_chunk::<4>()?) } else { octets.into() };
+    let prefix = bytes.len() as u8 * 8;
+    Some(Range::around(address, prefix, prefix))
+}

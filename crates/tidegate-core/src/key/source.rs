@@ -1,0 +1,112 @@
+//! Where in a request a part of a key comes from.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::policy::nearest;
+use crate::request::text::fold;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    Ip,
+    Subnet,
+    Global,
+    Host,
+    Path,
+    Bearer,
+    Header(String),
+    Query(String),
+    Cookie(String),
+    Form(String),
+    Json(Vec<String>),
+    Attr(String),
+}
+
+impl Source {
+    pub(crate) fn is_address(&self) -> bool {
+        matches!(self, Self::Ip | Self::Subnet)
+    }
+
+    pub(crate) fn is_in_body(&self) -> bool {
+        matches!(self, Self::Form(_) | Self::Json(_))
+    }
+
+    /// Whether people type its values, so that they are folded.
+    pub(crate) fn is_typed(&self) -> bool {
+        self.is_in_body() || matches!(self, Self::Query(_))
+    }
+
+    /// Whether its values are secrets without being marked so.
+    pub(crate) fn is_secret(&self) -> bool {
+        matches!(self, Self::Bearer | Self::Header(_) | Self::Cookie(_))
+    }
+}
+
+impl serde::Serialize for Source {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl FromStr for Source {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const KINDS: [&str; 12] = [
+            "ip",
+            "subnet",
+            "global",
+            "host",
+            "path",
+            "bearer",
+            "header.NAME",
+            "query.NAME",
+            "cookie.NAME",
+            "form.NAME",
+            "json.NAME",
+            "attr.NAME",
+        ];
+        let folded = fold(text);
+        let (kind, name) = folded.split_once('.').unwrap_or((&folded, ""));
+        let (kind, name) = (kind.trim(), name.trim().to_owned());
+        Ok(match (kind, name.is_empty()) {
+            ("ip", true) => Self::Ip,
+            ("subnet", true) => Self::Subnet,
+            ("global", true) => Self::Global,
+            ("host", true) => Self::Host,
+            ("path", true) => Self::Path,
+            ("bearer", true) => Self::Bearer,
+            ("header", false) => Self::Header(crate::policy::header_name(&name)?.to_string()),
+            ("query", false) => Self::Query(name),
+            ("cookie", false) => Self::Cookie(name),
+            ("form", false) => Self::Form(name),
+            ("attr", false) => Self::Attr(name),
+            ("json", false) if !name.split('.').any(str::is_empty) => {
+                Self::Json(name.split('.').map(String::from).collect())
+            }
+            _ => {
+                let shape = if name.is_empty() { kind.to_owned() } else { format!("{kind}.NAME") };
+                return Err(format!("{text:?} is not a key; {}", nearest(&shape, &KINDS)));
+            }
+        })
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip => f.write_str("ip"),
+            Self::Subnet => f.write_str("subnet"),
+            Self::Global => f.write_str("global"),
+            Self::Host => f.write_str("host"),
+            Self::Path => f.write_str("path"),
+            Self::Bearer => f.write_str("bearer"),
+            Self::Header(name) => write!(f, "header.{name}"),
+            Self::Query(name) => write!(f, "query.{name}"),
+            Self::Cookie(name) => write!(f, "cookie.{name}"),
+            Self::Form(name) => write!(f, "form.{name}"),
+            Self::Json(path) => write!(f, "json.{}", path.join(".")),
+            Self::Attr(name) => write!(f, "attr.{name}"),
+        }
+    }
+}

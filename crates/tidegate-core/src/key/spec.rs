@@ -1,0 +1,224 @@
+//! A rule's `key`, and how it is read from a request or from an operator's words.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Key, Source};
+use crate::request::facts::Facts;
+use crate::request::path::NormalPath;
+use crate::request::text::{self, fold, phone};
+use crate::request::{Range, RequestError, parse_address};
+
+/// How many different values of one key a request may be charged under.
+pub(crate) const MAX_VALUES: usize = 8;
+
+/// The parts of a key. With none, it is `global`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct KeySpec(pub(crate) Vec<Part>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub source: Source,
+    normalize: Normalize,
+    pub secret: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Normalize {
+    Exact,
+    Fold,
+    Phone,
+}
+
+/// The keys that one request has under one rule. Empty if a part is missing.
+pub(crate) type Keys = SmallVec<[Key; 1]>;
+
+impl KeySpec {
+    pub(crate) fn new(sources: Vec<Source>, normalize: Option<Normalize>, secret: bool) -> Self {
+        let parts = sources.into_iter().filter(|source| *source != Source::Global).map(|source| {
+            let usual = if source.is_typed() { Normalize::Fold } else { Normalize::Exact };
+            let has_own_spelling =
+                source.is_address() || matches!(source, Source::Host | Source::Path);
+            Part {
+                normalize: normalize.filter(|_| !has_own_spelling).unwrap_or(usual),
+                secret: source.is_secret() || (secret && !source.is_address()),
+                source,
+            }
+        });
+        Self(parts.collect())
+    }
+
+    /// Whether a part is read from the body.
+    pub fn reads_body(&self) -> bool {
+        self.sources().any(Source::is_in_body)
+    }
+
+    /// The key with these values, one for each part. `address` stands in for a missing one, as
+    /// it does in a request.
+    pub fn key(&self, values: &[impl AsRef<str>], address: Option<IpAddr>) -> Result<Key, String> {
+        let miscounted =
+            || format!("the key is {self}: give {} value(s), one for each part", self.0.len());
+        if values.len() > self.0.len() {
+            return Err(miscounted());
+        }
+        let mut key = Key::default();
+        for (index, part) in self.0.iter().enumerate() {
+            match values.get(index).map(AsRef::as_ref).filter(|value| !value.is_empty()) {
+                Some(value) => part.push_written(value, &mut key)?,
+                None if index < values.len() && address.is_none() => {
+                    return Err(format!("the value of {} is empty", part.source));
+                }
+                None => key.push_address(
+                    address.ok_or_else(miscounted)?.to_canonical(),
+                    part.source == Source::Subnet,
+                ),
+            }
+        }
+        Ok(key)
+    }
+
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.0.iter().map(|part| &part.source)
+    }
+
+    /// Finds at most `most` keys of the request. With `or_address`, the client's address stands
+    /// in for a missing part.
+    #[inline]
+    pub(crate) fn read(
+        &self,
+        facts: &Facts<'_>,
+        or_address: bool,
+        most: usize,
+        keys: &mut Keys,
+    ) -> Result<(), RequestError> {
+        keys.clear();
+        let Some((first, others)) = self.0.split_first() else {
+            keys.push(Key::default());
+            return Ok(());
+        };
+        first.read(facts, or_address, most, keys)?;
+        for part in others {
+            let mut ends = Keys::new();
+            part.read(facts, or_address, most, &mut ends)?;
+            let joined =
+                |start: &Key, end: &Key| Key(start.0.iter().chain(&end.0).copied().collect());
+            let pairs =
+                keys.iter().flat_map(|start| ends.iter().map(move |end| joined(start, end)));
+            *keys = pairs.take(most + 1).collect();
+        }
+        match keys.len() > most {
+            true => Err(RequestError::TooManyValues { key: self.to_string() }),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether a client can have a new counter by making up a value.
+    pub(crate) fn can_be_invented(&self) -> bool {
+        self.sources().any(|source| source.is_typed() || source.is_secret())
+    }
+
+    /// Whether the key is the client's address or subnet and nothing else.
+    pub(crate) fn is_address(&self) -> bool {
+        matches!(&self.0[..], [part] if part.source.is_address())
+    }
+}
+
+impl Part {
+    /// Stops at one value more than `most`.
+    #[inline]
+    fn read(
+        &self,
+        facts: &Facts<'_>,
+        or_address: bool,
+        most: usize,
+        keys: &mut Keys,
+    ) -> Result<(), RequestError> {
+        match &self.source {
+            Source::Ip | Source::Subnet | Source::Global => {}
+            Source::Host => self.collect(facts.host(), most, keys),
+            Source::Path => self.collect(facts.path().map(|normal| &normal.path), most, keys),
+            Source::Bearer => self.collect(facts.bearer(), most, keys),
+            Source::Header(name) => self.collect(facts.header(name), most, keys),
+            Source::Cookie(name) => self.collect(facts.cookie(name), most, keys),
+            Source::Attr(name) => self.collect(facts.attr(name), most, keys),
+            Source::Query(name) => self.collect(facts.query(name), most, keys),
+            Source::Form(name) => {
+                self.collect(facts.in_body(std::slice::from_ref(name))?, most, keys)
+            }
+            Source::Json(path) => self.collect(facts.in_body(path)?, most, keys),
+        }
+        if let Some(client) =
+            facts.client.filter(|_| keys.is_empty() && (or_address || self.source.is_address()))
+        {
+            keys.push(Key::default());
+            keys[0].push_address(client, self.source == Source::Subnet);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn collect(
+        &self,
+        values: impl IntoIterator<Item = impl AsRef<str>>,
+        most: usize,
+        keys: &mut Keys,
+    ) {
+        for value in values {
+            let value = self.normal(value.as_ref());
+            if value.is_empty() {
+                continue;
+            }
+            // The key is written where it will stay: moving it would cost as much as making it.
+            keys.push(Key::default());
+            let (key, earlier) = keys.split_last_mut().expect("one was just added");
+            key.push_text(&value, self.secret);
+            if earlier.contains(key) {
+                keys.pop();
+            } else if keys.len() > most {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn normal<'v>(&self, value: &'v str) -> Cow<'v, str> {
+        match self.normalize {
+            Normalize::Exact => value.into(),
+            Normalize::Fold => fold(value),
+            Normalize::Phone => phone(value).into(),
+        }
+    }
+
+    fn push_written(&self, written: &str, key: &mut Key) -> Result<(), String> {
+        let value = match self.source {
+            Source::Ip | Source::Subnet => {
+                let range = || written.parse::<Range>().map(Range::first);
+                key.push_address(
+                    parse_address(written).map_or_else(range, Ok)?,
+                    self.source == Source::Subnet,
+                );
+                return Ok(());
+            }
+            Source::Host => text::host(written),
+            Source::Path => NormalPath::new(written).path,
+            _ => self.normal(written),
+        };
+        if value.is_empty() {
+            return Err(format!("the value of {} is empty", self.source));
+        }
+        key.push_text(&value, self.secret);
+        Ok(())
+    }
+}
+
+impl fmt::Display for KeySpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sources: Vec<String> = self.sources().map(Source::to_string).collect();
+        f.write_str(&if sources.is_empty() { "global".into() } else { sources.join(" + ") })
+    }
+}

@@ -1,0 +1,131 @@
+//! The `[admin]` and `[webhook]` tables.
+
+use std::fmt;
+use std::str::FromStr;
+
+use http::Uri;
+use serde::Deserialize;
+
+use super::error::{At, Mistake};
+use super::settings::loopback;
+use super::values::{Listen, Secret, Upstream, choose, deserialize_from_str, one_or_many};
+
+/// The `[admin]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [admin] table")]
+#[non_exhaustive]
+pub struct AdminSettings {
+    /// Where it listens.
+    #[serde(default = "loopback::<8082>")]
+    pub listen: Listen,
+    /// The token of the user named `admin`.
+    pub token: Option<Secret>,
+    /// Further users.
+    #[serde(default, rename = "user", deserialize_with = "one_or_many")]
+    pub users: Vec<AdminUser>,
+}
+
+/// An `[[admin.user]]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [[admin.user]] table")]
+pub struct AdminUser {
+    /// What the audit trail calls them.
+    pub name: String,
+    /// Their bearer token.
+    pub token: Secret,
+    /// What they may do.
+    pub role: Role,
+}
+
+/// What a user of the admin API may do. Each may do all that the one before may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// Look.
+    Viewer,
+    /// Lift bans and reset counts.
+    Support,
+    /// Anything.
+    Admin,
+}
+
+/// The `[webhook]` table.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [webhook] table")]
+#[non_exhaustive]
+pub struct WebhookSettings {
+    url: Secret,
+    /// What signs each delivery.
+    pub secret: Secret,
+}
+
+const ROLES: [(&str, Role); 3] =
+    [("viewer", Role::Viewer), ("support", Role::Support), ("admin", Role::Admin)];
+
+deserialize_from_str!(Role: "\"viewer\", \"support\" or \"admin\"");
+
+impl AdminSettings {
+    /// The name that goes with `token`.
+    pub const OWNER: &str = "admin";
+
+    /// Whether the gate makes up a token, and keeps it in the state folder.
+    pub fn generates_token(&self) -> bool {
+        self.token.is_none() && self.listen.0.ip().is_loopback()
+    }
+
+    pub(super) fn checked(self) -> Result<Self, Mistake> {
+        if self.token.is_none() && self.users.is_empty() && !self.generates_token() {
+            return Err("beyond loopback, the admin listener needs a `token` or an [[admin.user]]")
+                .at("listen");
+        }
+        for (index, user) in self.users.iter().enumerate() {
+            let earlier = &self.users[..index];
+            if !(1..=64).contains(&user.name.len()) || user.name.contains(char::is_control) {
+                return Err("a user's name is 1 to 64 printable characters")
+                    .at("name")
+                    .at(index)
+                    .at("user");
+            }
+            let is_owner = user.name.eq_ignore_ascii_case(Self::OWNER)
+                || self.token.as_ref() == Some(&user.token);
+            if is_owner
+                || earlier.iter().any(|other| other.name == user.name || other.token == user.token)
+            {
+                let message = "each user needs their own name and token, and `admin` is the name that goes with `token`";
+                return Err(message).at("name").at(index).at("user");
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl WebhookSettings {
+    /// The receiver, and the path on it, which may hold a secret.
+    pub fn target(&self) -> Result<(Upstream, Uri), String> {
+        let malformed = || "a webhook's url is an http or https URL, with no user in it".to_owned();
+        let url: Uri = self.url.reveal().parse().map_err(|_| malformed())?;
+        let origin = url
+            .scheme()
+            .zip(url.authority())
+            .and_then(|(scheme, host)| format!("{scheme}://{host}").parse().ok());
+        Ok((origin.ok_or_else(malformed)?, url))
+    }
+
+    pub(super) fn checked(self) -> Result<Self, Mistake> {
+        self.target().at("url")?;
+        Ok(self)
+    }
+}
+
+impl FromStr for Role {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        choose("a role", text, &ROLES)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(ROLES[*self as usize].0)
+    }
+}

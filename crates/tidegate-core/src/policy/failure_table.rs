@@ -1,0 +1,138 @@
+//! The keys of a `[[rule]]` that are about failures and bans, as they are written.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserializer, Visitor};
+
+use super::error::{At, Mistake};
+use super::match_table::{FieldValue, wanted};
+use super::values::{List, Text, choose, deserialize_from_str, header_name};
+use crate::ban::{ScopeKind, Sentence};
+use crate::failure::Sign;
+use crate::units::{DAY, Span};
+
+/// One entry of `failure`: a table, or `true` for the usual statuses.
+pub(super) struct SignEntry(SignTable);
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SignTable {
+    status: Option<List<Statuses>>,
+    #[serde(default)]
+    header: BTreeMap<String, List<FieldValue>>,
+}
+
+struct Statuses(RangeInclusive<u16>);
+
+/// How long a ban is. `None` has no end.
+pub struct BanLength(pub Option<Span>);
+
+deserialize_from_str! {
+    Statuses: "a status such as 401 or \"4xx\"",
+    BanLength: "a length of time such as \"30m\", or \"forever\"",
+}
+
+pub(super) fn signs(entries: List<SignEntry>) -> Result<Vec<Sign>, Mistake> {
+    let sign = |SignEntry(table)| {
+        let usual = if table.header.is_empty() { vec![401..=401, 403..=403] } else { Vec::new() };
+        let header = |(name, values): (String, _)| {
+            header_name(&name)
+                .and_then(|header| Ok((header, wanted(values, false)?)))
+                .at(name.as_str())
+        };
+        Ok(Sign {
+            statuses: table
+                .status
+                .map_or(usual, |list| list.0.into_iter().map(|statuses| statuses.0).collect()),
+            headers: table.header.into_iter().map(header).collect::<Result<_, _>>().at("header")?,
+        })
+    };
+    entries
+        .0
+        .into_iter()
+        .enumerate()
+        .map(|(index, entry)| Result::<_, Mistake>::at(sign(entry), index))
+        .collect()
+}
+
+pub(super) fn sentence(
+    lengths: List<BanLength>,
+    scope: Option<Text>,
+    forget: Option<Span>,
+) -> Result<Sentence, Mistake> {
+    let lengths: Vec<Option<Span>> = lengths.0.into_iter().map(|length| length.0).collect();
+    let choices = [("all", ScopeKind::All), ("rule", ScopeKind::Rule), ("host", ScopeKind::Host)];
+    let scope = scope.map_or(Ok(ScopeKind::All), |text| choose("a scope", &text.0, &choices));
+    let longest = lengths.iter().flatten().map(|length| length.millis()).max().unwrap_or(0);
+    Ok(Sentence {
+        scope: scope.at("ban_scope")?,
+        forget: forget.unwrap_or(Span::from_millis(longest.max(DAY))),
+        lengths,
+    })
+}
+
+impl FromStr for Statuses {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_ascii_lowercase();
+        let (first, last) = lower.split_once('-').unwrap_or((&lower, &lower));
+        let status = |text: &str, digit| {
+            text.trim()
+                .replace('x', digit)
+                .parse()
+                .ok()
+                .filter(|status| (100..600).contains(status))
+        };
+        match status(first, "0").zip(status(last, "9")) {
+            Some((first, last)) if first <= last => Ok(Self(first..=last)),
+            _ => Err(format!("{text} is not a status: write 401, \"4xx\" or \"400-403\"")),
+        }
+    }
+}
+
+impl FromStr for BanLength {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if ["forever", "permanent"].iter().any(|word| text.trim().eq_ignore_ascii_case(word)) {
+            return Ok(Self(None));
+        }
+        match text.parse::<Span>()? {
+            length if length.millis() == 0 => {
+                Err("a ban must be longer than 0; for one with no end, write \"forever\"".into())
+            }
+            length => Ok(Self(Some(length))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for SignEntry {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Self(SignTable::default()))
+    }
+}
+
+impl<'de> Visitor<'de> for SignEntry {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a table such as { status = [401, 403] }")
+    }
+
+    fn visit_bool<E: de::Error>(self, truth: bool) -> Result<Self, E> {
+        if truth {
+            Ok(self)
+        } else {
+            Err(E::custom("for a rule that counts every request, leave `failure` out"))
+        }
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {
+        SignTable::deserialize(MapAccessDeserializer::new(table)).map(Self)
+    }
+}

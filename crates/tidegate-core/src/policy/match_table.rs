@@ -1,0 +1,119 @@
+//! A `match` or `except` table as it is written, and its checks.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::Context;
+use super::error::{At, Mistake};
+use super::values::{AddressList, EMPTY_LIST, List, Text, header_name};
+use crate::matcher::{FieldMatcher, Matcher, Place, Wanted};
+use crate::request::path::PathPattern;
+use crate::request::text;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { path = \"/login\" }")]
+pub(super) struct MatchTable {
+    method: Option<List<Text>>,
+    host: Option<List<Text>>,
+    path: Option<List<Text>>,
+    ip: Option<AddressList>,
+    #[serde(default)]
+    header: BTreeMap<String, List<FieldValue>>,
+    #[serde(default)]
+    query: BTreeMap<String, List<FieldValue>>,
+    #[serde(default)]
+    attr: BTreeMap<String, List<FieldValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected a string, a list of them, or true or false for present or absent"
+)]
+pub(super) enum FieldValue {
+    Present(bool),
+    Text(Text),
+}
+
+impl MatchTable {
+    pub(super) fn build(self, strict: bool, context: &Context<'_>) -> Result<Matcher, Mistake> {
+        let pattern = if strict { PathPattern::strict } else { PathPattern::loose };
+        if self.ip.as_ref().is_some_and(AddressList::is_empty) {
+            return Err(EMPTY_LIST).at("ip");
+        }
+        let mut matcher = Matcher {
+            strict,
+            methods: each(self.method, method).at("method")?,
+            hosts: each(self.host, host).at("host")?,
+            paths: each(self.path, pattern).at("path")?,
+            addresses: self.ip.map(|list| list.resolve(context)).transpose().at("ip")?,
+            fields: Vec::new(),
+        };
+        for (key, place, table) in [
+            ("header", Place::Header, self.header),
+            ("query", Place::Query, self.query),
+            ("attr", Place::Attr, self.attr),
+        ] {
+            for (name, values) in table {
+                matcher.fields.push(field_matcher(place, &name, values).at(name.as_str()).at(key)?);
+            }
+        }
+        if strict && matcher.is_empty() {
+            return Err("an empty `except` would let every request off".into());
+        }
+        Ok(matcher)
+    }
+}
+
+fn each<T>(
+    list: Option<List<Text>>,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Vec<T>, Mistake> {
+    let items = list.into_iter().flat_map(|list| list.0).enumerate();
+    items.map(|(index, item)| parse(item.0.trim()).at(index)).collect()
+}
+
+fn method(text: &str) -> Result<String, String> {
+    match !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-') {
+        true => Ok(text.to_ascii_uppercase()),
+        false => Err(format!("{text:?} is not a method; for several, write [\"GET\", \"POST\"]")),
+    }
+}
+
+fn host(text: &str) -> Result<String, String> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.*:[]".contains(&byte);
+    match !text.is_empty() && text.bytes().all(allowed) {
+        true => Ok(text::host(text).into()),
+        false => Err(format!(
+            "{text:?} is not a host: write \"example.com\" or \"*.example.com\", in its xn-- form if it is not ASCII"
+        )),
+    }
+}
+
+fn field_matcher(
+    place: Place,
+    name: &str,
+    values: List<FieldValue>,
+) -> Result<FieldMatcher, String> {
+    let name = match place {
+        Place::Header => header_name(name)?.to_string(),
+        Place::Query | Place::Attr => text::fold(name).into(),
+    };
+    Ok(FieldMatcher { place, name, wanted: wanted(values, place == Place::Query)? })
+}
+
+pub(super) fn wanted(values: List<FieldValue>, folded: bool) -> Result<Wanted, String> {
+    let text = |value: &FieldValue| match value {
+        FieldValue::Text(Text(text)) if folded => Ok(text::fold(text).into()),
+        FieldValue::Text(Text(text)) => Ok(text.clone()),
+        FieldValue::Present(_) => {
+            Err("true and false mean present and absent, and cannot be in a list")
+        }
+    };
+    Ok(match values.0[..] {
+        [FieldValue::Present(true)] => Wanted::Present,
+        [FieldValue::Present(false)] => Wanted::Absent,
+        _ => Wanted::OneOf(values.0.iter().map(text).collect::<Result<_, _>>()?),
+    })
+}

@@ -1,0 +1,108 @@
+//! Tickets: what a request has reserved, until its outcome is reported.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+
+use crate::key::Key;
+
+const VERSION: u8 = 1;
+const CHECK_BYTES: usize = 8;
+
+/// An allowed request that awaits its outcome. Any node of the fleet settles it, once.
+///
+/// It converts to and from text. The store keeps a *hold* under a digest of all that the ticket
+/// says, with a random number among it, and settling takes the hold. So an invented or altered
+/// ticket settles nothing, and nodes need no shared secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub(crate) claims: Claims,
+    /// When the store recorded it. The hold has the same stamp.
+    pub(crate) at: u64,
+    pub(crate) in_memory: bool,
+    /// It has no hold, because it never leaves the code that will report it once.
+    #[serde(skip)]
+    pub(crate) unheld: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Claims {
+    pub nonce: [u8; 16],
+    pub attempts: Vec<Attempt>,
+    /// The request had no `Authorization` and no body.
+    pub bare: bool,
+    pub origin: Origin,
+}
+
+/// A request under one failure rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Attempt {
+    pub rule: u64,
+    pub key: Key,
+    pub cost: u64,
+    pub reserved: bool,
+}
+
+/// What a ban needs to know of the request that earns it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// Only if a rule has `ban_scope = "host"`.
+    pub host: String,
+    pub is_trusted_proxy: bool,
+}
+
+/// Text that is not a ticket, or is one that was changed or cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this is not a ticket that Tidegate gave out")]
+pub struct InvalidTicket;
+
+impl Ticket {
+    /// Whether it was reserved in one node's memory and not in Redis.
+    #[doc(hidden)]
+    pub fn is_in_memory(&self) -> bool {
+        self.in_memory
+    }
+}
+
+impl Claims {
+    pub(crate) fn digest(&self) -> u128 {
+        let digest = blake3::hash(&postcard::to_allocvec(self).expect("a vector takes any bytes"));
+        u128::from_le_bytes(*digest.as_bytes().first_chunk().expect("a digest has 32 bytes"))
+    }
+}
+
+impl fmt::Display for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = postcard::to_allocvec(&(VERSION, self)).map_err(|_| fmt::Error)?;
+        bytes.extend(check(&bytes));
+        f.write_str(&URL_SAFE_NO_PAD.encode(bytes))
+    }
+}
+
+impl FromStr for Ticket {
+    type Err = InvalidTicket;
+
+    fn from_str(text: &str) -> Result<Self, InvalidTicket> {
+        let bytes = URL_SAFE_NO_PAD.decode(text.trim()).map_err(|_| InvalidTicket)?;
+        let (body, _) = bytes
+            .split_last_chunk()
+            .filter(|(body, given)| check(body) == **given)
+            .ok_or(InvalidTicket)?;
+        match postcard::from_bytes::<(u8, Self)>(body) {
+            Ok((VERSION, ticket))
+                if (1..=crate::plan::MAX_CHARGES).contains(&ticket.claims.attempts.len()) =>
+            {
+                Ok(ticket)
+            }
+            _ => Err(InvalidTicket),
+        }
+    }
+}
+
+/// It only tells a damaged ticket from a settled one: the hold is what defeats forgery.
+fn check(body: &[u8]) -> [u8; CHECK_BYTES] {
+    *blake3::hash(body).as_bytes().first_chunk().expect("a digest has 32 bytes")
+}

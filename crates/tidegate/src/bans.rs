@@ -1,0 +1,110 @@
+//! Starting the bans that rules call for, and answering those who are banned.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use hashbrown::{DefaultHashBuilder, HashMap};
+use parking_lot::Mutex;
+use tidegate_core::ban::Ban;
+use tidegate_core::live::Record;
+use tidegate_core::{Offence, Plan, Verdict};
+
+use crate::ledger::{AuditEntry, Change, Edit};
+use crate::limiter::Engine;
+
+/// How long a banned client's wait under the rules is remembered, in milliseconds.
+const WAIT_KEPT: u64 = 750;
+/// How many different requests of that client are put to Redis in that time.
+const EXACT_ANSWERS: u8 = 4;
+const MOST_KEPT: usize = 65_536;
+
+/// When the rules will admit banned clients, so that their floods cost Redis next to nothing.
+#[derive(Default)]
+pub(crate) struct BanWaits {
+    kept: Mutex<HashMap<u64, Wait>>,
+    hasher: DefaultHashBuilder,
+}
+
+#[derive(Default)]
+struct Wait {
+    since: u64,
+    /// Stands for the counters of the request that was last looked up.
+    request: u64,
+    fits_at: u64,
+    looks: u8,
+}
+
+impl Engine {
+    /// The wait is the longer of the ban's and the matching rules'.
+    pub(crate) async fn refuse_banned(&self, ban: &Ban, plan: &mut Plan<'_>) -> Verdict {
+        let now = self.store.now();
+        if plan.charges.is_empty() {
+            return self.banned(ban, 0, now);
+        }
+        let BanWaits { kept, hasher } = &self.ban_waits;
+        let client = hasher.hash_one(&ban.subject);
+        let request = plan
+            .charges
+            .iter()
+            .fold(0, |sum, charge| hasher.hash_one((sum, charge.tag(), &charge.key, charge.cost)));
+        if let Some(fits_at) =
+            self.store.is_shared().then(|| self.ban_waits.recall(client, request, now)).flatten()
+        {
+            return self.banned(ban, fits_at, now);
+        }
+        let outcome = self.store.apply_anywhere(&plan.charges).await;
+        let fits_at = plan.verdict(&outcome, false).fits_at();
+        if let Some(wait) = kept.lock().get_mut(&client) {
+            (wait.request, wait.fits_at) = (request, fits_at);
+        }
+        self.banned(ban, fits_at, outcome.now)
+    }
+
+    /// Starts the bans for `offences`, and returns the verdict that they make of a refusal.
+    pub(crate) async fn punish(&self, offences: Vec<Offence<'_>>, refusal: Verdict) -> Verdict {
+        let mut longest: Option<Arc<Ban>> = None;
+        for offence in offences {
+            if self.store.has_too_many_bans() {
+                break;
+            }
+            let inquiry = offence.inquiry();
+            let failures = self.store.apply_anywhere(&inquiry).await;
+            let now = self.store.now();
+            let ban = Arc::new(offence.ban(&inquiry, &failures, &self.store.replica.read(), now));
+            let id = ban.id();
+            // Of the parallel refusals here and on other nodes, the first one's ban stands.
+            let edit = Edit { id, record: Some(Record::Ban(ban.clone())), yields_after: now };
+            self.store
+                .commit_at_once(Change { edit: Some(edit), entry: Some(AuditEntry::of_ban(&ban)) })
+                .await;
+            let standing = match self.store.replica.read().get(id) {
+                Some(Record::Ban(standing)) => standing.clone(),
+                None => ban,
+            };
+            longest = longest.into_iter().chain([standing]).max_by_key(|ban| ban.end());
+        }
+        longest.map(|ban| self.banned(&ban, refusal.fits_at(), self.store.now())).unwrap_or(refusal)
+    }
+
+    fn banned(&self, ban: &Ban, fits_at: u64, now: u64) -> Verdict {
+        Verdict::banned(ban, ban.rule().and_then(|name| self.policy.rule(name)), fits_at, now)
+    }
+}
+
+impl BanWaits {
+    fn recall(&self, client: u64, request: u64, now: u64) -> Option<u64> {
+        let mut kept = self.kept.lock();
+        if kept.len() >= MOST_KEPT {
+            kept.clear();
+        }
+        let wait = kept.entry(client).or_default();
+        if !(wait.since..wait.since + WAIT_KEPT).contains(&now) {
+            *wait = Wait { since: now, request: 0, looks: 0, ..*wait };
+        }
+        if wait.request == request || wait.looks == EXACT_ANSWERS {
+            return Some(wait.fits_at);
+        }
+        wait.looks += 1;
+        None
+    }
+}

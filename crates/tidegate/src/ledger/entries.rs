@@ -1,0 +1,155 @@
+//! Bans and changes as operators see them. Their JSON is that of the admin API and the webhook.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tidegate_core::ban::{Ban, Cause, Scope};
+
+/// A ban.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BanEntry {
+    /// It can be lifted by this, as well as by its subject.
+    pub id: String,
+    /// Whom it is on. A secret shows as a hint and a digest.
+    pub subject: String,
+    /// `all`, `rule`, or `host` and the host.
+    pub scope: String,
+    /// When it began.
+    pub started: Timestamp,
+    /// When it ends, if it does.
+    pub ends: Option<Timestamp>,
+    /// The rule that started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// 1 for that rule's first ban of this subject, 2 for the next, and so on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strike: Option<usize>,
+    /// When the failures that caused it were: at most the latest 20.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Timestamp>,
+    /// The operator who started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// Why they did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// Who changed what, when and why.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AuditEntry {
+    /// When.
+    pub time: Timestamp,
+    /// The operator; or nobody, if a rule did it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// What.
+    pub action: Action,
+    /// To whom.
+    pub subject: String,
+    /// The rule concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// Why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The ban that was started or lifted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ban: Option<BanEntry>,
+}
+
+/// A kind of change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Action {
+    /// A ban was started.
+    Ban,
+    /// A ban was lifted.
+    Unban,
+    /// A count was cleared.
+    Reset,
+}
+
+/// The trails are kept apart, so that an attack cannot push out what operators did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Trail {
+    /// What operators did.
+    #[default]
+    Operators,
+    /// What rules did.
+    Rules,
+}
+
+/// Part of a list, newest first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Page<T> {
+    /// The items.
+    pub items: Vec<T>,
+    /// Where the next page starts, if there is one.
+    pub next: Option<String>,
+}
+
+impl From<&Ban> for BanEntry {
+    fn from(ban: &Ban) -> Self {
+        let mut entry = Self {
+            id: ban.id().to_string(),
+            subject: ban.subject.to_string(),
+            scope: match &ban.scope {
+                Scope::All => "all".into(),
+                Scope::Rule => "rule".into(),
+                Scope::Host(host) => format!("host {host}"),
+            },
+            started: timestamp(ban.started),
+            ends: ban.ends.map(timestamp),
+            rule: ban.rule().map(String::from),
+            strike: None,
+            failures: Vec::new(),
+            by: None,
+            reason: None,
+        };
+        match &ban.cause {
+            Cause::Manual { by, reason } => {
+                (entry.by, entry.reason) =
+                    (Some(by.clone()), Some(reason.clone()).filter(|reason| !reason.is_empty()));
+            }
+            Cause::Rule { strike, failures, .. } => {
+                (entry.strike, entry.failures) =
+                    (Some(*strike), failures.iter().copied().map(timestamp).collect());
+            }
+        }
+        entry
+    }
+}
+
+impl AuditEntry {
+    /// The start of `ban`.
+    pub(crate) fn of_ban(ban: &Ban) -> Self {
+        let ban = BanEntry::from(ban);
+        let BanEntry { started: time, by, subject, rule, reason, .. } = ban.clone();
+        Self { time, by, action: Action::Ban, subject, rule, reason, ban: Some(ban) }
+    }
+
+    pub(crate) fn trail(&self) -> Trail {
+        if self.by.is_some() { Trail::Operators } else { Trail::Rules }
+    }
+}
+
+impl<T> Page<T> {
+    /// The first `length` of `items`, each of which comes with its place.
+    pub(crate) fn of(items: impl Iterator<Item = (String, T)>, length: usize) -> Self {
+        let (mut places, mut items): (Vec<String>, Vec<T>) = items.take(length + 1).unzip();
+        let next = (items.len() > length).then(|| places.swap_remove(length - 1));
+        items.truncate(length);
+        Self { items, next }
+    }
+}
+
+pub(crate) fn timestamp(millis: u64) -> Timestamp {
+    i64::try_from(millis)
+        .ok()
+        .and_then(|millis| Timestamp::from_millisecond(millis).ok())
+        .unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,84 @@
+//! What must last: bans and the audit trail. Changes go to the store, and each node keeps a copy.
+
+mod entries;
+pub(crate) mod local;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::{RwLock, RwLockReadGuard};
+use tidegate_core::live::{Live, Record, RecordId};
+
+pub(crate) use entries::timestamp;
+pub use entries::{Action, AuditEntry, BanEntry, Page, Trail};
+
+/// How many entries each audit trail keeps.
+pub(crate) const TRAIL_LENGTH: usize = 10_000;
+/// How many changes are made at once: few enough to hold neither Redis nor a decision up.
+pub(crate) const CHANGES_AT_ONCE: usize = 100;
+
+/// Is told of each change that this node has made for the fleet.
+pub(crate) type Listener = Arc<dyn Fn(&AuditEntry) + Send + Sync>;
+
+/// A node's copy of the records.
+#[derive(Default)]
+pub(crate) struct Replica {
+    live: RwLock<Live>,
+    /// Spares a decision the lock while there is nothing to find.
+    any: AtomicBool,
+}
+
+pub(crate) struct Change {
+    pub edit: Option<Edit>,
+    /// It joins its trail if the edit is made.
+    pub entry: Option<AuditEntry>,
+}
+
+pub(crate) struct Edit {
+    pub id: RecordId,
+    /// `None` removes it.
+    pub record: Option<Record>,
+    /// The edit yields to a present record that ends later than this.
+    pub yields_after: u64,
+}
+
+impl Replica {
+    #[inline]
+    pub(crate) fn if_any(&self) -> Option<RwLockReadGuard<'_, Live>> {
+        self.any.load(Relaxed).then(|| self.read())
+    }
+
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Live> {
+        self.live.read()
+    }
+
+    pub(crate) fn update<T>(&self, update: impl FnOnce(&mut Live) -> T) -> T {
+        let mut live = self.live.write();
+        let result = update(&mut live);
+        self.any.store(!live.is_empty(), Relaxed);
+        result
+    }
+
+    /// Drops records that have expired, and tells `dropped` while no other change can be made.
+    pub(crate) fn prune(&self, now: u64, dropped: impl Fn(&[RecordId])) {
+        while self.if_any().is_some_and(|live| live.expired(now).next().is_some()) {
+            self.update(|live| {
+                let expired: Vec<RecordId> = live.expired(now).take(CHANGES_AT_ONCE).collect();
+                expired.iter().for_each(|id| live.set(*id, None));
+                dropped(&expired);
+            });
+        }
+    }
+}
+
+impl Change {
+    /// False if it yields, or has nothing to remove. `ledger.lua` decides the same for Redis.
+    pub(crate) fn apply(&self, live: &mut Live) -> bool {
+        let Some(Edit { id, record, yields_after }) = &self.edit else { return true };
+        let made = live.get(*id).map_or(record.is_some(), |present| present.end() <= *yields_after);
+        if made {
+            live.set(*id, record.clone());
+        }
+        made
+    }
+}

@@ -1,0 +1,164 @@
+//! Keeps a node's copy of the records current: a snapshot, and then the stream of changes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::FromRedisValue;
+use redis::aio::MultiplexedConnection;
+use tidegate_core::live::{Live, Record, RecordId};
+use tokio::time::{sleep, timeout};
+
+use super::Shared;
+use super::ledger::{StreamEntry, StreamId};
+use super::link::{NO_ANSWER, PATIENCE, RETRY_PAUSE, explain};
+
+/// How long one read waits for a change. A dead connection is noticed soon after.
+const WAIT: Duration = Duration::from_secs(2);
+const IDLE_TURNS_PER_COMPARISON: u64 = 8;
+const RECORDS_PER_SCAN: usize = 500;
+const ENTRIES_PER_READ: usize = 20;
+
+/// It has its own connection, since it spends its time blocked.
+struct Follower<'s> {
+    shared: &'s Shared,
+    connection: MultiplexedConnection,
+}
+
+/// How far the copy has got.
+struct Position {
+    /// The change that the next one must name as the one before it.
+    head: String,
+    read_up_to: StreamId,
+}
+
+/// Runs until the task is aborted.
+pub(super) async fn keep_following(shared: Arc<Shared>) {
+    let (mut position, mut reported) = (None, None);
+    loop {
+        let Err(cause) = match timeout(PATIENCE, shared.link.connect()).await {
+            Ok(Ok(connection)) => {
+                Follower { shared: &shared, connection }.follow(&mut position).await
+            }
+            Ok(Err(cause)) => Err(cause),
+            Err(_) => Err(NO_ANSWER.into()),
+        };
+        // Until now, opening the store has waited for the first snapshot.
+        shared.followed.send_modify(|seen| *seen = seen.or(Some(StreamId::default())));
+        sleep(RETRY_PAUSE).await;
+        if shared.link.outage().is_none() && reported.as_ref() != Some(&cause) {
+            tracing::warn!(
+                "lost the stream of bans from {}, and will catch up: {cause}",
+                shared.name
+            );
+            reported = Some(cause);
+        }
+    }
+}
+
+impl Follower<'_> {
+    async fn follow(
+        mut self,
+        position: &mut Option<Position>,
+    ) -> Result<std::convert::Infallible, String> {
+        let mut idle_turns = 0u64;
+        loop {
+            // A node that was away, or stood still, may find no change left to tell it so.
+            if idle_turns.is_multiple_of(IDLE_TURNS_PER_COMPARISON) {
+                let present = self.present_position().await?;
+                position.take_if(|known| known.head != present.head);
+            }
+            let current = match position {
+                Some(current) => current,
+                None => position.insert(self.reload().await?),
+            };
+            self.shared.followed.send_replace(Some(current.read_up_to));
+            let mut read = redis::pipe();
+            read.cmd("XREAD")
+                .arg("COUNT")
+                .arg(ENTRIES_PER_READ)
+                .arg("BLOCK")
+                .arg(WAIT.as_millis() as u64);
+            read.arg("STREAMS")
+                .arg(&self.shared.layout.changes)
+                .arg(current.read_up_to.to_string());
+            let (streams,): (Option<Vec<(String, Vec<StreamEntry>)>>,) = self.query(&read).await?;
+            idle_turns = if streams.is_some() { 1 } else { idle_turns + 1 };
+            let mut entries = streams.into_iter().flatten().flat_map(|(_, entries)| entries);
+            if !entries.all(|entry| self.apply(entry, current)) {
+                *position = None;
+            }
+        }
+    }
+
+    /// False if a change before this one was missed.
+    fn apply(&self, (id, fields): StreamEntry, position: &mut Position) -> bool {
+        let Some(([_, after], edits)) = fields.as_chunks().0.split_first() else { return false };
+        if *after != position.head {
+            return false;
+        }
+        let edits: Vec<_> = edits.iter().filter_map(|[id, value]| parse(id, value)).collect();
+        self.shared
+            .replica
+            .update(|live| edits.into_iter().for_each(|(id, record)| live.set(id, record)));
+        *position = Position { read_up_to: id.parse().unwrap_or_default(), head: id };
+        true
+    }
+
+    /// The position is taken first, so changes that race with the scan are applied again after it.
+    async fn reload(&mut self) -> Result<Position, String> {
+        let position = self.present_position().await?;
+        let (mut live, mut cursor) = (Live::default(), 0u64);
+        loop {
+            let mut scan = redis::pipe();
+            scan.cmd("HSCAN")
+                .arg(&self.shared.layout.records)
+                .arg(cursor)
+                .arg("COUNT")
+                .arg(RECORDS_PER_SCAN);
+            let ((next, fields),): ((u64, Vec<(String, String)>),) = self.query(&scan).await?;
+            fields
+                .iter()
+                .filter_map(|(id, value)| parse(id, value))
+                .for_each(|(id, record)| live.set(id, record));
+            cursor = next;
+            if cursor == 0 {
+                break;
+            }
+        }
+        // The old copy is freed after the lock is.
+        drop(self.shared.replica.update(|old| std::mem::replace(old, live)));
+        Ok(position)
+    }
+
+    async fn present_position(&mut self) -> Result<Position, String> {
+        let layout = &self.shared.layout;
+        let mut read = redis::pipe();
+        read.atomic().cmd("HMGET").arg(&layout.records).arg("format").arg("head");
+        read.cmd("XREVRANGE").arg(&layout.changes).arg("+").arg("-").arg("COUNT").arg(1);
+        let ((format, head), last): ((Option<String>, Option<String>), Vec<StreamEntry>) =
+            self.query(&read).await?;
+        if let Some(format) = format.filter(|format| format != "1") {
+            return Err(format!(
+                "its records have format {format}, and this Tidegate knows only 1: upgrade it"
+            ));
+        }
+        let head = head.unwrap_or_default();
+        let read_up_to = last.first().map_or(&head, |(id, _)| id).parse().unwrap_or_default();
+        Ok(Position { head, read_up_to })
+    }
+
+    async fn query<T: FromRedisValue>(&mut self, commands: &redis::Pipeline) -> Result<T, String> {
+        let answer = timeout(WAIT + PATIENCE, commands.query_async(&mut self.connection)).await;
+        answer.map_err(|_| NO_ANSWER)?.map_err(|error| explain(&error))
+    }
+}
+
+/// A value is its end and its JSON, or empty for a removal. Other fields of the hash have no id.
+fn parse(id: &str, value: &str) -> Option<(RecordId, Option<Record>)> {
+    let id = id.parse().ok()?;
+    let record = value.split_once(' ').map(|(_, json)| serde_json::from_str(json)).transpose();
+    record
+        .inspect_err(|error| tracing::warn!("ignoring the record {id}: {error}"))
+        .ok()
+        .map(|record| (id, record))
+}

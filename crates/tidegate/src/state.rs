@@ -1,0 +1,221 @@
+//! The state folder: one database with the memory store's records, audit trails and counters.
+
+use std::error::Error;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use futures_channel::oneshot;
+use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
+use tidegate_core::live::{Record, RecordId};
+
+use crate::ledger::{AuditEntry, TRAIL_LENGTH};
+
+const FILE: &str = "tidegate.redb";
+const FORMAT: u64 = 1;
+const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
+/// JSON, by id.
+const RECORDS: TableDefinition<&str, &str> = TableDefinition::new("records");
+/// JSON, by trail and number.
+const AUDIT: TableDefinition<(u8, u64), &str> = TableDefinition::new("audit");
+/// The pieces that the memory store makes of itself, in order.
+const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("counters");
+const CACHE_BYTES: usize = 8 << 20;
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+pub(crate) struct StateFolder {
+    path: PathBuf,
+    database: Arc<Database>,
+    writer: Writer,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// Hands writes to the folder's thread, which makes all that are waiting in one transaction.
+#[derive(Clone)]
+pub(crate) struct Writer(mpsc::Sender<Option<Job>>);
+
+pub(crate) enum Write {
+    Record(RecordId, Option<Record>),
+    Audit(u64, Box<AuditEntry>),
+}
+
+struct Job {
+    writes: Vec<Write>,
+    done: oneshot::Sender<Result<(), String>>,
+}
+
+impl StateFolder {
+    pub(crate) fn open(path: &Path) -> Result<Self, String> {
+        let database = Arc::new(open_database(path).map_err(|error| explain(path, &error))?);
+        let (sender, jobs) = mpsc::channel();
+        let (for_thread, named) = (database.clone(), path.to_owned());
+        let thread = thread::Builder::new().name("tidegate-state".into());
+        let thread = thread
+            .spawn(move || keep_writing(&for_thread, &named, &jobs))
+            .map_err(|error| error.to_string())?;
+        Ok(Self { path: path.to_owned(), database, writer: Writer(sender), thread: Some(thread) })
+    }
+
+    pub(crate) fn writer(&self) -> &Writer {
+        &self.writer
+    }
+
+    pub(crate) fn read_records(
+        &self,
+        mut each: impl FnMut(RecordId, Record),
+    ) -> Result<(), String> {
+        self.attempt(|database| {
+            for row in database.begin_read()?.open_table(RECORDS)?.iter()? {
+                let (id, json) = row?;
+                each(id.value().parse()?, serde_json::from_str(json.value())?);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn read_audit(&self, mut each: impl FnMut(u64, AuditEntry)) -> Result<(), String> {
+        self.attempt(|database| {
+            for row in database.begin_read()?.open_table(AUDIT)?.iter()? {
+                let (place, json) = row?;
+                each(place.value().1, serde_json::from_str(json.value())?);
+            }
+            Ok(())
+        })
+    }
+
+    /// They are deleted as they are read: after a crash, old counts would undo later resets.
+    pub(crate) fn take_counters(
+        &self,
+        mut each: impl FnMut(&[u8]) -> Result<(), Failure>,
+    ) -> Result<(), String> {
+        self.attempt(|database| {
+            let transaction = database.begin_write()?;
+            for row in transaction.open_table(COUNTERS)?.iter()? {
+                each(row?.1.value())?;
+            }
+            transaction.delete_table(COUNTERS)?;
+            Ok(transaction.commit()?)
+        })
+    }
+
+    pub(crate) fn save_counters(
+        &self,
+        pieces: impl Iterator<Item = Vec<u8>>,
+    ) -> Result<(), String> {
+        self.attempt(|database| {
+            let transaction = database.begin_write()?;
+            transaction.delete_table(COUNTERS)?;
+            let mut table = transaction.open_table(COUNTERS)?;
+            for (index, piece) in (0..).zip(pieces) {
+                table.insert(index, &piece[..])?;
+            }
+            drop(table);
+            Ok(transaction.commit()?)
+        })
+    }
+
+    fn attempt(&self, work: impl FnOnce(&Database) -> Result<(), Failure>) -> Result<(), String> {
+        work(&self.database).map_err(|error| explain(&self.path, &error))
+    }
+}
+
+/// Finishes the writes, and frees the folder for the next process.
+impl Drop for StateFolder {
+    fn drop(&mut self) {
+        if self.writer.0.send(None).is_ok() {
+            self.thread.take().map(JoinHandle::join);
+        }
+    }
+}
+
+impl Writer {
+    /// The writes are made whether or not anyone waits for them.
+    pub(crate) fn write(
+        &self,
+        writes: Vec<Write>,
+    ) -> impl Future<Output = Result<(), String>> + use<> {
+        let (done, result) = oneshot::channel();
+        // If the thread has ended, `done` is dropped, and that is the answer.
+        let _ = self.0.send(Some(Job { writes, done }));
+        async { result.await.unwrap_or_else(|_| Err("the state folder is closed".into())) }
+    }
+}
+
+fn open_database(path: &Path) -> Result<Database, Failure> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let database = match Database::builder().set_cache_size(CACHE_BYTES).create(path.join(FILE)) {
+        Err(DatabaseError::DatabaseAlreadyOpen) => return Err("another process is using it".into()),
+        opened => opened?,
+    };
+    let transaction = database.begin_write()?;
+    let found =
+        transaction.open_table(META)?.insert("format", FORMAT)?.map(|format| format.value());
+    if let Some(found) = found.filter(|found| *found != FORMAT) {
+        return Err(format!(
+            "it has format {found}, and this Tidegate knows only {FORMAT}: upgrade it"
+        )
+        .into());
+    }
+    transaction.open_table(RECORDS)?;
+    transaction.open_table(AUDIT)?;
+    transaction.commit()?;
+    Ok(database)
+}
+
+fn keep_writing(database: &Database, path: &Path, jobs: &mpsc::Receiver<Option<Job>>) {
+    let mut failing = false;
+    while let Ok(first) = jobs.recv() {
+        let waiting: Vec<Option<Job>> = std::iter::once(first).chain(jobs.try_iter()).collect();
+        let result = write_all(database, waiting.iter().flatten().flat_map(|job| &job.writes));
+        let result = result.map_err(|error| explain(path, &error));
+        if let Some(error) = result.as_ref().err().filter(|_| !failing) {
+            tracing::error!("{error}; changes will not outlast this process");
+        }
+        failing = result.is_err();
+        let stops = waiting.iter().any(Option::is_none);
+        for job in waiting.into_iter().flatten() {
+            // Nobody waits for some writes.
+            let _ = job.done.send(result.clone());
+        }
+        if stops {
+            return;
+        }
+    }
+}
+
+fn write_all<'w>(
+    database: &Database,
+    writes: impl Iterator<Item = &'w Write>,
+) -> Result<(), Failure> {
+    let mut writes = writes.peekable();
+    if writes.peek().is_none() {
+        return Ok(());
+    }
+    let transaction = database.begin_write()?;
+    let (mut records, mut audit) =
+        (transaction.open_table(RECORDS)?, transaction.open_table(AUDIT)?);
+    for write in writes {
+        match write {
+            Write::Record(id, Some(record)) => {
+                drop(records.insert(&*id.to_string(), &*serde_json::to_string(record)?)?)
+            }
+            Write::Record(id, None) => drop(records.remove(&*id.to_string())?),
+            Write::Audit(number, entry) => {
+                let trail = entry.trail() as u8;
+                audit.insert((trail, *number), &*serde_json::to_string(entry)?)?;
+                if let Some(oldest) = number.checked_sub(TRAIL_LENGTH as u64) {
+                    audit.remove((trail, oldest))?;
+                }
+            }
+        }
+    }
+    drop((records, audit));
+    Ok(transaction.commit()?)
+}
+
+fn explain(path: &Path, error: &Failure) -> String {
+    format!("cannot use the state folder {} (store.state_dir): {error}", path.display())
+}
