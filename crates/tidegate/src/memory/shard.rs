@@ -192,13 +192,10 @@ impl Entry {
         let Charge { terms, cost, .. } = charge;
         let before = self.counter.heap_bytes();
         let reading = self.counter.read(terms, charge.wanted(), now);
+        let fits = charge.fits(&reading);
         match charge.op {
-            _ if !charge.fits(&reading) => {
-                if *cost <= terms.capacity {
-                    self.fullness = EXHAUSTED;
-                }
-            }
-            _ if !acts => {}
+            _ if !fits && *cost <= terms.capacity => self.fullness = EXHAUSTED,
+            _ if !fits || !acts => {}
             Op::TakeBack(at) => {
                 self.counter.take_back(terms, *cost, at, &reading);
                 self.fullness = reading.used.saturating_sub(*cost) as f32 / terms.capacity as f32;

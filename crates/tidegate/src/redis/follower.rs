@@ -18,6 +18,9 @@ const IDLE_TURNS_PER_COMPARISON: u64 = 8;
 const RECORDS_PER_SCAN: usize = 500;
 const ENTRIES_PER_READ: usize = 20;
 
+/// A stream's key, and its new entries.
+type Stream = (String, Vec<StreamEntry>);
+
 /// It has its own connection, since it spends its time blocked.
 struct Follower<'s> {
     shared: &'s Shared,
@@ -81,7 +84,7 @@ impl Follower<'_> {
             read.arg("STREAMS")
                 .arg(&self.shared.layout.changes)
                 .arg(current.read_up_to.to_string());
-            let (streams,): (Option<Vec<(String, Vec<StreamEntry>)>>,) = self.query(&read).await?;
+            let (streams,): (Option<Vec<Stream>>,) = self.query(&read).await?;
             idle_turns = if streams.is_some() { 1 } else { idle_turns + 1 };
             let mut entries = streams.into_iter().flatten().flat_map(|(_, entries)| entries);
             if !entries.all(|entry| self.apply(entry, current)) {
