@@ -1,8 +1,11 @@
 //! The program under `wrk`, beside nginx with `limit_req`.
 
+use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
-use tidegate_testkit::{Nginx, Process, Redis};
+use tempfile::TempDir;
+use tidegate_testkit::{Nginx, Process, Redis, eventually, free_port};
 
 use crate::measure::{self, OTHER_CORE, ROUND, SUBJECT_CORE, Sample};
 
@@ -38,25 +41,80 @@ pub(crate) fn run() {
         ("proxy, memory", &proxy, "", "get", &proxying),
         ("proxy, Redis", &proxy, &on_redis, "get", &proxying),
     ] {
-        let folder = tempfile::tempdir().unwrap();
-        let (gate, port) = Process::serve(|port| {
-            let rules = "clients.trusted_proxies = '127.0.0.1'\nrule = [{ name = 'r', limit = '100000/1m' }]";
-            std::fs::write(
-                folder.path().join("tidegate.toml"),
-                format!("{rules}\n{store}\n{listener}\nlisten = {port}"),
-            )
-            .unwrap();
-            let mut command =
-                Command::new(std::env::current_exe().unwrap().with_file_name("tidegate"));
-            command.arg("serve").current_dir(&folder).stderr(Stdio::null());
-            command
-        });
+        let (gate, port, _folder) = gate(&format!("{store}\n{listener}"));
         measure::compare(
             case,
             || round(&gate, port, mode),
             || round(&nginx.process, nginx.port, "get"),
         );
     }
+    measure::heading(
+        "`/v1/check` with a million overrides, beside the same with none",
+        &["CPU µs", "p50 µs", "p99 µs"],
+    );
+    with_overrides("");
+    with_overrides(&on_redis);
+}
+
+/// `tables` ends in the listener's.
+fn gate(tables: &str) -> (Process, u16, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let (process, port) = Process::serve(|port| {
+        let rules =
+            "clients.trusted_proxies = '127.0.0.1'\nrule = [{ name = 'r', limit = '100000/1m' }]";
+        std::fs::write(
+            folder.path().join("tidegate.toml"),
+            format!("{rules}\n{tables}\nlisten = {port}"),
+        )
+        .unwrap();
+        let mut command = tidegate(&folder);
+        command.arg("serve").stderr(Stdio::null());
+        command
+    });
+    (process, port, folder)
+}
+
+fn tidegate(folder: &TempDir) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap().with_file_name("tidegate"));
+    command.current_dir(folder);
+    command
+}
+
+/// Every client of the load has one of the overrides.
+fn with_overrides(store: &str) {
+    let admin = format!("admin.listen = {}", free_port());
+    let [(plain, plain_port, _folder), (loaded, port, folder)] = ["", &admin].map(|admin| {
+        gate(&format!(
+            "{admin}\n{}\n[api]",
+            store.replace("'bench'", &format!("'bench{}'", admin.len()))
+        ))
+    });
+    let addresses = (0..1_000_000)
+        .map(|index| Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + index));
+    let rows: String = addresses.map(|address| format!("{address},200000\n")).collect();
+    std::fs::write(folder.path().join("all.csv"), format!("key,count\n{rows}")).unwrap();
+    eventually("the gate is ready", || {
+        tidegate(&folder).arg("status").output().unwrap().status.success()
+    });
+    let started = Instant::now();
+    assert!(
+        tidegate(&folder)
+            .args(["limit", "set", "r", "--from", "all.csv"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let case = format!(
+        "{}; loaded in {:.0} s",
+        if store.is_empty() { "memory" } else { "Redis" },
+        started.elapsed().as_secs_f64()
+    );
+    measure::compare(
+        &case,
+        || round(&loaded, port, "check"),
+        || round(&plain, plain_port, "check"),
+    );
 }
 
 fn round(server: &Process, port: u16, mode: &str) -> Sample {

@@ -1,12 +1,15 @@
 //! A running gate: its limiter, its listeners, and how it stops.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, ensure};
 use http::HeaderMap;
-use tidegate::{AuditEntry, Health, Limiter, Policy};
+use parking_lot::Mutex;
+use tidegate::{AuditEntry, Health, Limiter, Policy, Verdict};
 use tidegate_core::policy::Listen;
 use tidegate_core::request::printable;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -15,7 +18,9 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::admin::Admin;
 use crate::api::Api;
 use crate::commands::wording::deed;
+use crate::occasional::Occasional;
 use crate::proxy::Proxy;
+use crate::reload;
 use crate::server::{Listener, Servers, Timeouts};
 use crate::webhook::Webhook;
 
@@ -24,6 +29,11 @@ pub(crate) struct Gate {
     pub limiter: Limiter,
     pub started: Instant,
     pub servers: Servers,
+    /// Why the policy file is not wholly in force.
+    pub reload_trouble: Mutex<Option<String>>,
+    /// How many requests each shadow rule would have refused.
+    pub shadow_refused: Mutex<BTreeMap<String, u64>>,
+    shadow_reports: Occasional,
     webhook: Option<Arc<Webhook>>,
     draining: AtomicBool,
     ignored_forwarding: OnceLock<String>,
@@ -39,14 +49,17 @@ pub(crate) struct Running {
 }
 
 impl Gate {
-    /// Opens the store and the listeners that the policy names.
-    pub(crate) async fn start(policy: Policy) -> anyhow::Result<Running> {
+    /// Opens the store and the listeners that the policy names, and follows its `file`.
+    pub(crate) async fn start(policy: Policy, file: Option<&Path>) -> anyhow::Result<Running> {
         ensure!(
-            policy.proxy.is_some() || policy.api.is_some() || policy.admin.is_some(),
+            policy.has_listener(),
             "the policy names no listener: add a [proxy] table with an `upstream`, or an [api] table"
         );
         let (terminate, interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let watched = file
+            .map(|file| signal(SignalKind::hangup()).map(|hangup| (file, hangup)))
+            .transpose()?;
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
@@ -68,6 +81,9 @@ impl Gate {
         let gate = Arc::new(Self {
             limiter,
             started: Instant::now(),
+            reload_trouble: Mutex::default(),
+            shadow_refused: Mutex::default(),
+            shadow_reports: Occasional::default(),
             servers: servers.clone(),
             webhook,
             draining: false.into(),
@@ -93,7 +109,7 @@ impl Gate {
         if let Some(settings) = &policy.api {
             let listener = Listener::bind(settings.listen).context("[api]")?;
             tracing::info!("api listening on http://{}", listener.address);
-            let api = Api::new(gate.clone(), settings.clone(), listener.address);
+            let api = Api::new(gate.clone(), listener.address);
             servers.serve(listener, None, Timeouts::default(), api);
         }
         if let Some(settings) = &policy.admin {
@@ -103,6 +119,7 @@ impl Gate {
             admin_address = Some(Listen(listener.address).reachable());
             servers.serve(listener, None, Timeouts::default(), admin);
         }
+        watched.map_or(Ok(()), |(file, hangup)| reload::watch(gate.clone(), file, hangup))?;
         tracing::info!("ready, counting in {}", policy.store.url);
         Ok(Running { gate, proxy: proxy_address, admin: admin_address, terminate, interrupt })
     }
@@ -116,12 +133,29 @@ impl Gate {
         let Health { evicted, overflowed, .. } = health;
         let lost = self.webhook.as_ref().map_or(0, |webhook| webhook.lost());
         let warnings = [
+            self.reload_trouble.lock().clone(),
             self.ignored_forwarding.get().cloned(),
             (evicted + overflowed > 0).then(|| format!("the memory store has been at its cap ({evicted} counters evicted, {overflowed} charges shared): raise store.max_memory")),
-            health.too_many_bans.then(|| "rules have started as many bans as they may; they still refuse".into()),
+            health.too_many_bans.then(|| "a rule has started as many bans as it may; it still refuses".into()),
             (lost > 0).then(|| format!("{lost} webhooks could not be delivered")),
         ];
         warnings.into_iter().flatten().collect()
+    }
+
+    pub(crate) fn notice_shadows(&self, verdict: &Verdict) {
+        for rule in verdict.shadow_refused() {
+            let count = *self
+                .shadow_refused
+                .lock()
+                .entry(rule.into())
+                .and_modify(|count| *count += 1)
+                .or_insert(1);
+            if self.shadow_reports.is_due() {
+                tracing::info!(
+                    "the shadow rule {rule} would have refused a request ({count} so far)"
+                );
+            }
+        }
     }
 
     /// Behind a load balancer that is not trusted, all clients look like one. Says so, once.
@@ -154,8 +188,8 @@ impl Gate {
 impl Running {
     /// Serves until SIGTERM or Ctrl-C. Each further signal skips a step of stopping.
     pub(crate) async fn until_stopped(mut self) -> anyhow::Result<()> {
-        let shutdown = self.gate.limiter.policy().shutdown.clone();
         let terminated = self.next_signal().await;
+        let shutdown = self.gate.limiter.policy().shutdown.clone();
         self.gate.draining.store(true, Relaxed);
         if terminated {
             tracing::info!("draining for {}, so that load balancers stop sending", shutdown.drain);
@@ -171,7 +205,7 @@ impl Running {
             },
             _ = self.next_signal() => {}
         }
-        gate.limiter.save()?;
+        gate.limiter.close().await?;
         if let Some(webhook) = &gate.webhook {
             webhook.finish().await;
         }

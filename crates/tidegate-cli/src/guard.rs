@@ -14,8 +14,6 @@ use crate::body;
 use crate::reply::{Fault, JSON};
 use crate::server::{Request, Timeouts};
 
-const MAX_BODY: Size = Size(1 << 20);
-
 pub(crate) fn bears(headers: &HeaderMap, token: &Secret) -> bool {
     let given = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
     given.is_some_and(|(scheme, given)| {
@@ -25,10 +23,7 @@ pub(crate) fn bears(headers: &HeaderMap, token: &Secret) -> bool {
 }
 
 pub(crate) fn unauthorized() -> Fault {
-    Fault::new(
-        StatusCode::UNAUTHORIZED,
-        "the token is missing or wrong: send it as `Authorization: Bearer TOKEN`",
-    )
+    Fault::new(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong")
 }
 
 /// The listener's own origin is told by its address, not by `Host`, which DNS rebinding controls.
@@ -47,7 +42,7 @@ pub(crate) fn refuse_foreign_origin(headers: &HeaderMap, own: SocketAddr) -> Res
 }
 
 /// A browser sends this content type to another site only after asking, and is never told yes.
-pub(crate) async fn json_body(request: Request) -> Result<Bytes, Fault> {
+pub(crate) async fn json_body(request: Request, cap: Size) -> Result<Bytes, Fault> {
     let content_type = request
         .headers()
         .get(CONTENT_TYPE)
@@ -58,7 +53,7 @@ pub(crate) async fn json_body(request: Request) -> Result<Bytes, Fault> {
             "send `Content-Type: application/json`",
         ));
     }
-    body::read(request.into_body(), MAX_BODY, Timeouts::default().client).await
+    body::read(request.into_body(), cap, Timeouts::default().client).await
 }
 
 pub(crate) fn parse<'b, T: Deserialize<'b>>(body: &'b [u8]) -> Result<T, Fault> {

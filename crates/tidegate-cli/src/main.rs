@@ -10,6 +10,7 @@ mod guard;
 mod occasional;
 mod probes;
 mod proxy;
+mod reload;
 mod reply;
 mod server;
 mod upstream;

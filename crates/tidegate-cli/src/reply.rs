@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 use serde::Serialize;
 use tidegate::{Error, RequestError};
 
@@ -12,6 +12,7 @@ use crate::body::Body;
 
 pub(crate) type Response = http::Response<Body>;
 
+pub(crate) const FLAGGED: HeaderName = HeaderName::from_static("tidegate-flagged");
 pub(crate) const HTML: &str = "text/html; charset=utf-8";
 pub(crate) const JSON: &str = "application/json";
 
@@ -63,6 +64,10 @@ impl Fault {
 
     pub(crate) fn bad_request(cause: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, cause)
+    }
+
+    pub(crate) fn stopping() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping")
     }
 
     pub(crate) fn wrong_method(allow: &str) -> Self {

@@ -46,6 +46,8 @@ pub enum Op {
     Look,
     /// The cost is recorded if it fits.
     Try,
+    /// Nothing: the counter is only read.
+    Read,
     /// The counter must have been opened at this time, and is deleted. It comes first in a list.
     Claim(u64),
     /// The cost that was recorded at this time is taken back, if it still counts. Nothing that
@@ -62,6 +64,13 @@ pub struct Outcome {
     pub now: u64,
     /// One for each charge, in order, from before any had effect.
     pub readings: SmallVec<[Reading; 2]>,
+}
+
+impl Op {
+    /// The operation that fits when this one does, but records nothing.
+    pub(crate) fn unrecorded(self) -> Self {
+        if matches!(self, Self::Charge | Self::Look) { Self::Look } else { Self::Read }
+    }
 }
 
 impl Charge<'_> {
@@ -83,8 +92,19 @@ impl Charge<'_> {
         match self.op {
             Op::Charge | Op::Look => self.terms.fits(reading.used, self.cost),
             Op::Claim(at) => reading.used > 0 && reading.stamp == at,
-            Op::Try | Op::TakeBack(_) | Op::Clear => true,
+            Op::Try | Op::Read | Op::TakeBack(_) | Op::Clear => true,
         }
+    }
+
+    /// Whether it is a rule's own, and over the limit, whether or not that refuses the request.
+    #[inline]
+    pub fn is_over(&self, reading: &Reading) -> bool {
+        self.cell == Cell::Usage && !self.terms.fits(reading.used, self.cost)
+    }
+
+    /// Another operation for the same rule, key and count.
+    pub(crate) fn sibling(&self, cell: Cell, op: Op, cost: u64) -> Self {
+        self.rule.charge(cell, self.key.clone(), op, cost, self.terms.count)
     }
 
     /// The cost that the counter is read for.

@@ -47,6 +47,12 @@ impl Verdict {
         }
     }
 
+    /// The value of `Tidegate-Flagged`, if a rule has flagged the request.
+    pub fn flagged_header(&self) -> Option<HeaderValue> {
+        let rules: Vec<&str> = self.flagged().take(MOST_LISTED).collect();
+        rules.first().and_then(|_| rules.join(", ").parse().ok())
+    }
+
     fn list(
         &self,
         parameters: impl Fn(&Standing) -> [(&'static str, Option<u64>); 2],

@@ -10,13 +10,24 @@ use crate::request::text::{fold, glob_text};
 /// Conditions that must all hold. An empty list is no condition.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Matcher {
-    /// An `except` lets requests off, so it holds only when there is no doubt.
-    pub strict: bool,
+    pub strictness: Strictness,
     pub methods: Vec<String>,
     pub hosts: Vec<String>,
     pub paths: Vec<PathPattern>,
     pub addresses: Option<AddressSet>,
     pub fields: Vec<FieldMatcher>,
+}
+
+/// What lets a request off, or raises its limit, must hold only when there is no doubt.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Strictness {
+    /// Any reading of the path, and any value of a repeated field.
+    #[default]
+    Loose,
+    /// Every reading, and every value.
+    Sure,
+    /// The path as it was sent, and every value.
+    AsSent,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,26 +53,44 @@ pub(crate) enum Wanted {
 
 impl Matcher {
     pub(crate) fn holds(&self, facts: &Facts<'_>) -> bool {
+        self.unmet(facts).is_none()
+    }
+
+    /// The part of the request that fails the first condition, if one does.
+    pub(crate) fn unmet(&self, facts: &Facts<'_>) -> Option<&str> {
         let method = |wanted: &String| {
             facts.method.is_some_and(|method| {
                 method.eq_ignore_ascii_case(wanted)
                     || (wanted == "GET" && method.eq_ignore_ascii_case("HEAD"))
             })
         };
-        let path = |pattern: &PathPattern| match self.strict {
-            true => facts.sent_path().is_some_and(|sent| pattern.matches_as_sent(sent)),
-            false => facts.path().is_some_and(|normal| pattern.matches(normal)),
+        let path = |pattern: &PathPattern| match self.strictness {
+            Strictness::Loose => facts.path().is_some_and(|normal| pattern.matches(normal)),
+            Strictness::Sure => facts.path().is_some_and(|normal| pattern.matches_surely(normal)),
+            Strictness::AsSent => {
+                facts.sent_path().is_some_and(|sent| pattern.matches_as_sent(sent))
+            }
         };
-        any_or_none(&self.methods, method)
-            && any_or_none(&self.paths, path)
-            && any_or_none(&self.hosts, |wanted| {
-                facts.host().is_some_and(|host| glob_text(wanted, host))
-            })
-            && self
-                .addresses
-                .as_ref()
-                .is_none_or(|set| facts.client.is_some_and(|client| set.contains(client)))
-            && self.fields.iter().all(|field| field.holds(facts, self.strict))
+        let host = |wanted: &String| facts.host().is_some_and(|host| glob_text(wanted, host));
+        if !any_or_none(&self.methods, method) {
+            Some("the method")
+        } else if !any_or_none(&self.paths, path) {
+            Some("the path")
+        } else if !any_or_none(&self.hosts, host) {
+            Some("the host")
+        } else if self
+            .addresses
+            .as_ref()
+            .is_some_and(|set| !facts.client.is_some_and(|client| set.contains(client)))
+        {
+            Some("the address")
+        } else {
+            let strict = self.strictness != Strictness::Loose;
+            self.fields
+                .iter()
+                .find(|field| !field.holds(facts, strict))
+                .map(|field| field.name.as_str())
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -6,11 +6,12 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::algorithm::{Shape, Terms};
-use crate::ban::{Ban, ScopeKind};
+use crate::ban::{Ban, Scope, ScopeKind};
 use crate::charge::{Cell, Charge, Op};
-use crate::key::{Key, MAX_VALUES};
+use crate::key::MAX_VALUES;
 use crate::live::Live;
-use crate::policy::{OnMissing, Policy, Rule};
+use crate::moment::Moment;
+use crate::policy::{Mode, OnMissing, Policy, Rule};
 use crate::request::facts::Facts;
 use crate::request::{Listing, Request, RequestError};
 use crate::ticket::{Attempt, Claims, Origin};
@@ -28,9 +29,11 @@ pub struct Plan<'p> {
     pub charges: SmallVec<[Charge<'p>; 2]>,
     /// What refuses the request whatever the store says. The charges then only look.
     pub(crate) bar: Option<Bar<'p>>,
-    /// Only where a rule has `failure` or `ban`.
+    /// Only where a rule has `failure`, `ban` or `throttle`.
     pub(crate) claims: Option<Box<Claims>>,
     pub(crate) skipped: Vec<SmolStr>,
+    /// Flagging and shadow rules that would have denied the request, or could not read it.
+    pub(crate) turned_away: Vec<&'p Rule>,
 }
 
 #[derive(Debug)]
@@ -41,27 +44,26 @@ pub(crate) enum Bar<'p> {
 }
 
 /// Whether a front end must read a request's body before it asks for a decision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BodyNeed {
     /// No key is in it.
     No,
-    /// A banned key may be in it: read it if it is a small form or JSON.
+    /// A key that a ban, an attr or a shadow rule has may be in it: read it if it is a small form or JSON.
     IfSmall,
     /// A rule that matches has its key in it.
     Yes,
 }
 
 impl Policy {
-    /// Fills the empty `plan` with what `request` meets. `now` is called only if a ban may apply.
+    /// Fills the empty `plan` with what `request` meets.
     #[inline]
     pub fn plan<'p>(
         &'p self,
         request: &Request<'_>,
-        live: Option<&Live>,
-        now: impl Fn() -> u64,
+        moment: &Moment<'_>,
         plan: &mut Plan<'p>,
     ) -> Result<(), RequestError> {
-        let facts = Facts::new(request, &self.clients);
+        let mut facts = Facts::new(request, &self.clients);
         match self.clients.listing(facts.client) {
             Listing::Allowed => return Ok(()),
             Listing::Denied => {
@@ -70,34 +72,45 @@ impl Policy {
             }
             Listing::Neither => {}
         }
-        let ban = live.map_or(Ok(None), |live| live.bans().covering(&facts, self, &now))?;
-        let charged = self.add_charges(&facts, request.cost, plan);
+        let mut ban = None;
+        if let Some(live) = moment.live {
+            live.attrs().attach(&mut facts)?;
+            ban = live.bans().covering(&facts, self, moment)?;
+        }
+        let charged = self.add_charges(&facts, request.cost, moment, plan);
         let Some(ban) = ban else { return charged };
 
         // Only a rule that can outlast the ban may lengthen its wait.
-        let left = ban.end().saturating_sub(now());
-        plan.charges.retain(|charge| charge.cell == Cell::Usage && charge.terms.life() > left);
-        plan.charges.iter_mut().for_each(|charge| charge.op = Op::Look);
-        (plan.bar, plan.claims) = (Some(Bar::Banned(ban)), None);
+        let left = ban.end().saturating_sub(moment.now());
+        plan.only_look();
+        plan.charges.retain(|charge| {
+            charge.cell == Cell::Usage && charge.op == Op::Look && charge.terms.life() > left
+        });
+        plan.bar = Some(Bar::Banned(ban.clone()));
         Ok(())
     }
 
     /// Whether the body of `request` must be read.
     pub fn needs_body(&self, request: &Request<'_>, live: Option<&Live>) -> BodyNeed {
-        let for_bans = live.is_some_and(|live| live.bans().reads_body());
-        if self.body_readers.is_empty() && !for_bans {
+        let for_records = live.is_some_and(Live::reads_body);
+        if self.body_readers.is_empty() && !for_records {
             return BodyNeed::No;
         }
-        let facts = Facts::new(request, &self.clients);
-        match self.clients.listing(facts.client) {
-            Listing::Neither
-                if self.body_readers.iter().any(|index| self.rules[*index].applies(&facts)) =>
-            {
-                BodyNeed::Yes
-            }
-            Listing::Neither if for_bans => BodyNeed::IfSmall,
-            _ => BodyNeed::No,
+        let mut facts = Facts::new(request, &self.clients);
+        // A request that fails here fails its decision too.
+        if self.clients.listing(facts.client) != Listing::Neither
+            || live.is_some_and(|live| live.attrs().attach(&mut facts).is_err())
+        {
+            return BodyNeed::No;
         }
+        let readers = self
+            .body_readers
+            .iter()
+            .map(|index| &self.rules[*index])
+            .filter(|rule| rule.applies(&facts));
+        let needs = readers
+            .map(|rule| if rule.mode == Mode::Shadow { BodyNeed::IfSmall } else { BodyNeed::Yes });
+        needs.max().unwrap_or(if for_records { BodyNeed::IfSmall } else { BodyNeed::No })
     }
 
     #[inline]
@@ -105,34 +118,44 @@ impl Policy {
         &'p self,
         facts: &Facts<'_>,
         cost: Option<u64>,
+        moment: &Moment<'_>,
         plan: &mut Plan<'p>,
     ) -> Result<(), RequestError> {
         let mut keys = SmallVec::new();
         for rule in self.rules.iter().filter(|rule| rule.applies(facts)) {
-            rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys)?;
-            match rule.on_missing {
-                _ if !keys.is_empty() => {}
-                OnMissing::Deny => {
+            let read =
+                rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys);
+            if read.is_err() || (keys.is_empty() && rule.on_missing == OnMissing::Deny) {
+                if rule.mode == Mode::Refuse {
                     *plan = Plan { bar: Some(Bar::Denied(Some(rule))), ..Plan::default() };
-                    return Ok(());
+                    return read;
                 }
-                OnMissing::Ip => plan.skipped.push(rule.name.clone()),
-                OnMissing::Skip => {}
+                plan.turned_away.push(rule);
+                continue;
             }
-            if rule.failures.is_some() || rule.sentence.is_some() {
+            if keys.is_empty() && rule.on_missing == OnMissing::Ip {
+                plan.skipped.push(rule.name.clone());
+            }
+            if rule.failures.is_some() || rule.sentence.is_some() || rule.throttle.is_some() {
                 plan.note_origin(rule, facts, self);
             }
+            let op = if rule.mode == Mode::Refuse { Op::Charge } else { Op::Try };
             for key in keys.drain(..) {
+                let count = rule.count(&key, facts, moment, |_| {});
                 match &rule.failures {
                     // Every cost above the greatest count is equally too costly.
                     None => plan.charges.push(rule.charge(
                         Cell::Usage,
                         key,
-                        Op::Charge,
+                        op,
                         cost.unwrap_or(rule.cost).min(MAX_COUNT + 1),
+                        count,
                     )),
                     Some(_) if cost == Some(0) => {}
-                    Some(failures) => plan.attempt(rule, key, failures.reserve),
+                    Some(failures) => plan.attempt(
+                        rule.charge(Cell::Usage, key, op, rule.cost, count),
+                        failures.reserve,
+                    ),
                 }
             }
             if plan.charges.len() > MAX_CHARGES {
@@ -170,23 +193,26 @@ impl<'p> Plan<'p> {
         }
     }
 
-    fn attempt(&mut self, rule: &'p Rule, key: Key, reserved: bool) {
-        let cost = rule.cost;
-        self.charges.push(rule.charge(
-            Cell::Usage,
-            key.clone(),
-            if reserved { Op::Charge } else { Op::Look },
-            cost,
-        ));
-        if reserved {
-            self.charges.push(rule.charge(Cell::Pending, key.clone(), Op::Try, cost));
-        }
+    /// Makes it a plan that gives the same verdict, but changes nothing.
+    pub fn only_look(&mut self) {
+        self.charges.iter_mut().for_each(|charge| charge.op = charge.op.unrecorded());
+        self.claims = None;
+    }
+
+    fn attempt(&mut self, mut usage: Charge<'p>, reserved: bool) {
+        let Charge { rule, ref key, cost, ref terms, .. } = usage;
         self.claims.get_or_insert_default().attempts.push(Attempt {
             rule: rule.id.0,
-            key,
+            key: key.clone(),
             cost,
+            count: terms.count,
             reserved,
         });
+        let pending = reserved.then(|| usage.sibling(Cell::Pending, Op::Try, cost));
+        if !reserved {
+            usage.op = usage.op.unrecorded();
+        }
+        self.charges.extend([usage].into_iter().chain(pending));
     }
 
     fn note_origin(&mut self, rule: &Rule, facts: &Facts<'_>, policy: &Policy) {
@@ -198,7 +224,7 @@ impl<'p> Plan<'p> {
             Box::new(Claims { bare: facts.is_bare(), origin, ..Claims::default() })
         });
         if rule.sentence.as_ref().is_some_and(|sentence| sentence.scope == ScopeKind::Host) {
-            claims.origin.host = facts.host().unwrap_or_default().into();
+            claims.origin.host = Scope::host(facts.host()).into();
         }
     }
 }

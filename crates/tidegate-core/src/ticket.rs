@@ -23,6 +23,8 @@ pub struct Ticket {
     /// When the store recorded it. The hold has the same stamp.
     pub(crate) at: u64,
     pub(crate) in_memory: bool,
+    /// Which attempts were over a flagging or shadow rule's limit, and so were not recorded.
+    pub(crate) over: Vec<u16>,
     /// It has no hold, because it never leaves the code that will report it once.
     #[serde(skip)]
     pub(crate) unheld: bool,
@@ -43,6 +45,8 @@ pub(crate) struct Attempt {
     pub rule: u64,
     pub key: Key,
     pub cost: u64,
+    /// The count that was in force.
+    pub count: u64,
     pub reserved: bool,
 }
 

@@ -50,6 +50,51 @@ pub struct Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub usize);
 
+/// What a count is multiplied by, in millionths: `0.5` or `50%`.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+pub struct Factor(u64);
+
+impl Factor {
+    pub(crate) const ONE: Self = Self(1_000_000);
+
+    pub(crate) fn times(self, other: Self) -> Self {
+        Self(other.of(self.0))
+    }
+
+    /// Rounds down, but never to 0.
+    pub(crate) fn of(self, count: u64) -> u64 {
+        let product = u128::from(count) * u128::from(self.0) / u128::from(Self::ONE.0);
+        u64::try_from(product).unwrap_or(u64::MAX).max(count.min(1))
+    }
+}
+
+impl FromStr for Factor {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (number, unit) = text
+            .trim()
+            .strip_suffix('%')
+            .map_or((text, Self::ONE.0), |number| (number, Self::ONE.0 / 100));
+        let number = number.trim().parse::<f64>().map(|number| (number * unit as f64).round());
+        match number {
+            Ok(millionths) if (1.0..=1e12).contains(&millionths) => Ok(Self(millionths as u64)),
+            _ => Err(format!(
+                "{:?} is not a share above 0 and up to a million times, such as 50%; to refuse everything, give the count 0",
+                text.trim()
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Factor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}%", self.0 as f64 / 10_000.0)
+    }
+}
+
 impl FromStr for Limit {
     type Err = String;
 
@@ -188,7 +233,7 @@ impl fmt::Display for Size {
 }
 
 /// Digits, perhaps in groups of three: "1,000" is clear, while "1,5" and "1.000" are not.
-fn parse_count(text: &str) -> Result<u64, String> {
+pub(crate) fn parse_count(text: &str) -> Result<u64, String> {
     let groups: Vec<&str> = text.split([',', '_', ' ']).collect();
     let digits = groups.concat();
     let grouped = groups[1..].iter().all(|group| group.len() == 3) && !groups[0].is_empty();

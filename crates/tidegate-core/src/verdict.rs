@@ -12,7 +12,9 @@ use crate::algorithm::Reading;
 use crate::ban::Ban;
 use crate::charge::{Cell, Charge, Outcome};
 use crate::plan::{Bar, Plan};
+use crate::policy::{Mode, Rule};
 use crate::ticket::Ticket;
+use crate::units::{MINUTE, SECOND};
 
 /// Whether a request may pass, and why. It serializes as the reply of `POST /v1/check`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +35,8 @@ struct Rare {
     /// For a ban, which may have no end.
     wait: Option<u64>,
     skipped: Vec<SmolStr>,
+    flagged: Vec<SmolStr>,
+    shadowed: Vec<SmolStr>,
     ticket: Option<Ticket>,
 }
 
@@ -76,12 +80,25 @@ impl Plan<'_> {
             rare: None,
             now: outcome.now,
         };
-        for (charge, reading) in self.charges.iter().zip(&outcome.readings) {
-            // An allowed answer must not tell a guesser how many tries are left.
-            if if allowed { charge.rule.failures.is_none() } else { !charge.fits(reading) } {
-                verdict.add(Standing::new(charge, reading, allowed, outcome.now), allowed);
+        for (index, (charge, reading)) in self.charges.iter().zip(&outcome.readings).enumerate() {
+            if charge.rule.mode != Mode::Refuse {
+                if allowed && charge.is_over(reading) {
+                    verdict.note_over(charge.rule);
+                }
+            } else if allowed {
+                // An allowed answer must not tell a guesser how many tries are left.
+                if charge.rule.failures.is_none() {
+                    verdict.add(Standing::new(charge, reading, true, outcome.now), true);
+                }
+            } else if !charge.fits(reading) {
+                let mut standing = Standing::new(charge, reading, false, outcome.now);
+                if self.waits_for_attempts(outcome, index) {
+                    standing.reset = standing.reset.map(|wait| wait.min(SECOND));
+                }
+                verdict.add(standing, false);
             }
         }
+        self.turned_away.iter().filter(|_| allowed).for_each(|rule| verdict.note_over(rule));
         if verdict.standings.len() > 1 {
             verdict.standings.sort_by_key(|standing| standing.slack(allowed));
         }
@@ -99,14 +116,35 @@ impl Plan<'_> {
         }
         if allowed && self.awaits_outcome() {
             let unheld = !self.charges.iter().any(|charge| matches!(charge.cell, Cell::Hold(_)));
-            verdict.rare().ticket = self.claims.take().map(|claims| Ticket {
+            let charges = self.charges.iter().zip(&outcome.readings);
+            let attempts = charges
+                .filter(|(charge, _)| charge.cell == Cell::Usage && charge.rule.failures.is_some());
+            let over = (0..)
+                .zip(attempts)
+                .filter(|(_, (charge, reading))| charge.is_over(reading))
+                .map(|(index, _)| index)
+                .collect();
+            verdict.rare().ticket = self.claims.clone().map(|claims| Ticket {
                 claims: *claims,
                 at: outcome.now,
                 in_memory,
+                over,
                 unheld,
             });
         }
         verdict
+    }
+
+    /// Whether a charge would fit but for attempts that began a moment ago, and will soon be settled.
+    fn waits_for_attempts(&self, outcome: &Outcome, index: usize) -> bool {
+        let Charge { terms, cost, .. } = &self.charges[index];
+        let settled = outcome.settled(&self.charges, index);
+        settled < outcome.readings[index].used && terms.fits(settled, *cost) && {
+            let oldest = outcome.readings[index + 1]
+                .ends
+                .saturating_sub(self.charges[index + 1].terms.period);
+            outcome.now < oldest + MINUTE
+        }
     }
 }
 
@@ -178,6 +216,16 @@ impl Verdict {
         self.rare.iter().flat_map(|rare| &rare.skipped).map(SmolStr::as_str)
     }
 
+    /// The rules with `action = "flag"` that an allowed request is over.
+    pub fn flagged(&self) -> impl Iterator<Item = &str> {
+        self.rare.iter().flat_map(|rare| &rare.flagged).map(SmolStr::as_str)
+    }
+
+    /// The `shadow` rules that an allowed request is over.
+    pub fn shadow_refused(&self) -> impl Iterator<Item = &str> {
+        self.rare.iter().flat_map(|rare| &rare.shadowed).map(SmolStr::as_str)
+    }
+
     /// When the last of the refusing rules will admit the request, of those that ever will.
     #[doc(hidden)]
     pub fn fits_at(&self) -> u64 {
@@ -191,7 +239,7 @@ impl Verdict {
     /// The verdict on a request that `ban` covers, and that its rules admit at `fits_at`. `rule`
     /// is the ban's, if the policy still has it.
     #[doc(hidden)]
-    pub fn banned(ban: &Ban, rule: Option<&crate::Rule>, fits_at: u64, now: u64) -> Self {
+    pub fn banned(ban: &Ban, rule: Option<&Rule>, fits_at: u64, now: u64) -> Self {
         let wait = ban.ends.map(|ends| ends.max(fits_at).saturating_sub(now).max(1));
         let standing = rule.map(|rule| Standing {
             rule: rule.name.clone(),
@@ -219,6 +267,14 @@ impl Verdict {
         }
     }
 
+    fn note_over(&mut self, rule: &Rule) {
+        let rare = self.rare();
+        let names = if rule.mode == Mode::Flag { &mut rare.flagged } else { &mut rare.shadowed };
+        if names.last() != Some(&rule.name) {
+            names.push(rule.name.clone());
+        }
+    }
+
     fn rare(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
     }
@@ -243,8 +299,14 @@ impl Serialize for Verdict {
         if let Some(ticket) = self.ticket() {
             map.serialize_entry("ticket", &ticket.to_string())?;
         }
-        if self.skipped().next().is_some() {
-            map.serialize_entry("skipped", &self.skipped().collect::<Vec<_>>())?;
+        if let Some(Rare { skipped, flagged, shadowed, .. }) = self.rare.as_deref() {
+            for (name, rules) in
+                [("skipped", skipped), ("flagged", flagged), ("shadow_refused", shadowed)]
+            {
+                if !rules.is_empty() {
+                    map.serialize_entry(name, rules)?;
+                }
+            }
         }
         map.end()
     }

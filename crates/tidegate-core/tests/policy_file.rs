@@ -92,6 +92,19 @@ fn each_mistake_in_a_rule_is_named_at_its_line() {
         ("last_chance = true", "needs `failure`"),
         ("ban_scope = 'host'", "needs `ban`"),
         ("ban = ['30m', '0s']", "write \"forever\""),
+        ("when = [{ limit = 5 }]", "needs a condition"),
+        ("when = [{ days = 'mon' }]", "either `limit` or `scale`"),
+        ("when = [{ days = 'mon', limit = '5/1h' }]", "the period stays 1 minute"),
+        ("when = [{ days = 'mon', scale = 0 }]", "give the count 0"),
+        ("when = [{ days = 'mo', limit = 5 }]", "not a day"),
+        ("when = [{ between = '9-17', limit = 5 }]", "not a span of the day"),
+        ("when = [{ from = '11/11/2030', limit = 5 }]", "not a date"),
+        ("when = [{ from = 2030-11-11, until = 2030-11-11, limit = 5 }]", "`until` is excluded"),
+        ("when = [{ signal = { load = 0.9 }, limit = 5 }]", "expected"),
+        ("when = [{ signal = { load = '= 1' }, limit = 5 }]", "not a threshold"),
+        ("throttle = { rule = 'aa', limit = 1, for = '1m' }", "did you mean `a`?"),
+        ("action = 'flagg'", "did you mean `flag`?"),
+        ("max_delay = '1h'", "from 1ms to 5m"),
         ("except = {}", "every request off"),
         ("except = { path = '/a/../b' }", "can never hold"),
         ("refusal = { json = '{oops' }", "not valid JSON"),
@@ -235,5 +248,25 @@ fn a_rule_that_lets_a_stranger_lock_an_owner_out_is_warned_of() {
         "key = 'form.user'",
     ] {
         assert!(!warnings(rule).contains("lock"), "{rule}");
+    }
+}
+
+#[test]
+fn a_fingerprint_follows_what_decides_and_not_where_a_node_listens() {
+    let fingerprint = |text: &str| load(text).unwrap().fingerprint();
+    let usual = "timezone = 'UTC'\nrule = [{ name = 'a', limit = '5/1m', when = { days = 'mon', limit = 9 } }]\n[api]\nlisten = 1";
+    assert_eq!(
+        fingerprint(usual),
+        fingerprint(
+            &usual.replace("listen = 1", "listen = 2 # here").replace("5/1m", "5 per minute")
+        )
+    );
+    for (old, new) in [
+        ("5/1m", "6/1m"),
+        ("mon", "tue"),
+        ("UTC", "Asia/Tokyo"),
+        ("[api]", "clients.deny = '::1'\n[api]"),
+    ] {
+        assert_ne!(fingerprint(usual), fingerprint(&usual.replace(old, new)), "{new}");
     }
 }

@@ -1,8 +1,8 @@
 //! The time, real or set by hand.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::sync::watch;
 
 /// The time that a limiter goes by. The default is its store's: the system's, or Redis's.
 ///
@@ -23,31 +23,40 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Clock(Option<Arc<AtomicU64>>);
+pub struct Clock(Option<watch::Sender<u64>>);
 
 impl Clock {
     /// A clock that stands at `start` until it is moved.
     pub fn manual(start: SystemTime) -> Self {
-        Self(Some(Arc::new(millis(start).into())))
+        Self(Some(watch::Sender::new(millis(start))))
     }
 
     /// Moves a manual clock forward. It does nothing to the default one.
     pub fn advance(&self, by: Duration) {
         if let Some(time) = &self.0 {
-            time.fetch_add(by.as_millis() as u64, Relaxed);
+            time.send_modify(|now| *now += by.as_millis() as u64);
         }
     }
 
     /// Moves a manual clock to any time. It does nothing to the default one.
     pub fn set(&self, to: SystemTime) {
         if let Some(time) = &self.0 {
-            time.store(millis(to), Relaxed);
+            time.send_replace(millis(to));
         }
     }
 
     #[inline]
     pub(crate) fn manual_now(&self) -> Option<u64> {
-        self.0.as_ref().map(|time| time.load(Relaxed))
+        self.0.as_ref().map(|time| *time.borrow())
+    }
+
+    /// Waits until `time`, which is `left` away in real time.
+    pub(crate) async fn sleep_until(&self, time: u64, left: u64) {
+        match &self.0 {
+            Some(manual) => drop(manual.subscribe().wait_for(|now| *now >= time).await),
+            None if left > 0 => tokio::time::sleep(Duration::from_millis(left)).await,
+            None => {}
+        }
     }
 
     #[inline]

@@ -34,25 +34,34 @@
 //! prefix = "shop"
 //! ```
 
-mod bans;
 mod clock;
+mod delay;
+mod engine;
 mod error;
 mod files;
 mod ledger;
 mod limiter;
 mod memory;
 mod operator;
+mod penalties;
+mod pulse;
 #[cfg(feature = "redis")]
 mod redis;
 mod state;
 mod store;
+mod upkeep;
 
 pub use clock::Clock;
 pub use error::{Error, OpenError};
 pub use files::{load_policy, parse_policy};
 pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
 pub use limiter::{Attempt, Builder, Health, Limiter};
-pub use operator::{CounterName, Operator, Usage};
+pub use operator::{
+    AttrEntry, CounterName, Explanation, KeyLimit, LimitEntry, Operator, SignalEntry, SubjectAttrs,
+    Usage,
+};
+pub use pulse::{Node, UpstreamCall};
+pub use tidegate_core::explain::{Analysis, KeyAnalysis, RuleAnalysis};
 pub use tidegate_core::{
     BodyNeed, InvalidTicket, Policy, PolicyError, Reason, Report, Request, RequestError, Standing,
     Ticket, Verdict,

@@ -1,26 +1,23 @@
-//! The engine: a policy and its store.
+//! The limiter, as programs use it.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tidegate_core::{
-    BodyNeed, Outcome, Plan, Policy, Report, Request, RequestError, Ticket, Verdict,
-};
+use tidegate_core::{BodyNeed, Policy, Report, Request, RequestError, Ticket, Verdict};
 
-use crate::bans::BanWaits;
+use crate::engine::Engine;
 use crate::ledger::{AuditEntry, Listener};
+use crate::pulse::{Node, Pulse, UpstreamCall};
 use crate::store::Store;
+use crate::upkeep::Upkeep;
 use crate::{Clock, Error, OpenError, load_policy, parse_policy};
 
 /// Decides requests by a policy. Clones share their counts, so make one and hand it round.
 #[derive(Clone)]
-pub struct Limiter(pub(crate) Arc<Engine>);
-
-pub(crate) struct Engine {
-    pub policy: Arc<Policy>,
-    pub store: Store,
-    pub ban_waits: BanWaits,
+pub struct Limiter {
+    engine: Arc<Engine>,
+    _upkeep: Arc<Upkeep>,
 }
 
 /// A limiter that is not yet open.
@@ -51,7 +48,9 @@ pub struct Health {
     pub evicted: u64,
     /// How many charges have gone to shared counters because none could be dropped.
     pub overflowed: u64,
-    /// Whether rules have started as many bans as they may.
+    /// How many requests `max_delay` is holding.
+    pub held: usize,
+    /// Whether a rule has started as many bans as it may.
     pub too_many_bans: bool,
 }
 
@@ -79,7 +78,7 @@ impl Limiter {
         &self,
         request: &Request<'_>,
     ) -> impl Future<Output = Result<Verdict, RequestError>> + Send {
-        self.0.decide(request, true)
+        self.engine.decide(request, true)
     }
 
     /// Settles a ticket, from any node of the fleet. Returns the refusal to answer with in place
@@ -107,28 +106,36 @@ impl Limiter {
         ticket: &Ticket,
         report: Report<'_>,
     ) -> Result<Option<Verdict>, Error> {
-        let Engine { policy, store, .. } = &*self.0;
+        let (policy, store) = (self.engine.policy.load(), &self.engine.store);
         let plan = policy.settlement(ticket, report);
         let outcome = match ticket.is_in_memory() {
             true => store.memory.apply(&plan.charges),
             false => store.apply(&plan.charges).await?,
         };
-        self.0.after_settlement(&plan, &outcome).await
+        self.engine.after_settlement(&policy, &plan, &outcome).await
     }
 
-    /// Records the outcome of a request that was never checked, so that nothing was reserved.
+    /// Records the outcome of a request that was never checked, so that nothing was reserved. If
+    /// no failure rule counts that request, that is [`Error::NotFound`].
     pub async fn report_unreserved(
         &self,
         request: &Request<'_>,
         report: Report<'_>,
     ) -> Result<Option<Verdict>, Error> {
-        let plan = self.0.policy.unreserved_settlement(request, report)?;
-        self.0.after_settlement(&plan, &self.0.store.apply_anywhere(&plan.charges).await).await
+        let Self { engine, .. } = self;
+        let policy = engine.policy.load();
+        let plan = engine
+            .at_this_moment(|moment| policy.unreserved_settlement(request, report, moment))?;
+        let plan =
+            plan.ok_or_else(|| Error::NotFound("no failure rule counts this request".into()))?;
+        engine
+            .after_settlement(&policy, &plan, &engine.store.apply_anywhere(&plan.charges).await)
+            .await
     }
 
     /// Like [`check`](Self::check), for code that will [`settle`](Self::settle) the outcome itself.
     pub async fn attempt(&self, request: &Request<'_>) -> Result<Attempt, RequestError> {
-        self.0.decide(request, false).await.map(Attempt)
+        self.engine.decide(request, false).await.map(Attempt)
     }
 
     /// Settles an attempt, and returns the verdict to answer with: the attempt's own, or a refusal
@@ -141,67 +148,47 @@ impl Limiter {
 
     /// Whether the body of `request` must be read and passed with it.
     pub fn needs_body(&self, request: &Request<'_>) -> BodyNeed {
-        self.0.policy.needs_body(request, self.0.store.replica.if_any().as_deref())
+        self.engine.policy.load().needs_body(request, self.engine.store.replica.if_any().as_deref())
     }
 
     /// The policy in force.
     pub fn policy(&self) -> Arc<Policy> {
-        self.0.policy.clone()
+        self.engine.policy.load_full()
+    }
+
+    /// Puts another policy in force. Usage is kept, and so is the store, whatever its `[store]`.
+    pub fn set_policy(&self, mut policy: Policy) {
+        policy.store = self.policy().store.clone();
+        self.engine.pulse.follow(&policy);
+        self.engine.policy.store(Arc::new(policy));
+    }
+
+    /// Starts to time a request to the site, if the policy tests a measured signal.
+    pub fn upstream_call(&self) -> Option<UpstreamCall<'_>> {
+        self.engine.pulse.upstream_call()
     }
 
     /// How the store is doing.
     pub fn health(&self) -> Health {
-        self.0.store.health()
+        Health { held: self.engine.queues.held(), ..self.engine.store.health() }
     }
 
-    /// Writes the memory store's counters to its state folder, if it has one, for the next start.
-    /// Call it last before the program ends. It blocks.
-    pub fn save(&self) -> Result<(), Error> {
-        self.0.store.save().map_err(Error::Store)
-    }
-}
-
-impl Engine {
-    #[inline]
-    async fn decide(&self, request: &Request<'_>, travels: bool) -> Result<Verdict, RequestError> {
-        let Self { policy, store, .. } = self;
-        let mut plan = Plan::default();
-        policy.plan(request, store.replica.if_any().as_deref(), || store.now(), &mut plan)?;
-        if let Some(ban) = plan.ban().cloned() {
-            return Ok(self.refuse_banned(&ban, &mut plan).await);
-        }
-        if travels && plan.awaits_outcome() {
-            let mut nonce = [0; 16];
-            getrandom::fill(&mut nonce)
-                .expect("the system gave random bytes when the store opened");
-            plan.hold(nonce);
-        }
-        let shared = if store.is_shared() { store.apply(&plan.charges).await.ok() } else { None };
-        let in_memory = shared.is_none();
-        let outcome = shared.unwrap_or_else(|| store.memory.apply(&plan.charges));
-        let verdict = plan.verdict(&outcome, in_memory);
-        match verdict.is_allowed() {
-            true => Ok(verdict),
-            false => Ok(self.punish(plan.offences(&outcome), verdict).await),
-        }
+    /// The nodes of the fleet, this one first; only this one if Redis cannot be reached.
+    pub async fn nodes(&self) -> Vec<Node> {
+        let own = self.engine.pulse.node();
+        let mut others = self.engine.store.other_nodes(&own).await;
+        others.sort_by(|a, b| a.name.cmp(&b.name));
+        [vec![own], others].concat()
     }
 
-    async fn after_settlement(
-        &self,
-        plan: &Plan<'_>,
-        outcome: &Outcome,
-    ) -> Result<Option<Verdict>, Error> {
-        if !outcome.admits(&plan.charges) {
-            return Err(Error::AlreadySettled);
-        }
-        let mut used_up = plan.after_last_chances(outcome);
-        if used_up.charges.is_empty() {
-            return Ok(None);
-        }
-        let looked = self.store.apply_anywhere(&used_up.charges).await;
-        let verdict =
-            self.punish(plan.failed_last_chances(outcome), used_up.verdict(&looked, false)).await;
-        Ok(Some(verdict).filter(|verdict| !verdict.is_allowed()))
+    /// Call it last before the program ends. It leaves the fleet or, for the memory store, writes
+    /// the counters to the state folder for the next start, which blocks.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.engine.store.close(&self.engine.pulse.node()).await.map_err(Error::Store)
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engine
     }
 }
 
@@ -239,11 +226,14 @@ impl Builder {
     pub async fn open(self) -> Result<Limiter, OpenError> {
         let store = Store::open(&self.policy, self.clock.clone(), self.listener.clone()).await;
         let store = store.map_err(|cause| self.failed(cause))?;
-        Ok(Limiter(Arc::new(Engine {
-            policy: Arc::new(self.policy),
-            store,
-            ban_waits: BanWaits::default(),
-        })))
+        let pulse = Pulse::new(&self.policy).map_err(|cause| self.failed(cause))?;
+        let url = self.policy.store.url.to_string();
+        let (policy, ban_waits, queues) =
+            (Arc::new(self.policy).into(), Default::default(), Default::default());
+        let engine = Arc::new(Engine { policy, store, pulse, ban_waits, queues });
+        let upkeep =
+            Upkeep::start(&engine).map_err(|cause| OpenError::Store { store: url, cause })?;
+        Ok(Limiter { engine, _upkeep: Arc::new(upkeep) })
     }
 
     fn failed(&self, cause: String) -> OpenError {
@@ -253,6 +243,6 @@ impl Builder {
 
 impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Limiter").field("store", &self.0.policy.store.url).finish_non_exhaustive()
+        f.debug_struct("Limiter").field("store", &self.policy().store.url).finish_non_exhaustive()
     }
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use futures_channel::oneshot;
 use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
 use tidegate_core::live::{Record, RecordId};
+use tokio::sync::oneshot;
 
 use crate::ledger::{AuditEntry, TRAIL_LENGTH};
 
@@ -22,7 +22,7 @@ const RECORDS: TableDefinition<&str, &str> = TableDefinition::new("records");
 const AUDIT: TableDefinition<(u8, u64), &str> = TableDefinition::new("audit");
 /// The pieces that the memory store makes of itself, in order.
 const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("counters");
-const CACHE_BYTES: usize = 8 << 20;
+const CACHE_BYTES: usize = 64 << 20;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -34,7 +34,6 @@ pub(crate) struct StateFolder {
 }
 
 /// Hands writes to the folder's thread, which makes all that are waiting in one transaction.
-#[derive(Clone)]
 pub(crate) struct Writer(mpsc::Sender<Option<Job>>);
 
 pub(crate) enum Write {

@@ -1,28 +1,21 @@
 //! The one face that the two stores show the rest of the library.
 
-use std::sync::{Arc, Weak};
-use std::thread;
-use std::time::Duration;
+use std::sync::Arc;
 
 use tidegate_core::policy::StoreUrl;
 use tidegate_core::{Charge, Outcome, Policy};
 
 use crate::ledger::local::LocalLedger;
-use crate::ledger::{AuditEntry, CHANGES_AT_ONCE, Change, Listener, Page, Replica, Trail};
+use crate::ledger::{AuditEntry, Change, Listener, Page, Replica, Trail};
 use crate::memory::MemoryStore;
 #[cfg(feature = "redis")]
 use crate::redis::RedisStore;
-use crate::state::{StateFolder, Write, Writer};
-use crate::{Clock, Error, Health};
-
-/// Clients can invent keys, and each ban takes memory on every node. Past this many, a rule still
-/// refuses but starts no more.
-const MOST_AUTOMATIC_BANS: usize = 200_000;
-const UPKEEP_TICK: Duration = Duration::from_millis(250);
+use crate::state::{StateFolder, Write};
+use crate::{Clock, Error, Health, Node};
 
 pub(crate) struct Store {
     /// With Redis, it decides when a call fails.
-    pub memory: Arc<MemoryStore>,
+    pub memory: MemoryStore,
     pub replica: Arc<Replica>,
     kind: Kind,
     clock: Clock,
@@ -65,16 +58,7 @@ impl Store {
                 Kind::Memory(Box::new(LocalLedger::open(folder, replica.clone(), listener)?))
             }
         };
-        let store = Self { memory: Arc::new(memory), replica, kind, clock };
-        let upkeep = Upkeep {
-            memory: Arc::downgrade(&store.memory),
-            replica: Arc::downgrade(&store.replica),
-            writer: store.folder().map(|folder| folder.writer().clone()),
-            now: store.time_source(),
-        };
-        let thread = thread::Builder::new().name("tidegate-upkeep".into());
-        thread.spawn(move || upkeep.run()).map_err(|error| error.to_string())?;
-        Ok(store)
+        Ok(Self { memory, replica, kind, clock })
     }
 
     /// The store's time, as near as the node knows it.
@@ -107,29 +91,21 @@ impl Store {
         self.apply(charges).await.unwrap_or_else(|_| self.memory.apply(charges))
     }
 
-    /// Says which of the changes were made. When it returns, this node's copy has them.
-    pub(crate) async fn commit(&self, changes: Vec<Change>) -> Result<Vec<bool>, Error> {
-        let (mut made, mut changes) = (Vec::new(), changes.into_iter().peekable());
-        while changes.peek().is_some() {
-            let some = changes.by_ref().take(CHANGES_AT_ONCE).collect();
-            made.extend(
-                match &self.kind {
-                    Kind::Memory(ledger) => ledger.commit(some).await,
-                    #[cfg(feature = "redis")]
-                    Kind::Redis(redis) => redis.commit(some).await,
-                }
-                .map_err(Error::Store)?,
-            );
-        }
-        self.catch_up().await;
-        Ok(made)
+    /// When it returns, this node's copy has the changes.
+    pub(crate) async fn commit(&self, changes: Vec<Change>) -> Result<(), Error> {
+        let committed = match &self.kind {
+            Kind::Memory(ledger) => ledger.commit(&changes).await,
+            #[cfg(feature = "redis")]
+            Kind::Redis(redis) => redis.commit(&changes).await,
+        };
+        committed.map_err(Error::Store)
     }
 
     /// Makes a rule's change: on this node at once, and for the fleet if the store can be reached.
     pub(crate) async fn commit_at_once(&self, change: Change) {
         match &self.kind {
             // The folder's thread logs a failure.
-            Kind::Memory(ledger) => drop(ledger.commit(vec![change]).await),
+            Kind::Memory(ledger) => drop(ledger.commit(&[change]).await),
             #[cfg(feature = "redis")]
             Kind::Redis(redis) => redis.commit_at_once(change).await,
         }
@@ -138,7 +114,7 @@ impl Store {
     /// Waits, if the store can be reached, until this node's copy has every change so far.
     pub(crate) async fn catch_up(&self) {
         #[cfg(feature = "redis")]
-        if let Kind::Redis(redis) = &self.kind {
+        if let Some(redis) = self.redis() {
             redis.catch_up().await;
         }
     }
@@ -159,8 +135,34 @@ impl Store {
         }
     }
 
-    pub(crate) fn save(&self) -> Result<(), String> {
+    pub(crate) async fn sleep_until(&self, time: u64) {
+        self.clock.sleep_until(time, time.saturating_sub(self.now())).await;
+    }
+
+    pub(crate) async fn other_nodes(&self, own: &Node) -> Vec<Node> {
+        let mut nodes: Vec<Node> = match &self.kind {
+            Kind::Memory(_) => Vec::new(),
+            #[cfg(feature = "redis")]
+            Kind::Redis(redis) => redis.nodes().await.unwrap_or_default(),
+        };
+        nodes.retain(|node| node.id != own.id);
+        nodes
+    }
+
+    pub(crate) async fn close(&self, _own: &Node) -> Result<(), String> {
+        #[cfg(feature = "redis")]
+        if let Some(redis) = self.redis() {
+            redis.leave(_own).await;
+        }
         self.folder().map_or(Ok(()), |folder| self.memory.save(folder))
+    }
+
+    pub(crate) fn free_expired(&self, tick: usize) {
+        self.memory.sweep(tick);
+        self.replica.prune(self.now(), |expired| {
+            let removals = || expired.iter().map(|id| Write::Record(*id, None)).collect();
+            drop(self.folder().map(|folder| folder.writer().write(removals())));
+        });
     }
 
     pub(crate) fn health(&self) -> Health {
@@ -169,11 +171,13 @@ impl Store {
             #[cfg(feature = "redis")]
             Kind::Redis(redis) => redis.outage(),
         };
-        Health { outage, too_many_bans: self.has_too_many_bans(), ..self.memory.health() }
+        let too_many_bans = self.replica.read().is_full(None);
+        Health { outage, too_many_bans, ..self.memory.health() }
     }
 
-    pub(crate) fn has_too_many_bans(&self) -> bool {
-        self.replica.read().bans().automatic() >= MOST_AUTOMATIC_BANS
+    #[cfg(feature = "redis")]
+    pub(crate) fn redis(&self) -> Option<&RedisStore> {
+        if let Kind::Redis(redis) = &self.kind { Some(redis) } else { None }
     }
 
     fn folder(&self) -> Option<&StateFolder> {
@@ -182,16 +186,6 @@ impl Store {
             #[cfg(feature = "redis")]
             Kind::Redis(_) => None,
         }
-    }
-
-    fn time_source(&self) -> Box<dyn Fn() -> u64 + Send> {
-        #[cfg(feature = "redis")]
-        if let Kind::Redis(redis) = &self.kind {
-            let time = redis.time().clone();
-            return Box::new(move || time.now());
-        }
-        let clock = self.clock.clone();
-        Box::new(move || clock.now())
     }
 }
 
@@ -204,29 +198,5 @@ fn open_folder(policy: &Policy) -> Result<Option<StateFolder>, String> {
             Ok(None)
         }
         opened => opened,
-    }
-}
-
-/// Frees what has expired, until the store is dropped.
-struct Upkeep {
-    memory: Weak<MemoryStore>,
-    replica: Weak<Replica>,
-    writer: Option<Writer>,
-    now: Box<dyn Fn() -> u64 + Send>,
-}
-
-impl Upkeep {
-    fn run(self) {
-        for tick in 0.. {
-            thread::sleep(UPKEEP_TICK);
-            let Some((memory, replica)) = self.memory.upgrade().zip(self.replica.upgrade()) else {
-                return;
-            };
-            memory.sweep(tick);
-            replica.prune((self.now)(), |expired| {
-                let removals = || expired.iter().map(|id| Write::Record(*id, None)).collect();
-                drop(self.writer.as_ref().map(|writer| writer.write(removals())));
-            });
-        }
     }
 }

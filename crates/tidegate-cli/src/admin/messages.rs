@@ -1,11 +1,13 @@
 //! What the admin API and the operator's commands say to each other.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-use tidegate::{CounterName, Trail};
+use serde::{Deserialize, Deserializer, Serialize};
+use tidegate::{CounterName, Node, SignalEntry, SubjectAttrs, Trail};
 
 use crate::gate::Gate;
+use crate::reply::Fault;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -13,6 +15,7 @@ pub(crate) struct ListQuery {
     pub after: Option<String>,
     pub limit: Option<usize>,
     pub trail: Trail,
+    pub rule: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,10 +28,64 @@ pub(crate) struct AddBans {
     pub reason: String,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OfSubject {
+    pub subject: String,
+    /// Of attrs.
+    #[serde(default)]
+    pub names: Vec<String>,
+    #[serde(default)]
+    pub reason: String,
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct RemoveBans {
-    pub subject: String,
+pub(crate) struct SetLimits {
+    pub rule: String,
+    pub limits: Vec<OneLimit>,
+    #[serde(default)]
+    pub reason: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OneLimit {
+    #[serde(default)]
+    pub key: Vec<String>,
+    #[serde(deserialize_with = "number_or_text")]
+    pub count: String,
+    #[serde(rename = "for", skip_serializing_if = "Option::is_none")]
+    pub length: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct UnsetLimit {
+    pub rule: String,
+    #[serde(default)]
+    pub key: Vec<String>,
+    #[serde(default)]
+    pub only_timed: bool,
+    #[serde(default)]
+    pub reason: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SetAttrs {
+    pub subjects: Vec<SubjectAttrs>,
+    #[serde(default)]
+    pub reason: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SetSignal {
+    pub name: String,
+    pub value: Option<f64>,
+    #[serde(rename = "for")]
+    pub length: Option<String>,
     #[serde(default)]
     pub reason: String,
 }
@@ -55,6 +112,13 @@ pub(crate) struct Status {
     pub bans: usize,
     pub memory_keys: usize,
     pub memory_bytes: usize,
+    /// How many requests `max_delay` is holding.
+    pub held: usize,
+    /// How many requests each shadow rule would have refused on this node.
+    pub shadow_refused: BTreeMap<String, u64>,
+    pub signals: Vec<SignalEntry>,
+    /// This one first.
+    pub nodes: Vec<Node>,
     pub warnings: Vec<String>,
 }
 
@@ -65,9 +129,14 @@ impl From<&Counter> for CounterName {
 }
 
 impl Status {
-    pub(super) fn of(gate: &Gate) -> Self {
+    pub(super) async fn of(gate: &Gate) -> Result<Self, Fault> {
+        let (nodes, signals) =
+            (gate.limiter.nodes().await, gate.limiter.signals(None, 100).await?.items);
         let (policy, health) = (gate.limiter.policy(), gate.limiter.health());
-        Self {
+        let differing = nodes.iter().filter(|node| node.policy != nodes[0].policy);
+        let differing =
+            differing.map(|node| format!("the node {} has another policy", node.name)).collect();
+        Ok(Self {
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_s: gate.started.elapsed().as_secs(),
             ready: !gate.is_draining(),
@@ -76,8 +145,19 @@ impl Status {
             bans: gate.limiter.ban_count(),
             memory_keys: health.memory_keys,
             memory_bytes: health.memory_bytes,
-            warnings: [gate.warnings(&health), policy.warnings()].concat(),
+            held: health.held,
+            shadow_refused: gate.shadow_refused.lock().clone(),
+            signals,
+            nodes,
+            warnings: [gate.warnings(&health), differing, policy.warnings()].concat(),
             outage: health.outage,
-        }
+        })
     }
+}
+
+fn number_or_text<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    Ok(match serde_json::Value::deserialize(input)? {
+        serde_json::Value::String(text) => text,
+        other => other.to_string(),
+    })
 }

@@ -1,52 +1,32 @@
-//! The admin listener: what operators look at and change.
+//! The admin listener: who may call it, and for what.
 
+mod calls;
 pub(crate) mod messages;
 pub(crate) mod token;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use http::{Method, StatusCode};
-use serde::de::DeserializeOwned;
-use serde_json::json;
-use tidegate::{CounterName, Policy};
-use tidegate_core::policy::{AdminSettings, AdminUser, BanLength, Role};
+use http::{HeaderMap, Method, StatusCode};
+use tidegate::Policy;
+use tidegate_core::policy::{AdminSettings, Role, Secret};
+use tidegate_core::units::Size;
+use tokio::runtime::Handle;
 
 use crate::gate::Gate;
 use crate::reply::{self, Fault, Response};
 use crate::server::{Handler, Request};
 use crate::{guard, probes};
-use messages::{AddBans, Counter, ListQuery, RemoveBans, Status};
+use calls::{CALLS, Call};
 
-const USUAL_PAGE: usize = 100;
+/// Room for overrides and attrs in bulk.
+pub(crate) const MAX_BODY: Size = Size(16 << 20);
 
 pub(crate) struct Admin {
     gate: Arc<Gate>,
-    users: Vec<AdminUser>,
+    generated_token: Option<Secret>,
     address: SocketAddr,
 }
-
-#[derive(Clone, Copy)]
-enum Route {
-    Status,
-    Bans,
-    Audit,
-    Usage,
-    Unban,
-    Reset,
-    Ban,
-}
-
-/// Keys go in bodies, never in URLs, since they may be secrets.
-const ROUTES: [(Method, &str, Role, Route); 7] = [
-    (Method::GET, "/v1/status", Role::Viewer, Route::Status),
-    (Method::GET, "/v1/bans", Role::Viewer, Route::Bans),
-    (Method::GET, "/v1/audit", Role::Viewer, Route::Audit),
-    (Method::POST, "/v1/usage", Role::Viewer, Route::Usage),
-    (Method::POST, "/v1/bans/remove", Role::Support, Route::Unban),
-    (Method::POST, "/v1/reset", Role::Support, Route::Reset),
-    (Method::POST, "/v1/bans", Role::Admin, Route::Ban),
-];
 
 impl Admin {
     pub(crate) fn new(
@@ -55,31 +35,36 @@ impl Admin {
         settings: &AdminSettings,
         address: SocketAddr,
     ) -> anyhow::Result<Self> {
-        let token = if settings.generates_token() {
-            Some(token::read_or_generate(policy)?)
-        } else {
-            settings.token.clone()
-        };
-        let owner = token.map(|token| AdminUser {
-            name: AdminSettings::OWNER.into(),
-            token,
-            role: Role::Admin,
-        });
-        Ok(Self { gate, users: owner.into_iter().chain(settings.users.clone()).collect(), address })
+        let generated_token =
+            settings.generates_token().then(|| token::read_or_generate(policy)).transpose()?;
+        Ok(Self { gate, generated_token, address })
+    }
+
+    /// From the policy in force, so that a reload can revoke a token.
+    fn user(&self, headers: &HeaderMap) -> Option<(String, Role)> {
+        let policy = self.gate.limiter.policy();
+        let settings = policy.admin.as_ref()?;
+        let owner = settings
+            .token
+            .as_ref()
+            .or(self.generated_token.as_ref())
+            .map(|token| (AdminSettings::OWNER, token, Role::Admin));
+        let mut users = owner
+            .into_iter()
+            .chain(settings.users.iter().map(|user| (user.name.as_str(), &user.token, user.role)));
+        users
+            .find(|(_, token, _)| guard::bears(headers, token))
+            .map(|(name, _, role)| (name.into(), role))
     }
 
     async fn route(&self, request: Request) -> Result<Response, Fault> {
         if let Some(response) = probes::answer(&self.gate, request.uri().path()) {
             return Ok(response);
         }
-        let user = self
-            .users
-            .iter()
-            .find(|user| guard::bears(request.headers(), &user.token))
-            .ok_or_else(guard::unauthorized)?;
+        let (user, role) = self.user(request.headers()).ok_or_else(guard::unauthorized)?;
         guard::refuse_foreign_origin(request.headers(), self.address)?;
-        let here = || ROUTES.iter().filter(|(_, path, ..)| *path == request.uri().path());
-        let Some(&(_, _, role, route)) = here().find(|(method, ..)| method == request.method())
+        let here = || CALLS.iter().filter(|(_, path, ..)| *path == request.uri().path());
+        let Some(&(_, _, needed, kind)) = here().find(|(method, ..)| method == request.method())
         else {
             return Err(match here().map(|(method, ..)| method.as_str()).collect::<Vec<_>>() {
                 methods if methods.is_empty() => {
@@ -88,66 +73,23 @@ impl Admin {
                 methods => Fault::wrong_method(&methods.join(", ")),
             });
         };
-        if user.role < role {
+        if role < needed {
             return Err(Fault::new(
                 StatusCode::FORBIDDEN,
-                format!("this needs the role {role}, and {} has the role {}", user.name, user.role),
+                format!("this needs the role {needed}, and {user} has the role {role}"),
             ));
         }
-        Ok(reply::json(StatusCode::OK, &self.serve(route, request, user).await?))
-    }
-
-    async fn serve(
-        &self,
-        route: Route,
-        request: Request,
-        user: &AdminUser,
-    ) -> Result<serde_json::Value, Fault> {
-        let limiter = &self.gate.limiter;
-        let operator = limiter.operator(&user.name);
-        Ok(match route {
-            Route::Status => json!(Status::of(&self.gate)),
-            Route::Bans => {
-                let query = query(&request)?;
-                json!(
-                    limiter.bans(query.after.as_deref(), query.limit.unwrap_or(USUAL_PAGE)).await?
-                )
-            }
-            Route::Audit => {
-                let query = query(&request)?;
-                json!(
-                    limiter
-                        .audit(
-                            query.trail,
-                            query.after.as_deref(),
-                            query.limit.unwrap_or(USUAL_PAGE)
-                        )
-                        .await?
-                )
-            }
-            Route::Usage => {
-                json!(limiter.usage(&CounterName::from(&body::<Counter>(request).await?)).await?)
-            }
-            Route::Reset => {
-                let counter: Counter = body(request).await?;
-                json!(operator.because(&counter.reason).reset(&(&counter).into()).await?)
-            }
-            Route::Ban => {
-                let add: AddBans = body(request).await?;
-                let length = add
-                    .length
-                    .as_deref()
-                    .map(str::parse::<BanLength>)
-                    .transpose()
-                    .map_err(Fault::bad_request)?;
-                let length = length.and_then(|length| length.0).map(|length| length.duration());
-                json!({ "items": operator.because(&add.reason).ban(&add.subjects, length).await? })
-            }
-            Route::Unban => {
-                let remove: RemoveBans = body(request).await?;
-                json!({ "items": operator.because(&remove.reason).unban(&remove.subject).await? })
-            }
-        })
+        let query = request.uri().query().unwrap_or_default().to_owned();
+        let body = if request.method() == Method::GET {
+            Default::default()
+        } else {
+            guard::json_body(request, MAX_BODY).await?
+        };
+        // A bulk change or a long list must not hold up the threads that serve requests.
+        let (call, runtime) =
+            (Call { gate: self.gate.clone(), user, query, body }, Handle::current());
+        let answer = tokio::task::spawn_blocking(move || runtime.block_on(call.answer(kind))).await;
+        Ok(reply::json(StatusCode::OK, &answer.map_err(|_| Fault::stopping())??))
     }
 }
 
@@ -155,13 +97,4 @@ impl Handler for Admin {
     async fn handle(&self, request: Request, _peer: IpAddr) -> Response {
         self.route(request).await.unwrap_or_else(Fault::into_json)
     }
-}
-
-fn query(request: &Request) -> Result<ListQuery, Fault> {
-    serde_urlencoded::from_str(request.uri().query().unwrap_or(""))
-        .map_err(|error| Fault::bad_request(format!("in the query: {error}")))
-}
-
-async fn body<T: DeserializeOwned>(request: Request) -> Result<T, Fault> {
-    guard::parse(&guard::json_body(request).await?)
 }

@@ -2,8 +2,8 @@
 
 use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
-use tidegate::{Limiter, Report, Ticket, Verdict};
+use serde_json::{Map, Value, json};
+use tidegate::{Error, Limiter, Report, Ticket, Verdict};
 
 use super::check::{Described, headers};
 use crate::guard;
@@ -43,12 +43,16 @@ pub(super) async fn report(limiter: &Limiter, body: &[u8]) -> Result<Response, F
         }
         (None, Some(_)) => {
             let fields = Value::from(reported.request.clone()).to_string();
-            limiter
-                .report_unreserved(
-                    &guard::parse::<Described<'_>>(fields.as_bytes())?.request(),
-                    report,
-                )
-                .await?
+            let described: Described<'_> = guard::parse(fields.as_bytes())?;
+            match limiter.report_unreserved(&described.request(), report).await {
+                Err(Error::NotFound(note)) => {
+                    return Ok(reply::json(
+                        StatusCode::OK,
+                        &json!({ "settled": false, "note": note }),
+                    ));
+                }
+                settled => settled?,
+            }
         }
         (Some(_), Some(field)) => {
             return Err(Fault::bad_request(format!("unknown field `{field}` beside a ticket")));

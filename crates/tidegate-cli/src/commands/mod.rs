@@ -1,10 +1,13 @@
 //! The command line.
 
+mod bulk;
 mod check;
+mod explain;
 mod init;
 mod operate;
 mod remote;
 pub(crate) mod serve;
+mod tune;
 pub(crate) mod wording;
 
 use std::io::{self, Write};
@@ -12,7 +15,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use serde::Serialize;
 use tidegate::{Policy, PolicyError};
+use tidegate_core::request::printable;
 
 use crate::demo::Demo;
 
@@ -48,6 +53,8 @@ enum Command {
     Check(check::Check),
     /// Run the listeners that the policy names, or one proxy from flags alone
     Serve(serve::Serve),
+    /// Say which rules match a request, which count applies and why; charges nothing
+    Explain(explain::Explain),
     #[command(flatten)]
     Operate(operate::Operate),
 }
@@ -61,6 +68,7 @@ impl Cli {
         match self.command {
             Command::Check(check) => return check.run(&file),
             Command::Operate(operate) => return runtime()?.block_on(operate.run(&file)),
+            Command::Explain(explain) => runtime()?.block_on(explain.run(&file)),
             Command::Init => init::run(&file),
             Command::Demo(demo) => runtime()?.block_on(demo.run()),
             Command::Serve(serve) => runtime()?.block_on(serve.run(&file)),
@@ -89,6 +97,21 @@ pub(crate) fn say(text: impl std::fmt::Display) -> io::Result<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
+    }
+}
+
+/// Prints a reply as JSON, or else in these lines. Clients choose some of their text, so nothing
+/// in them can steer a terminal.
+fn show<T: Serialize>(
+    reply: &T,
+    json: bool,
+    lines: impl FnOnce(&T) -> Vec<String>,
+) -> anyhow::Result<()> {
+    match json {
+        true => Ok(say(serde_json::to_string(reply)?)?),
+        false => {
+            Ok(say(lines(reply).iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))?)
+        }
     }
 }
 

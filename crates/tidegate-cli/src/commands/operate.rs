@@ -1,4 +1,4 @@
-//! The operator's commands: `ban`, `usage`, `reset`, `status` and `audit`.
+//! The operator's commands, which call the admin API.
 
 use std::net::IpAddr;
 use std::process::ExitCode;
@@ -7,8 +7,8 @@ use clap::{Args, Subcommand};
 use tidegate::{AuditEntry, BanEntry, Page, Trail, Usage};
 
 use super::remote::{Remote, RemoteFlags};
-use super::{PolicyFile, wording};
-use crate::admin::messages::{AddBans, Counter, ListQuery, RemoveBans, Status};
+use super::{PolicyFile, tune, wording};
+use crate::admin::messages::{AddBans, Counter, ListQuery, OfSubject, Status};
 
 #[derive(Subcommand)]
 pub(super) enum Operate {
@@ -22,6 +22,27 @@ Examples:
     Ban {
         #[command(subcommand)]
         command: Ban,
+        #[command(flatten)]
+        remote: RemoteFlags,
+    },
+    /// Override a rule's count, for one key or for all
+    Limit {
+        #[command(subcommand)]
+        command: tune::Limit,
+        #[command(flatten)]
+        remote: RemoteFlags,
+    },
+    /// Attach attributes, such as a plan, to keys and addresses
+    Attr {
+        #[command(subcommand)]
+        command: tune::Attr,
+        #[command(flatten)]
+        remote: RemoteFlags,
+    },
+    /// Tell the fleet numbers that `when` can test
+    Signal {
+        #[command(subcommand)]
+        command: tune::Signal,
         #[command(flatten)]
         remote: RemoteFlags,
     },
@@ -94,7 +115,7 @@ pub(super) struct CounterFlags {
 pub(super) struct Why {
     /// Why, for the audit trail
     #[arg(long, default_value = "", hide_default_value = true)]
-    reason: String,
+    pub reason: String,
 }
 
 #[derive(Args)]
@@ -111,6 +132,9 @@ impl Operate {
     pub(super) async fn run(self, file: &PolicyFile) -> anyhow::Result<ExitCode> {
         match self {
             Self::Ban { command, remote } => command.run(&remote.connect(file)?).await?,
+            Self::Limit { command, remote } => command.run(&remote.connect(file)?).await?,
+            Self::Attr { command, remote } => command.run(&remote.connect(file)?).await?,
+            Self::Signal { command, remote } => command.run(&remote.connect(file)?).await?,
             Self::Usage { counter, remote } => {
                 counter.run(&remote.connect(file)?, "/v1/usage", String::new()).await?
             }
@@ -128,7 +152,10 @@ impl Operate {
                 let page: Page<AuditEntry> = remote
                     .list(
                         "/v1/audit",
-                        &page.query(if rules { Trail::Rules } else { Trail::Operators }),
+                        &ListQuery {
+                            trail: if rules { Trail::Rules } else { Trail::Operators },
+                            ..page.into()
+                        },
                     )
                     .await?;
                 remote.show(&page, |page| {
@@ -150,9 +177,14 @@ impl Ban {
                 remote.post("/v1/bans", &AddBans { subjects, length, reason: why.reason }).await
             }
             Self::Remove { subject, why } => {
-                remote.post("/v1/bans/remove", &RemoveBans { subject, reason: why.reason }).await
+                remote
+                    .post(
+                        "/v1/bans/remove",
+                        &OfSubject { subject, names: Vec::new(), reason: why.reason },
+                    )
+                    .await
             }
-            Self::List(page) => remote.list("/v1/bans", &page.query(Trail::default())).await,
+            Self::List(page) => remote.list("/v1/bans", &page.into()).await,
         }?;
         remote.show(&page, |page| {
             wording::page(
@@ -173,8 +205,8 @@ impl CounterFlags {
     }
 }
 
-impl PageFlags {
-    fn query(self, trail: Trail) -> ListQuery {
-        ListQuery { after: self.after, limit: Some(self.limit.into()), trail }
+impl From<PageFlags> for ListQuery {
+    fn from(page: PageFlags) -> Self {
+        Self { after: page.after, limit: Some(page.limit.into()), ..Self::default() }
     }
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tidegate_core::policy::{self, Secret};
 use tidegate_core::request::printable;
 
-use super::{PolicyFile, say};
+use super::{PolicyFile, show};
 use crate::admin::messages::ListQuery;
 use crate::admin::token;
 use crate::reply::JSON;
@@ -24,14 +24,18 @@ use crate::upstream::Upstream;
 pub(super) struct RemoteFlags {
     /// The admin listener [default: the policy's]
     #[arg(long, global = true, value_name = "URL", env = "TIDEGATE_ADMIN_URL")]
-    admin: Option<String>,
+    pub admin: Option<String>,
     /// Your token; the environment keeps it out of the process list [default: the policy's]
     #[arg(long, global = true, env = "TIDEGATE_ADMIN_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// Report as JSON
     #[arg(long, global = true)]
-    json: bool,
+    pub json: bool,
 }
+
+/// No gate answered.
+#[derive(Debug)]
+pub(super) struct Unreachable;
 
 pub(super) struct Remote {
     gate: Upstream,
@@ -106,27 +110,18 @@ impl Remote {
         .await
     }
 
-    /// Prints a reply as JSON, or else in these lines. Clients choose some of their text, so
-    /// nothing in them can steer a terminal.
     pub(super) fn show<T: Serialize>(
         &self,
         reply: &T,
         lines: impl FnOnce(&T) -> Vec<String>,
     ) -> anyhow::Result<()> {
-        match self.json {
-            true => Ok(say(serde_json::to_string(reply)?)?),
-            false => Ok(say(lines(reply)
-                .iter()
-                .map(|line| printable(line))
-                .collect::<Vec<_>>()
-                .join("\n"))?),
-        }
+        show(reply, self.json, lines)
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Builder, body: Bytes) -> anyhow::Result<T> {
         let request =
             request.header(AUTHORIZATION, format!("Bearer {}", self.token.reveal())).body(body)?;
-        let (status, body) = self.gate.fetch(request).await.context("is the gate running?")?;
+        let (status, body) = self.gate.fetch(request).await.context(Unreachable)?;
         let not_admin =
             || format!("this does not answer like Tidegate's admin listener ({status})");
         if !status.is_success() {
@@ -134,5 +129,11 @@ impl Remote {
             bail!(reply["error"].as_str().map_or_else(not_admin, printable));
         }
         serde_json::from_slice(&body).with_context(not_admin)
+    }
+}
+
+impl std::fmt::Display for Unreachable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the gate does not seem to be running")
     }
 }

@@ -60,7 +60,10 @@ impl Serve {
         for warning in policy.warnings() {
             tracing::warn!("{warning}");
         }
-        Gate::start(policy).await?.until_stopped().await
+        Gate::start(policy, self.upstream.is_none().then(|| file.path()))
+            .await?
+            .until_stopped()
+            .await
     }
 }
 

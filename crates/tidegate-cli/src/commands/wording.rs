@@ -1,7 +1,7 @@
 //! The admin API's replies, in words.
 
 use jiff::Timestamp;
-use tidegate::{Action, AuditEntry, BanEntry, Page, Usage};
+use tidegate::{Action, AuditEntry, BanEntry, LimitEntry, Page, SignalEntry, Usage};
 
 use crate::admin::messages::Status;
 use crate::reply::wait_in_words;
@@ -36,7 +36,7 @@ pub(super) fn ban(ban: &BanEntry) -> Vec<String> {
     let mut lines = vec![
         format!("{} is banned{scope} {until}", ban.subject),
         format!(
-            "  since {}, by {cause}{} [{}]",
+            "  since {}, by {cause}{} (id {})",
             time(ban.started),
             because(ban.reason.as_ref()),
             ban.id
@@ -48,6 +48,7 @@ pub(super) fn ban(ban: &BanEntry) -> Vec<String> {
             ban.failures.iter().copied().map(time).collect::<Vec<_>>().join(", ")
         ));
     }
+    lines.extend(note(ban));
     lines
 }
 
@@ -56,7 +57,21 @@ pub(super) fn lifted(ban: &BanEntry) -> Vec<String> {
         .rule
         .as_ref()
         .map_or(String::new(), |rule| format!(", and cleared its count under {rule}"));
-    vec![format!("Lifted the ban on {}{count}.", ban.subject)]
+    [format!("Lifted the ban on {}{count}.", ban.subject)].into_iter().chain(note(ban)).collect()
+}
+
+pub(super) fn limit(limit: &LimitEntry) -> String {
+    let LimitEntry { id, rule, count, by, .. } = limit;
+    let (subject, kind) = (
+        limit.subject.as_deref().unwrap_or("all keys"),
+        if limit.throttle { "throttled by rule" } else { "by" },
+    );
+    format!("{rule}: {count} for {subject}{}, {kind} {by} (id {id})", until(limit.ends))
+}
+
+pub(super) fn signal(signal: &SignalEntry) -> Vec<String> {
+    let unused = if signal.tested { "" } else { " (no `when` tests it)" };
+    vec![format!("{} is {}{}{unused}", signal.name, signal.value, until(signal.ends))]
 }
 
 pub(super) fn usage(usage: &Usage) -> Vec<String> {
@@ -84,6 +99,24 @@ pub(super) fn status(status: &Status) -> Vec<String> {
         format!("bans: {bans}"),
         format!("in memory: {memory_keys} counters, {} KiB", status.memory_bytes.div_ceil(1024)),
     ];
+    lines.extend((status.held > 0).then(|| format!("held by max_delay: {}", status.held)));
+    lines.extend(
+        status
+            .shadow_refused
+            .iter()
+            .map(|(rule, count)| format!("shadow rule {rule}: would have refused {count}")),
+    );
+    lines.extend(status.signals.iter().flat_map(signal).map(|signal| format!("signal: {signal}")));
+    lines.extend(status.nodes.iter().enumerate().map(|(index, node)| {
+        let differs = if node.policy == status.nodes[0].policy { "" } else { " DIFFERS" };
+        format!(
+            "node: {}, version {}, policy {}{}",
+            node.name,
+            node.version,
+            node.policy,
+            if index == 0 { " (this one)" } else { differs }
+        )
+    }));
     lines.extend(status.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines
 }
@@ -94,20 +127,37 @@ pub(super) fn change(entry: &AuditEntry) -> String {
 
 pub(crate) fn deed(entry: &AuditEntry) -> String {
     let AuditEntry { subject, .. } = entry;
-    let rule = entry.rule.as_deref().unwrap_or_default();
+    let [rule, detail] =
+        [&entry.rule, &entry.detail].map(|text| text.as_deref().unwrap_or_default());
     let what = match entry.action {
         Action::Ban => match entry.ban.as_ref().and_then(|ban| ban.ends) {
             Some(ends) => format!("banned {subject} until {}", time(ends)),
             None => format!("banned {subject} with no end"),
         },
         Action::Unban => format!("lifted the ban on {subject}"),
-        _ => format!("reset {subject} under {rule}"),
+        Action::Reset => format!("reset {subject} under {rule}"),
+        Action::LimitSet => format!("set {rule} for {subject}: {detail}"),
+        Action::LimitUnset => format!("removed the override of {rule} for {subject}: {detail}"),
+        Action::Throttle => format!("throttled {subject}: {detail}"),
+        Action::AttrSet => format!("set attrs of {subject}: {detail}"),
+        Action::AttrUnset => format!("removed {detail} from {subject}"),
+        Action::SignalSet => format!("set the signal {subject} to {detail}"),
+        Action::SignalUnset => format!("unset the signal {subject}"),
+        _ => format!("ignored {subject}: {detail}"),
     };
     format!(
         "{} {what}{}",
         entry.by.clone().unwrap_or_else(|| format!("rule {rule}")),
         because(entry.reason.as_ref())
     )
+}
+
+fn note(ban: &BanEntry) -> Option<String> {
+    ban.note.as_ref().map(|note| format!("  note: {note}"))
+}
+
+fn until(ends: Option<Timestamp>) -> String {
+    ends.map_or(String::new(), |ends| format!(" until {}", time(ends)))
 }
 
 fn because(reason: Option<&String>) -> String {

@@ -24,7 +24,7 @@ pub(super) async fn page(request: Request, rule: &str) -> (StatusCode, String) {
     let content = format!(
         r#"<form method="post"><input name="password" type="password" aria-label="Password" placeholder="Password" required autofocus> <button>Sign in</button></form>
         <p>The password is <code>{PASSWORD}</code>, and the right one never counts. After five wrong ones, the
-        next attempt bans you from the whole site, however many you send at once.</p>
+        next attempt bans you from the whole site. However many you send at once, only five are tried.</p>
         <p>The gate's rule: {}</p>
         <p>The demo's terminal has the commands that show and lift a ban. <a href="/">Back</a></p>"#,
         html_escape::encode_text(rule),

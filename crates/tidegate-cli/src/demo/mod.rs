@@ -38,7 +38,7 @@ impl Demo {
         let rest =
             format!("admin = {{ listen = 0, token = '{token}' }}\n{}", include_str!("rules.toml"));
         let policy = proxy_policy(&self.listen, &upstream, &self.store, &self.prefix, &rest)?;
-        let running = Gate::start(policy.clone())
+        let running = Gate::start(policy.clone(), None)
             .await
             .context("the demo cannot start (--listen picks another port)")?;
         let (gate, admin) =

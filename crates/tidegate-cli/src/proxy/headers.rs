@@ -13,7 +13,7 @@ use tidegate::Verdict;
 use tidegate_core::units::Size;
 
 use crate::body::Body;
-use crate::reply::Fault;
+use crate::reply::{FLAGGED, Fault};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -110,6 +110,7 @@ pub(super) fn for_upstream(
     if let Some(remaining) = verdict.remaining() {
         headers.insert(REMAINING, remaining.into());
     }
+    headers.extend(verdict.flagged_header().map(|rules| (FLAGGED, rules)));
     // HTTP/2 lets a client split its cookies; HTTP/1.1 does not.
     if head.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
         headers.insert(COOKIE, bytes(joined(headers, &COOKIE, b"; ")));

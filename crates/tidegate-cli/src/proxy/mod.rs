@@ -97,6 +97,7 @@ impl Proxy {
             return Ok(refusal::refuse(attempt.verdict(), &policy, audience));
         }
 
+        gate.notice_shadows(attempt.verdict());
         let upgrade = headers::wants_websocket(&head)
             .then(|| head.extensions.remove::<OnUpgrade>())
             .flatten();
@@ -105,14 +106,12 @@ impl Proxy {
             head.headers.remove(HOST);
         }
         if !attempt.awaits_outcome() {
-            let answer = self.0.upstream.forward(head, body).await;
+            let answer = self.0.forward(head, body).await;
             return Ok(self.0.respond(answer, upgrade, attempt.verdict(), audience));
         }
         // A client that hangs up ends this future, and the attempt must still be settled.
         let settling = gate.servers.spawn(self.clone().forward_and_settle(head, body, attempt));
-        let (answer, verdict) = settling
-            .await
-            .map_err(|_| Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping"))?;
+        let (answer, verdict) = settling.await.map_err(|_| Fault::stopping())?;
         Ok(match verdict.is_allowed() {
             true => self.0.respond(answer, upgrade, &verdict, audience),
             false => refusal::refuse(&verdict, &policy, audience),
@@ -125,7 +124,7 @@ impl Proxy {
         body: Body,
         attempt: Attempt,
     ) -> (Answer, Verdict) {
-        let answer = self.0.upstream.forward(head, body).await;
+        let answer = self.0.forward(head, body).await;
         let report = match &answer {
             Ok(response) => Report::Response(response.status(), response.headers()),
             Err(fault) if fault.status.is_server_error() => Report::Unanswered,
@@ -138,6 +137,17 @@ impl Proxy {
 }
 
 impl Inner {
+    async fn forward(&self, head: Parts, body: Body) -> Answer {
+        let call = self.gate.limiter.upstream_call();
+        let answer = self.upstream.forward(head, body).await;
+        let status =
+            answer.as_ref().map_or_else(|fault| fault.status, |response| response.status());
+        if let Some(call) = call.filter(|_| status.is_server_error()) {
+            call.fail();
+        }
+        answer
+    }
+
     fn respond(
         &self,
         answer: Answer,

@@ -38,7 +38,7 @@ async fn commands_find_the_gate_and_its_generated_token_from_the_policy_alone() 
         (&["ban", "remove", "192.0.2.1"], "no ban on 192.0.2.1"),
         (&["usage", "none"], "there is no rule"),
         (&["status", "--token", "wrong"], "missing or wrong"),
-        (&["status", "--admin", "127.0.0.1:1"], "is the gate running?"),
+        (&["status", "--admin", "127.0.0.1:1"], "does not seem to be running"),
     ] {
         let (code, said) = say(arguments);
         assert!(code == 1 && said.contains(cause), "{said}");

@@ -123,6 +123,9 @@ impl Site {
             }
             "/drops-odd" if nth % 2 == 1 => return Err("hanging up"),
             path => {
+                if path == "/slow" {
+                    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+                }
                 if path == "/held" {
                     self.permits.acquire().await.unwrap().forget();
                 }

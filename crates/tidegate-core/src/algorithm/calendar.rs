@@ -9,7 +9,6 @@ use jiff::{Timestamp, ToSpan};
 use crate::units::{DAY, HOUR, MINUTE, SECOND, Span, WEEK};
 
 /// Minutes, hours, days, weeks or months in one time zone.
-#[derive(Debug)]
 pub struct Calendar {
     unit: Unit,
     zone: TimeZone,
@@ -108,6 +107,13 @@ impl Calendar {
 impl PartialEq for Calendar {
     fn eq(&self, other: &Self) -> bool {
         self.unit == other.unit && self.zone == other.zone
+    }
+}
+
+/// Without the latest window, since a policy's fingerprint is made from this.
+impl fmt::Debug for Calendar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} in {self}", self.unit)
     }
 }
 

@@ -79,6 +79,8 @@ pub struct Reading {
     pub ends: u64,
     /// The part of a token that has come back, in units of one token over the period.
     pub carry: u64,
+    /// The usage may be that of other keys too, because memory was full.
+    pub shared: bool,
 }
 
 impl Algorithm {
@@ -151,6 +153,17 @@ impl Terms {
     #[inline]
     pub fn fits(&self, used: u64, cost: u64) -> bool {
         cost == 0 || used + cost <= self.capacity
+    }
+
+    /// The most requests of this cost that can be admitted in `span` after a refusal.
+    pub fn most_within(&self, span: u64, cost: u64) -> u64 {
+        let most = match self.shape {
+            Shape::Tokens { .. } => {
+                (u128::from(span) * u128::from(self.count)).div_ceil(self.period.into())
+            }
+            _ => u128::from(span.div_ceil(self.period)) * u128::from(self.capacity),
+        };
+        u64::try_from(most.div_ceil(cost.max(1).into())).unwrap_or(u64::MAX)
     }
 
     /// When a refused `cost` will fit, or `None` if it never can.

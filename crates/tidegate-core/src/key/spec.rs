@@ -117,6 +117,11 @@ impl KeySpec {
         }
     }
 
+    pub(crate) fn is_spelt_like(&self, other: &Self) -> bool {
+        let spelling = |part: &'_ Part| (part.source.clone(), part.normalize);
+        self.0.iter().map(spelling).eq(other.0.iter().map(spelling))
+    }
+
     /// Whether a client can have a new counter by making up a value.
     pub(crate) fn can_be_invented(&self) -> bool {
         self.sources().any(|source| source.is_typed() || source.is_secret())

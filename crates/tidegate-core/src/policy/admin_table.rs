@@ -49,7 +49,7 @@ pub enum Role {
 }
 
 /// The `[webhook]` table.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [webhook] table")]
 #[non_exhaustive]
 pub struct WebhookSettings {

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use super::{OnMissing, Policy, Rule};
+use super::rule::Throttle;
+use super::{Mode, OnMissing, Policy, Rule};
 use crate::algorithm::Algorithm;
 use crate::ban::ScopeKind;
 use crate::key::Source;
+use crate::live::Amount;
 use crate::units::Span;
 
 const USUAL_METHODS: [&str; 8] =
@@ -18,8 +20,11 @@ impl Policy {
         if self.rules.is_empty() {
             warnings.push("there is no [[rule]], so every request passes".to_owned());
         }
-        let on_address: Vec<&Rule> =
-            self.rules.iter().filter(|rule| rule.key.is_address()).collect();
+        let on_address: Vec<&Rule> = self
+            .rules
+            .iter()
+            .filter(|rule| rule.key.is_address() && rule.mode == Mode::Refuse)
+            .collect();
         for rule in &self.rules {
             let mut warn =
                 |warning: String| warnings.push(format!("rule {:?} {warning}", rule.name));
@@ -73,8 +78,14 @@ impl Policy {
                     warn(format!("names the unusual method {method}: is it misspelt?"));
                 }
             }
-            if self.proxy.is_some() && rule.reads_attrs() {
-                warn("reads an attr, which the proxy does not have: pass it to /v1/check or the library, or use a header".into());
+            if self.proxy.is_some() && self.admin.is_none() && rule.reads_attrs() {
+                warn("reads an attr, which the proxy has only from `tidegate attr`: add an [admin] table".into());
+            }
+            let first_ban = rule.sentence.as_ref().and_then(|sentence| sentence.lengths[0]);
+            if first_ban.is_some_and(|length| length.millis() < rule.terms.period)
+                && rule.limit.count > 0
+            {
+                warn("has a ban shorter than its period: a client that tries again as soon as the ban ends is banned again".into());
             }
             if self.api.is_some() && self.proxy.is_none() && rule.key.reads_body() {
                 warn("has its key in the body: callers of /v1/check must send `body`".into());
@@ -109,7 +120,7 @@ impl Rule {
                 || matches!(source, Source::Host | Source::Path)
                 || (fails && matches!(source, Source::Attr(_) | Source::Header(_)))
         };
-        (fails || self.bans()) && self.key.sources().all(is_open)
+        (fails || self.bans()) && self.mode == Mode::Refuse && self.key.sources().all(is_open)
     }
 
     fn describe_failures(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -127,6 +138,30 @@ impl Rule {
             f.write_str(if applies { words } else { "" })?;
         }
         Ok(())
+    }
+
+    fn describe_changes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for when in &self.whens {
+            match when.amount {
+                Amount::Count(count) => write!(f, " The count is {count} {when}.")?,
+                Amount::Share(share) => write!(f, " The count is scaled to {share} {when}.")?,
+            }
+        }
+        if let Some(delay) = self.delay {
+            write!(
+                f,
+                " A request is held for up to {} until it fits.",
+                Span::from_millis(delay.longest)
+            )?;
+        }
+        if let Some(Throttle { rule, count, length }) = &self.throttle {
+            write!(f, " Going over lowers the key's count under {rule} to {count} for {length}.")?;
+        }
+        f.write_str(match self.mode {
+            Mode::Refuse => "",
+            Mode::Flag => " A request over the limit passes, flagged.",
+            Mode::Shadow => " It is a shadow: it counts and reports, but does nothing to anyone.",
+        })
     }
 
     fn describe_ban(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -153,7 +188,11 @@ impl Rule {
 
     fn reads_attrs(&self) -> bool {
         self.key.sources().any(|source| matches!(source, Source::Attr(_)))
-            || self.matcher.iter().any(|matcher| matcher.reads_attrs())
+            || self
+                .matcher
+                .iter()
+                .chain(self.whens.iter().flat_map(|when| &when.matcher))
+                .any(|matcher| matcher.reads_attrs())
     }
 
     fn describe_algorithm(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -213,6 +252,7 @@ impl fmt::Display for Rule {
             _ => self.describe_algorithm(f)?,
         }
         write!(f, " ({}).", self.algorithm)?;
+        self.describe_changes(f)?;
         self.describe_failures(f)?;
         self.describe_ban(f)?;
         if self.cost != 1 {

@@ -91,6 +91,11 @@ fn tidy_value(
             *text = expand(text, surroundings).map_err(|message| (message, span))?.into();
             Ok(())
         }
+        // `from = 2030-11-11` reads as the string does.
+        DeValue::Datetime(time) => {
+            *value.get_mut() = DeValue::String(time.to_string().into());
+            Ok(())
+        }
         DeValue::Array(items) => {
             items.iter_mut().try_for_each(|item| tidy_value(item, surroundings))
         }

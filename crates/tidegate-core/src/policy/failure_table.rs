@@ -28,12 +28,19 @@ struct SignTable {
 
 struct Statuses(RangeInclusive<u16>);
 
-/// How long a ban is. `None` has no end.
-pub struct BanLength(pub Option<Span>);
+/// How long a ban or another change lasts, such as `30m` or `forever`.
+pub struct Lifetime(Option<Span>);
+
+impl Lifetime {
+    /// `None` has no end.
+    pub fn duration(self) -> Option<std::time::Duration> {
+        self.0.map(Span::duration)
+    }
+}
 
 deserialize_from_str! {
     Statuses: "a status such as 401 or \"4xx\"",
-    BanLength: "a length of time such as \"30m\", or \"forever\"",
+    Lifetime: "a length of time such as \"30m\", or \"forever\"",
 }
 
 pub(super) fn signs(entries: List<SignEntry>) -> Result<Vec<Sign>, Mistake> {
@@ -60,7 +67,7 @@ pub(super) fn signs(entries: List<SignEntry>) -> Result<Vec<Sign>, Mistake> {
 }
 
 pub(super) fn sentence(
-    lengths: List<BanLength>,
+    lengths: List<Lifetime>,
     scope: Option<Text>,
     forget: Option<Span>,
 ) -> Result<Sentence, Mistake> {
@@ -95,7 +102,7 @@ impl FromStr for Statuses {
     }
 }
 
-impl FromStr for BanLength {
+impl FromStr for Lifetime {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -104,7 +111,7 @@ impl FromStr for BanLength {
         }
         match text.parse::<Span>()? {
             length if length.millis() == 0 => {
-                Err("a ban must be longer than 0; for one with no end, write \"forever\"".into())
+                Err("this must be longer than 0; for no end, write \"forever\"".into())
             }
             length => Ok(Self(Some(length))),
         }

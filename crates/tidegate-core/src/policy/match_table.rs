@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::Context;
 use super::error::{At, Mistake};
 use super::values::{AddressList, EMPTY_LIST, List, Text, header_name};
-use crate::matcher::{FieldMatcher, Matcher, Place, Wanted};
+use crate::matcher::{FieldMatcher, Matcher, Place, Strictness, Wanted};
 use crate::request::path::PathPattern;
 use crate::request::text;
 
@@ -37,13 +37,18 @@ pub(super) enum FieldValue {
 }
 
 impl MatchTable {
-    pub(super) fn build(self, strict: bool, context: &Context<'_>) -> Result<Matcher, Mistake> {
+    pub(super) fn build(
+        self,
+        strictness: Strictness,
+        context: &Context<'_>,
+    ) -> Result<Matcher, Mistake> {
+        let strict = strictness == Strictness::AsSent;
         let pattern = if strict { PathPattern::strict } else { PathPattern::loose };
         if self.ip.as_ref().is_some_and(AddressList::is_empty) {
             return Err(EMPTY_LIST).at("ip");
         }
         let mut matcher = Matcher {
-            strict,
+            strictness,
             methods: each(self.method, method).at("method")?,
             hosts: each(self.host, host).at("host")?,
             paths: each(self.path, pattern).at("path")?,

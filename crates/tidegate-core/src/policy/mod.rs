@@ -10,15 +10,19 @@ mod rule;
 mod rule_table;
 mod settings;
 mod values;
+mod when_table;
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
 use serde::Deserialize;
+use smol_str::SmolStr;
 
 use crate::key::{KeySpec, Source};
+use crate::live::Signal;
 use crate::request::Clients;
 use crate::units::Size;
 pub use admin_table::{AdminSettings, AdminUser, Role, WebhookSettings};
@@ -26,9 +30,9 @@ use document::Document;
 pub use error::PolicyError;
 pub(crate) use error::nearest;
 use error::{At, Mistake};
-pub use failure_table::BanLength;
-pub(crate) use rule::OnMissing;
-pub use rule::{RefusalPages, Rule, RuleId};
+pub use failure_table::Lifetime;
+pub use rule::{Delay, RefusalPages, Rule, RuleId};
+pub(crate) use rule::{Mode, OnMissing, digest};
 use rule_table::RuleTable;
 pub use settings::{ApiSettings, ProxySettings, ShutdownSettings, StoreSettings, TlsSettings};
 pub(crate) use values::header_name;
@@ -60,6 +64,9 @@ pub struct Policy {
     pub(crate) rules: Vec<Rule>,
     /// Which rules have a key in the body.
     pub(crate) body_readers: Vec<usize>,
+    /// Which signals the rules test.
+    signals: Vec<SmolStr>,
+    files: Vec<PathBuf>,
     by_name: HashMap<String, usize>,
     secrets: HashSet<Source>,
 }
@@ -104,6 +111,8 @@ struct Context<'a> {
     file: Option<&'a Path>,
     surroundings: &'a dyn Surroundings,
     zone: TimeZone,
+    /// Those that have been read.
+    files: RefCell<Vec<PathBuf>>,
 }
 
 impl Policy {
@@ -139,6 +148,40 @@ impl Policy {
         })
     }
 
+    /// Whether the program would have anything to serve.
+    pub fn has_listener(&self) -> bool {
+        self.proxy.is_some() || self.api.is_some() || self.admin.is_some()
+    }
+
+    /// The files that it names with `@`, which it was read from too.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// Whether a `when` tests this signal.
+    pub fn tests_signal(&self, name: &str) -> bool {
+        self.signals.iter().any(|tested| tested == name)
+    }
+
+    /// Whether some `when` judges the signal otherwise than it did the one before.
+    pub fn is_turned(&self, before: &Signal, after: &Signal) -> bool {
+        let mut tests =
+            self.rules.iter().flat_map(|rule| &rule.whens).flat_map(|when| &when.signals);
+        tests.any(|(name, threshold)| {
+            *name == after.name && threshold.holds(before) != threshold.holds(after)
+        })
+    }
+
+    /// A digest of all that bears on decisions, and of nothing else: nodes that agree have the same.
+    pub fn fingerprint(&self) -> String {
+        let mut hasher = blake3::Hasher::new();
+        for rule in &self.rules {
+            hasher.update(format!("{rule:?}").as_bytes());
+        }
+        hasher.update(format!("{:?}", self.clients).as_bytes());
+        hasher.finalize().to_hex()[..12].to_owned()
+    }
+
     pub(crate) fn keep_secrets(&self, spec: &mut KeySpec) {
         keep_secrets(&self.secrets, spec);
     }
@@ -152,7 +195,7 @@ impl PolicyFile {
     ) -> Result<Policy, Mistake> {
         let zone =
             self.timezone.map_or(Ok(TimeZone::UTC), |name| time_zone(&name.0)).at("timezone")?;
-        let context = Context { file, surroundings, zone };
+        let context = Context { file, surroundings, zone, files: RefCell::default() };
         let mut rules = build_rules(self.rule, &context).at("rule")?;
         let parts = rules.iter().flat_map(|rule| &rule.key.0);
         let secrets = parts.filter(|part| part.secret).map(|part| part.source.clone()).collect();
@@ -166,6 +209,13 @@ impl PolicyFile {
             webhook: self.webhook.map(WebhookSettings::checked).transpose().at("webhook")?,
             shutdown: self.shutdown,
             secrets,
+            signals: rules
+                .iter()
+                .flat_map(|rule| &rule.whens)
+                .flat_map(|when| &when.signals)
+                .map(|(name, _)| name.clone())
+                .collect(),
+            files: context.files.take(),
             by_name: rules
                 .iter()
                 .enumerate()
@@ -196,6 +246,7 @@ impl Context<'_> {
 
     fn read(&self, relative: &str) -> Result<String, String> {
         let path = self.path(relative.trim());
+        self.files.borrow_mut().push(path.clone());
         let text = self.surroundings.read(&path);
         let text = text.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         Ok(text.trim_start_matches('\u{feff}').to_owned())
@@ -217,7 +268,34 @@ fn build_rules(tables: Vec<RuleTable>, context: &Context<'_>) -> Result<Vec<Rule
         }
         rules.push(rule);
     }
+    for (index, rule) in rules.iter().enumerate() {
+        check_throttle(rule, &rules).at("throttle").at(index)?;
+    }
     Ok(rules)
+}
+
+fn check_throttle(rule: &Rule, rules: &[Rule]) -> Result<(), String> {
+    let Some(throttle) = &rule.throttle else { return Ok(()) };
+    let Some(target) =
+        rules.iter().find(|other| other.name.eq_ignore_ascii_case(throttle.rule.trim()))
+    else {
+        let names: Vec<&str> = rules.iter().map(Rule::name).collect();
+        return Err(format!(
+            "there is no rule {:?}; {}",
+            throttle.rule,
+            nearest(&throttle.rule, &names)
+        ));
+    };
+    if throttle.length.millis() == 0 {
+        return Err("a throttle must be longer than 0".into());
+    }
+    match target.key.is_spelt_like(&rule.key) {
+        true => Ok(()),
+        false => Err(format!(
+            "a throttle is for the same key, so {:?} needs this rule's `key` and `normalize`",
+            target.name
+        )),
+    }
 }
 
 /// What one rule marks as secret, no other may store in the clear.

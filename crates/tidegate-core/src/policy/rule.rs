@@ -9,13 +9,23 @@ use crate::failure::Failures;
 use crate::key::{Key, KeySpec};
 use crate::matcher::Matcher;
 use crate::request::facts::Facts;
-use crate::units::Limit;
+use crate::units::{Limit, MAX_COUNT, Span};
+use crate::when::When;
 
 /// One limit, on some requests, counted by one key.
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub(crate) name: SmolStr,
     pub(crate) id: RuleId,
+    /// What overrides for the whole rule belong to.
+    pub(crate) name_id: u64,
+    /// What overrides for its keys belong to.
+    pub(crate) key_id: u64,
+    pub(crate) mode: Mode,
+    pub(crate) whens: Vec<When>,
+    pub(crate) greatest_count: u64,
+    pub(crate) throttle: Option<Throttle>,
+    pub(crate) delay: Option<Delay>,
     pub(crate) matcher: Option<Matcher>,
     pub(crate) exceptions: Vec<Matcher>,
     pub(crate) key: KeySpec,
@@ -42,6 +52,31 @@ pub struct RefusalPages {
     pub html: Option<String>,
     /// For any other client.
     pub json: Option<String>,
+}
+
+/// What a rule does with a request that does not fit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Mode {
+    Refuse,
+    Flag,
+    Shadow,
+}
+
+/// A rule's `throttle`.
+#[derive(Clone, Debug)]
+pub(crate) struct Throttle {
+    pub rule: String,
+    pub count: u64,
+    pub length: Span,
+}
+
+/// A rule's `max_delay` and `max_queue`.
+#[derive(Clone, Copy, Debug)]
+pub struct Delay {
+    /// How long a request may be held, in milliseconds.
+    pub longest: u64,
+    /// How many one node holds at a time.
+    pub queue: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,14 +126,52 @@ impl Rule {
     /// Whether a refusal by it can start a ban.
     #[inline]
     pub fn bans(&self) -> bool {
-        self.sentence.is_some()
+        self.sentence.is_some() && self.mode == Mode::Refuse
     }
 
-    /// An operation on one of its counters.
+    /// How it holds requests that do not fit yet, if it does.
+    pub fn delay(&self) -> Option<Delay> {
+        self.delay
+    }
+
+    /// The greatest count that may be put in force.
+    pub fn greatest_count(&self) -> u64 {
+        self.greatest_count
+    }
+
+    /// An operation on one of its counters, with `count` in force.
     #[inline]
-    pub fn charge(&self, cell: Cell, key: Key, op: Op, cost: u64) -> Charge<'_> {
-        let terms = if cell == Cell::Usage { self.terms.clone() } else { self.terms.beside() };
-        Charge { rule: self, cell, key, op, cost, terms }
+    pub fn charge(&self, cell: Cell, key: Key, op: Op, cost: u64, count: u64) -> Charge<'_> {
+        let terms = if count == self.limit.count {
+            self.terms.clone()
+        } else {
+            self.terms_for(count.min(self.greatest_count))
+        };
+        Charge {
+            rule: self,
+            cell,
+            key,
+            op,
+            cost,
+            terms: if cell == Cell::Usage { terms } else { terms.beside() },
+        }
+    }
+
+    /// A token bucket's rate and burst scale together.
+    fn terms_for(&self, count: u64) -> Terms {
+        let spare = if self.failures.as_ref().is_some_and(|failures| failures.last_chance) {
+            self.cost
+        } else {
+            0
+        };
+        let Algorithm::TokenBucket { burst } = self.algorithm else {
+            return self.algorithm.terms(count, spare, self.terms.period);
+        };
+        let scaled = (u128::from(burst) * u128::from(count))
+            .checked_div(self.limit.count.into())
+            .unwrap_or(count.into());
+        let burst = scaled.clamp(1, (MAX_COUNT - spare).max(1).into()) as u64;
+        Algorithm::TokenBucket { burst }.terms(count, spare, self.terms.period)
     }
 
     #[inline]
@@ -110,10 +183,13 @@ impl Rule {
 
 impl RuleId {
     pub(super) fn new(name: &str, key: &KeySpec, algorithm: &Algorithm) -> Self {
-        let identity = format!("{}\n{key}\n{algorithm}", name.to_ascii_lowercase());
-        let digest = blake3::hash(identity.as_bytes());
-        Self(u64::from_le_bytes(*digest.as_bytes().first_chunk().expect("a digest has 32 bytes")))
+        Self(digest(&[&name.to_ascii_lowercase(), &key.to_string(), algorithm.name()]))
     }
+}
+
+pub(crate) fn digest(parts: &[&str]) -> u64 {
+    let digest = blake3::hash(parts.join("\n").as_bytes());
+    u64::from_le_bytes(*digest.as_bytes().first_chunk().expect("a digest has 32 bytes"))
 }
 
 impl RefusalPages {

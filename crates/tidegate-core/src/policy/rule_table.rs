@@ -6,14 +6,16 @@ use serde::Deserialize;
 
 use super::Context;
 use super::error::{At, Mistake};
-use super::failure_table::{self, BanLength, SignEntry};
+use super::failure_table::{self, Lifetime, SignEntry};
 use super::match_table::MatchTable;
-use super::rule::{OnMissing, RefusalPages, Rule, RuleId};
+use super::rule::{Delay, Mode, OnMissing, RefusalPages, Rule, RuleId, Throttle, digest};
 use super::values::{Count, List, Text, choose, deserialize_from_str, one_or_many};
+use super::when_table::WhenTable;
 use crate::algorithm::{Algorithm, Calendar, DEFAULT_BUCKETS, Shape};
 use crate::failure::Failures;
 use crate::key::{KeySpec, Normalize, Source};
-use crate::units::{DAY, Limit, MAX_COUNT, Span};
+use crate::matcher::Strictness;
+use crate::units::{DAY, Limit, MAX_COUNT, MINUTE, Span};
 
 const MAX_BUCKETS: u64 = 1_000;
 /// A log keeps an entry for each hit.
@@ -21,6 +23,8 @@ const MAX_LOG: u64 = 10_000_000;
 /// Giving an attempt back rewrites the whole log.
 const MAX_FAILURE_LOG: u64 = 1_000;
 const MAX_FILL: u64 = 3_660 * DAY;
+const MAX_DELAY: u64 = 5 * MINUTE;
+const DEFAULT_QUEUE: u64 = 1_000;
 const MAX_KEY_PARTS: usize = 8;
 
 #[derive(Deserialize)]
@@ -45,9 +49,17 @@ pub(super) struct RuleTable {
     reserve: Option<bool>,
     reset_on_success: Option<bool>,
     last_chance: Option<bool>,
-    ban: Option<List<BanLength>>,
+    ban: Option<List<Lifetime>>,
     ban_scope: Option<Text>,
     ban_forget: Option<Span>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    when: Vec<WhenTable>,
+    action: Option<Text>,
+    #[serde(default)]
+    shadow: bool,
+    throttle: Option<ThrottleTable>,
+    max_delay: Option<Span>,
+    max_queue: Option<Count>,
     #[serde(default)]
     refusal: RefusalTable,
 }
@@ -59,6 +71,18 @@ struct RefusalTable {
     json: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table such as { rule = \"api\", limit = 10, for = \"15m\" }"
+)]
+struct ThrottleTable {
+    rule: Text,
+    limit: Count,
+    #[serde(rename = "for")]
+    length: Span,
+}
+
 deserialize_from_str!(Source: "a key such as \"ip\" or \"header.x-api-key\"");
 
 impl RuleTable {
@@ -66,14 +90,29 @@ impl RuleTable {
         let name = rule_name(&self.name.0).at("name")?;
         let algorithm = self.algorithm(context)?;
         self.check_companions()?;
+        let mode = self.mode()?;
         let cost = self.cost.map_or(1, |cost| cost.0);
         let spare = if self.last_chance == Some(true) { cost } else { 0 };
         let terms = algorithm.terms(self.limit.count, spare, self.limit.period.millis());
-        if terms.capacity > MAX_COUNT {
-            return Err(format!(
-                "with its last chance, this count is above the greatest, {MAX_COUNT}"
-            ))
-            .at("limit");
+        let (greatest_count, advice) = match algorithm {
+            Algorithm::SlidingLog if self.failure.is_some() => {
+                (MAX_FAILURE_LOG, "; use sliding-window")
+            }
+            Algorithm::SlidingLog => (MAX_LOG, "; use sliding-window"),
+            _ => (MAX_COUNT - spare, ""),
+        };
+        if self.limit.count > greatest_count || terms.capacity > MAX_COUNT {
+            return Err(format!("this rule counts to at most {greatest_count}{advice}"))
+                .at("limit");
+        }
+        let whens = self
+            .when
+            .into_iter()
+            .enumerate()
+            .map(|(index, table)| table.build(self.limit, greatest_count, context).at(index));
+        let whens = whens.collect::<Result<_, _>>().at("when")?;
+        if self.max_delay.is_some_and(|delay| !(1..=MAX_DELAY).contains(&delay.millis())) {
+            return Err("max_delay must be from 1ms to 5m").at("max_delay");
         }
         let failures =
             self.failure.map(failure_table::signs).transpose().at("failure")?.map(|signs| {
@@ -94,13 +133,28 @@ impl RuleTable {
         });
         let key = key_spec(self.key, self.normalize, self.secret)?;
         let exceptions = self.except.into_iter().enumerate();
-        let exceptions = exceptions.map(|(index, table)| table.build(true, context).at(index));
+        let exceptions =
+            exceptions.map(|(index, table)| table.build(Strictness::AsSent, context).at(index));
         Ok(Rule {
             id: RuleId::new(name, &key, &algorithm),
+            name_id: digest(&[&name.to_ascii_lowercase()]),
+            key_id: digest(&[&name.to_ascii_lowercase(), &key.to_string()]),
             name: name.into(),
+            mode,
+            whens,
+            greatest_count,
+            throttle: self.throttle.map(|table| Throttle {
+                rule: table.rule.0,
+                count: table.limit.0,
+                length: table.length,
+            }),
+            delay: self.max_delay.map(|longest| Delay {
+                longest: longest.millis(),
+                queue: self.max_queue.map_or(DEFAULT_QUEUE, |count| count.0) as usize,
+            }),
             matcher: self
                 .matcher
-                .map(|table| table.build(false, context))
+                .map(|table| table.build(Strictness::Loose, context))
                 .transpose()
                 .at("match")?,
             exceptions: exceptions.collect::<Result<_, _>>().at("except")?,
@@ -119,6 +173,28 @@ impl RuleTable {
         })
     }
 
+    fn mode(&self) -> Result<Mode, Mistake> {
+        let choices = [("refuse", Mode::Refuse), ("flag", Mode::Flag)];
+        let action = self
+            .action
+            .as_ref()
+            .map_or(Ok(Mode::Refuse), |text| choose("an action", &text.0, &choices))
+            .at("action")?;
+        for (key, given) in [
+            ("ban", self.ban.is_some()),
+            ("last_chance", self.last_chance.is_some()),
+            ("max_delay", self.max_delay.is_some()),
+        ] {
+            if given && action == Mode::Flag {
+                return Err(format!(
+                    "a rule that flags lets every request through, so `{key}` would do nothing"
+                ))
+                .at(key);
+            }
+        }
+        Ok(if self.shadow { Mode::Shadow } else { action })
+    }
+
     /// A key that would do nothing is a mistake.
     fn check_companions(&self) -> Result<(), Mistake> {
         let (failure, ban) = (("failure", self.failure.is_some()), ("ban", self.ban.is_some()));
@@ -127,6 +203,7 @@ impl RuleTable {
             ("reset_on_success", self.reset_on_success.is_some(), failure),
             ("last_chance", self.last_chance.is_some(), failure),
             ("ban_scope", self.ban_scope.is_some(), ban),
+            ("max_queue", self.max_queue.is_some(), ("max_delay", self.max_delay.is_some())),
             ("ban_forget", self.ban_forget.is_some(), ban),
         ] {
             if given && !present {
@@ -145,15 +222,7 @@ impl RuleTable {
                     _ => Err(format!("buckets must be from 1 to {MAX_BUCKETS}")).at("buckets"),
                 }
             }),
-            ("sliding-log", |table, _| match table.limit.count {
-                count if count > MAX_FAILURE_LOG && table.failure.is_some() => Err(format!(
-                    "a sliding-log counts at most {MAX_FAILURE_LOG} failures; use sliding-window"
-                ))
-                .at("limit"),
-                0..=MAX_LOG => Ok(Algorithm::SlidingLog),
-                _ => Err(format!("a sliding-log counts to at most {MAX_LOG}; use sliding-window"))
-                    .at("limit"),
-            }),
+            ("sliding-log", |_, _| Ok(Algorithm::SlidingLog)),
             ("fixed-window", |_, _| Ok(Algorithm::FixedWindow)),
             ("calendar-window", |table, context| {
                 let calendar = Calendar::new(table.limit.period, context.zone.clone());

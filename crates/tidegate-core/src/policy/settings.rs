@@ -35,7 +35,7 @@ pub struct StoreSettings {
 }
 
 /// The `[proxy]` table.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [proxy] table")]
 #[non_exhaustive]
 pub struct ProxySettings {
@@ -66,7 +66,7 @@ pub struct ProxySettings {
 }
 
 /// PEM files for a TLS listener.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `cert` and `key`")]
 #[non_exhaustive]
 pub struct TlsSettings {

@@ -21,6 +21,8 @@ pub(crate) struct Facts<'r> {
     target: Option<Target<'r>>,
     headers: Option<&'r HeaderMap>,
     attrs: &'r [(&'r str, &'r str)],
+    /// The attrs that operators have attached.
+    pub attached: Vec<(&'r str, &'r str)>,
     body: &'r [u8],
     path: OnceCell<NormalPath<'r>>,
     host: OnceCell<Option<Cow<'r, str>>>,
@@ -36,6 +38,7 @@ impl<'r> Facts<'r> {
             sent_host: request.host,
             headers: request.headers,
             attrs: &request.attrs,
+            attached: Vec::new(),
             body: request.body,
             client: request.peer.map(|peer| clients.client(peer, request.headers)),
             target: request.target.map(Target::parse),
@@ -112,7 +115,7 @@ impl<'r> Facts<'r> {
 
     #[inline]
     pub(crate) fn attr(&self, name: &str) -> impl Iterator<Item = &'r str> {
-        let attrs = self.attrs.iter();
+        let attrs = self.attrs.iter().chain(&self.attached);
         attrs.filter(move |(given, _)| is_named(given, name)).map(|(_, value)| *value)
     }
 

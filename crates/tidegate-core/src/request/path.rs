@@ -112,6 +112,10 @@ impl PathPattern {
         self.fits(&normal.path) || normal.others.iter().any(|path| self.fits(path))
     }
 
+    pub(crate) fn matches_surely(&self, normal: &NormalPath<'_>) -> bool {
+        self.fits(&normal.path) && normal.others.iter().all(|path| self.fits(path))
+    }
+
     pub(crate) fn matches_as_sent(&self, sent: &str) -> bool {
         self.fits(sent) && is_plain(sent)
     }

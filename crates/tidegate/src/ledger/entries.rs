@@ -3,6 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tidegate_core::ban::{Ban, Cause, Scope};
+use tidegate_core::timestamp;
+
+use crate::LimitEntry;
 
 /// A ban.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +36,9 @@ pub struct BanEntry {
     /// Why they did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// In the reply to a change: what its operator may not expect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 /// Who changed what, when and why.
@@ -51,6 +57,9 @@ pub struct AuditEntry {
     /// The rule concerned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// The count, attribute or value concerned, or what was wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
     /// Why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -70,6 +79,22 @@ pub enum Action {
     Unban,
     /// A count was cleared.
     Reset,
+    /// An override was set.
+    LimitSet,
+    /// An override was removed.
+    LimitUnset,
+    /// A rule lowered another for a key.
+    Throttle,
+    /// An attribute was attached.
+    AttrSet,
+    /// An attribute was removed.
+    AttrUnset,
+    /// A signal was given a value.
+    SignalSet,
+    /// A signal's value was taken away.
+    SignalUnset,
+    /// An entry of the inbox was malformed, or had nothing to act on.
+    Ignore,
 }
 
 /// The trails are kept apart, so that an attack cannot push out what operators did.
@@ -83,7 +108,7 @@ pub enum Trail {
     Rules,
 }
 
-/// Part of a list, newest first.
+/// Part of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Page<T> {
     /// The items.
@@ -109,6 +134,7 @@ impl From<&Ban> for BanEntry {
             failures: Vec::new(),
             by: None,
             reason: None,
+            note: None,
         };
         match &ban.cause {
             Cause::Manual { by, reason } => {
@@ -129,7 +155,25 @@ impl AuditEntry {
     pub(crate) fn of_ban(ban: &Ban) -> Self {
         let ban = BanEntry::from(ban);
         let BanEntry { started: time, by, subject, rule, reason, .. } = ban.clone();
-        Self { time, by, action: Action::Ban, subject, rule, reason, ban: Some(ban) }
+        Self { time, by, action: Action::Ban, subject, rule, detail: None, reason, ban: Some(ban) }
+    }
+
+    pub(crate) fn of_throttle(throttle: &LimitEntry, now: u64) -> Self {
+        let (subject, detail) = (
+            throttle.subject.clone().unwrap_or_default(),
+            format!("{} to {}", throttle.rule, throttle.detail()),
+        );
+        let rule = Some(throttle.by.clone());
+        Self {
+            time: timestamp(now),
+            by: None,
+            action: Action::Throttle,
+            subject,
+            rule,
+            detail: Some(detail),
+            reason: None,
+            ban: None,
+        }
     }
 
     pub(crate) fn trail(&self) -> Trail {
@@ -145,11 +189,4 @@ impl<T> Page<T> {
         items.truncate(length);
         Self { items, next }
     }
-}
-
-pub(crate) fn timestamp(millis: u64) -> Timestamp {
-    i64::try_from(millis)
-        .ok()
-        .and_then(|millis| Timestamp::from_millisecond(millis).ok())
-        .unwrap_or(Timestamp::MAX)
 }

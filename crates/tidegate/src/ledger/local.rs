@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{AuditEntry, Change, Listener, Page, Replica, TRAIL_LENGTH, Trail};
+use super::{AuditEntry, CHANGES_AT_ONCE, Change, Listener, Page, Replica, TRAIL_LENGTH, Trail};
 use crate::state::{StateFolder, Write};
 
 pub(crate) struct LocalLedger {
@@ -36,33 +36,33 @@ impl LocalLedger {
         self.folder.as_ref()
     }
 
-    /// Says which of the changes were made, once they are on disk.
-    pub(crate) async fn commit(&self, changes: Vec<Change>) -> Result<Vec<bool>, String> {
-        // The lock on the copy also puts the writes in order.
-        let (made, written) = self.replica.update(|live| {
-            let made: Vec<bool> = changes.iter().map(|change| change.apply(live)).collect();
-            let mut writes = Vec::new();
-            for (Change { edit, entry }, _) in changes.iter().zip(&made).filter(|(_, made)| **made)
-            {
-                writes.extend(edit.iter().map(|edit| Write::Record(edit.id, edit.record.clone())));
-                writes.extend(
-                    entry
-                        .iter()
-                        .map(|entry| Write::Audit(self.append(entry), Box::new(entry.clone()))),
-                );
-            }
-            (made, self.folder.as_ref().map(|folder| folder.writer().write(writes)))
-        });
-        let entries = changes
-            .iter()
-            .zip(&made)
-            .filter(|(_, made)| **made)
-            .filter_map(|(change, _)| change.entry.as_ref());
-        entries.for_each(|entry| (self.listener)(entry));
-        if let Some(written) = written {
+    /// Makes the changes, and returns once they are on disk.
+    pub(crate) async fn commit(&self, changes: &[Change]) -> Result<(), String> {
+        let mut on_disk = Vec::new();
+        for some in changes.chunks(CHANGES_AT_ONCE) {
+            // The lock on the copy also puts the writes in order.
+            let made: Vec<&Change> = self.replica.update(|live| {
+                let made: Vec<&Change> = some.iter().filter(|change| change.apply(live)).collect();
+                let mut writes = Vec::new();
+                for Change { edit, entry } in &made {
+                    writes.extend(
+                        edit.iter().map(|edit| Write::Record(edit.id, edit.record.clone())),
+                    );
+                    writes.extend(
+                        entry
+                            .iter()
+                            .map(|entry| Write::Audit(self.append(entry), Box::new(entry.clone()))),
+                    );
+                }
+                on_disk.extend(self.folder.as_ref().map(|folder| folder.writer().write(writes)));
+                made
+            });
+            made.iter().flat_map(|change| &change.entry).for_each(|entry| (self.listener)(entry));
+        }
+        for written in on_disk {
             written.await?;
         }
-        Ok(made)
+        Ok(())
     }
 
     pub(crate) fn audit(

@@ -1,4 +1,4 @@
-//! What must last: bans and the audit trail. Changes go to the store, and each node keeps a copy.
+//! What must last: bans, overrides, attrs, signals and the audit trail. Changes go to the store, and each node keeps a copy.
 
 mod entries;
 pub(crate) mod local;
@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::{RwLock, RwLockReadGuard};
 use tidegate_core::live::{Live, Record, RecordId};
 
-pub(crate) use entries::timestamp;
 pub use entries::{Action, AuditEntry, BanEntry, Page, Trail};
 
 /// How many entries each audit trail keeps.
@@ -28,12 +27,14 @@ pub(crate) struct Replica {
     any: AtomicBool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Change {
     pub edit: Option<Edit>,
     /// It joins its trail if the edit is made.
     pub entry: Option<AuditEntry>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Edit {
     pub id: RecordId,
     /// `None` removes it.
@@ -72,6 +73,19 @@ impl Replica {
 }
 
 impl Change {
+    pub(crate) fn put(record: Record, yields_after: u64, entry: Option<AuditEntry>) -> Self {
+        Self { edit: Some(Edit { id: record.id(), record: Some(record), yields_after }), entry }
+    }
+
+    pub(crate) fn remove(id: RecordId, entry: AuditEntry) -> Self {
+        Self { edit: Some(Edit { id, record: None, yields_after: u64::MAX }), entry: Some(entry) }
+    }
+
+    /// One that only joins the audit trail.
+    pub(crate) fn note(entry: AuditEntry) -> Self {
+        Self { edit: None, entry: Some(entry) }
+    }
+
     /// False if it yields, or has nothing to remove. `ledger.lua` decides the same for Redis.
     pub(crate) fn apply(&self, live: &mut Live) -> bool {
         let Some(Edit { id, record, yields_after }) = &self.edit else { return true };

@@ -86,6 +86,7 @@ impl MemoryStore {
         Health {
             outage: None,
             too_many_bans: false,
+            held: 0,
             memory_bytes: self.budget.used(),
             memory_keys,
             evicted,
@@ -160,6 +161,7 @@ mod tests {
                 rule.key().key(&[key.to_string()], None).unwrap(),
                 Op::Charge,
                 1,
+                5,
             )]);
             clock.advance(Duration::from_millis(1));
         }

@@ -34,8 +34,11 @@ pub(super) struct Entry {
     counter: Counter,
     /// The share of its limit that was in use when it was last seen, or `EXHAUSTED`.
     fullness: f32,
+    /// Its usage may be that of other keys too.
+    shared: bool,
 }
 
+const NOBODY: CounterId = CounterId { hash: 0, rest: 0 };
 const EXHAUSTED: f32 = f32::INFINITY;
 
 impl Shard {
@@ -118,7 +121,7 @@ impl Shard {
         if !records(charge, &reading) {
             return reading;
         }
-        let fresh = |counter| Entry { id, counter, fullness: 0.0 };
+        let fresh = |counter| Entry { id, counter, fullness: 0.0, shared: true };
         let entry = if self.make_room(now, budget) {
             // The key may have used its overflow counter, and must not start afresh.
             let inherited =
@@ -130,7 +133,9 @@ impl Shard {
             return reading;
         } else {
             budget.note_overflowed();
-            self.overflow.entry(slot).or_insert_with(|| fresh(Counter::default()))
+            self.overflow
+                .entry(slot)
+                .or_insert_with(|| Entry { id: NOBODY, ..fresh(Counter::default()) })
         };
         entry.step(charge, now, true, budget)
     }
@@ -191,7 +196,10 @@ impl Entry {
     fn step(&mut self, charge: &Charge<'_>, now: u64, acts: bool, budget: &Budget) -> Reading {
         let Charge { terms, cost, .. } = charge;
         let before = self.counter.heap_bytes();
-        let reading = self.counter.read(terms, charge.wanted(), now);
+        let mut reading = self.counter.read(terms, charge.wanted(), now);
+        // An overflow counter has no key of its own.
+        self.shared &= reading.used > 0 || self.id == NOBODY;
+        reading.shared = self.shared;
         let fits = charge.fits(&reading);
         match charge.op {
             _ if !fits && *cost <= terms.capacity => self.fullness = EXHAUSTED,

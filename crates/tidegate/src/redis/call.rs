@@ -33,7 +33,12 @@ struct ShardFields {
 
 impl Item {
     pub(super) fn new(charge: &Charge<'_>, place: Place) -> Self {
-        Self { place, op: charge.op, cost: charge.cost, terms: charge.terms.clone() }
+        Self {
+            place,
+            op: charge.op,
+            cost: if charge.op == Op::Read { 0 } else { charge.cost },
+            terms: charge.terms.clone(),
+        }
     }
 }
 
@@ -67,7 +72,7 @@ pub(super) fn encode<'i>(
             }
             let (op, since) = match item.op {
                 Op::Charge => (0, None),
-                Op::Look => (1, None),
+                Op::Look | Op::Read => (1, None),
                 Op::Try => (2, None),
                 Op::Claim(at) => (3, Some(at)),
                 Op::TakeBack(at) => (4, Some(at)),
@@ -124,7 +129,7 @@ pub(super) fn decode(reply: &[u8]) -> Option<(u64, impl ExactSizeIterator<Item =
     let (now, readings) = reply.as_chunks::<8>().0.split_first()?;
     let readings = readings.as_chunks::<4>().0.iter().map(move |numbers| {
         let [used, stamp, ends, carry] = numbers.map(number);
-        Reading { used, stamp, ends, carry }
+        Reading { used, stamp, ends, carry, shared: false }
     });
     Some((number(*now), readings))
 }

@@ -88,25 +88,29 @@ fn batch(first: Job, waiting: &mut mpsc::UnboundedReceiver<Job>) -> Vec<Job> {
     batch
 }
 
-async fn send(shared: &Shared, mut batch: Vec<Job>) -> Option<Answered> {
-    let now = Instant::now();
-    batch.retain(|job| job.deadline > now);
+async fn send(shared: &Shared, batch: Vec<Job>) -> Option<Answered> {
     let deadline = batch.iter().map(|job| job.deadline).min()?;
-    let mut session = shared.link.session(deadline).await?;
+    let (mut session, deadline) = match shared.link.healthy_session() {
+        // If they have waited, it was for this node and not for Redis. Deciding them in memory
+        // would admit too many, just when the load is highest.
+        Some(session) => (session, deadline.max(Instant::now() + shared.timeout / 2)),
+        None => (shared.link.session(deadline).await?, deadline),
+    };
     let reply = timeout_at(deadline, exchange(shared, &mut session, &batch, deadline)).await;
     let reply = reply
         .unwrap_or_else(|_| Err(NO_ANSWER.into()))
         .map_err(|cause| session.fail(cause))
-        .ok()?;
+        .ok()??;
     Some(Answered { batch, reply })
 }
 
+/// `None` if Redis is full.
 async fn exchange(
     shared: &Shared,
     session: &mut Session,
     batch: &[Job],
     deadline: Instant,
-) -> Result<Vec<u8>, String> {
+) -> Result<Option<Vec<u8>>, String> {
     loop {
         let decisions = batch.iter().map(|job| &job.items[..]);
         let call = call::encode(
@@ -115,15 +119,21 @@ async fn exchange(
             shared.shards.load(Relaxed),
             &shared.time.times(deadline),
         );
-        let reply: Vec<u8> =
-            call.invoke_async(&mut session.connection).await.map_err(|error| explain(&error))?;
+        let reply = call.invoke_async::<Vec<u8>>(&mut session.connection).await;
+        shared
+            .link
+            .set_full(&shared.name, reply.as_ref().is_err_and(|error| error.code() == Some("OOM")));
+        let reply = match reply {
+            Err(error) if error.code() == Some("OOM") => return Ok(None),
+            reply => reply.map_err(|error| explain(&error))?,
+        };
         let (now, readings) = call::decode(&reply)
             .map(|(now, readings)| (now, readings.len()))
             .ok_or("its reply is empty")?;
         shared.time.observe(now);
         // With no readings, Redis's clock has jumped and nothing was written: the call can go again.
         if readings > 0 {
-            return Ok(reply);
+            return Ok(Some(reply));
         }
     }
 }

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::Shared;
 use super::ledger::{StreamEntry, StreamId};
 use super::link::{NO_ANSWER, PATIENCE, RETRY_PAUSE, explain};
+use crate::ledger::Change;
 
 /// How long one read waits for a change. A dead connection is noticed soon after.
 const WAIT: Duration = Duration::from_secs(2);
@@ -25,6 +26,8 @@ type Stream = (String, Vec<StreamEntry>);
 struct Follower<'s> {
     shared: &'s Shared,
     connection: MultiplexedConnection,
+    /// That of the records which the copy was made from.
+    generation: &'s mut String,
 }
 
 /// How far the copy has got.
@@ -32,15 +35,19 @@ struct Position {
     /// The change that the next one must name as the one before it.
     head: String,
     read_up_to: StreamId,
+    /// The first change that the records ever had. If it differs, Redis has lost them.
+    generation: String,
 }
 
 /// Runs until the task is aborted.
 pub(super) async fn keep_following(shared: Arc<Shared>) {
-    let (mut position, mut reported) = (None, None);
+    let (mut position, mut generation, mut reported) = (None, String::new(), None);
     loop {
         let Err(cause) = match timeout(PATIENCE, shared.link.connect()).await {
             Ok(Ok(connection)) => {
-                Follower { shared: &shared, connection }.follow(&mut position).await
+                Follower { shared: &shared, connection, generation: &mut generation }
+                    .follow(&mut position)
+                    .await
             }
             Ok(Err(cause)) => Err(cause),
             Err(_) => Err(NO_ANSWER.into()),
@@ -50,7 +57,7 @@ pub(super) async fn keep_following(shared: Arc<Shared>) {
         sleep(RETRY_PAUSE).await;
         if shared.link.outage().is_none() && reported.as_ref() != Some(&cause) {
             tracing::warn!(
-                "lost the stream of bans from {}, and will catch up: {cause}",
+                "lost the stream of changes from {}, and will catch up: {cause}",
                 shared.name
             );
             reported = Some(cause);
@@ -94,7 +101,7 @@ impl Follower<'_> {
     }
 
     /// False if a change before this one was missed.
-    fn apply(&self, (id, fields): StreamEntry, position: &mut Position) -> bool {
+    fn apply(&mut self, (id, fields): StreamEntry, position: &mut Position) -> bool {
         let Some(([_, after], edits)) = fields.as_chunks().0.split_first() else { return false };
         if *after != position.head {
             return false;
@@ -103,7 +110,10 @@ impl Follower<'_> {
         self.shared
             .replica
             .update(|live| edits.into_iter().for_each(|(id, record)| live.set(id, record)));
-        *position = Position { read_up_to: id.parse().unwrap_or_default(), head: id };
+        if after.is_empty() {
+            self.generation.clone_from(&id);
+        }
+        (position.read_up_to, position.head) = (id.parse().unwrap_or_default(), id);
         true
     }
 
@@ -128,17 +138,39 @@ impl Follower<'_> {
                 break;
             }
         }
+        self.keep_what_redis_lacks(&position, &mut live);
         // The old copy is freed after the lock is.
         drop(self.shared.replica.update(|old| std::mem::replace(old, live)));
         Ok(position)
     }
 
+    /// If Redis has come back empty, the node owes it every record that it held.
+    fn keep_what_redis_lacks(&mut self, position: &Position, snapshot: &mut Live) {
+        let Shared { replica, owed, name, .. } = self.shared;
+        let known = std::mem::replace(self.generation, position.generation.clone());
+        if !known.is_empty() && known != position.generation {
+            let held: Vec<Change> = replica
+                .read()
+                .group(&[], None)
+                .map(|(_, record)| Change::put(record.clone(), 0, None))
+                .collect();
+            if !held.is_empty() {
+                tracing::warn!(
+                    "{name} has lost its records; putting back the {} that this node holds",
+                    held.len()
+                );
+            }
+            owed.lock().extend(held);
+        }
+        owed.lock().iter().for_each(|change| _ = change.apply(snapshot));
+    }
+
     async fn present_position(&mut self) -> Result<Position, String> {
         let layout = &self.shared.layout;
         let mut read = redis::pipe();
-        read.atomic().cmd("HMGET").arg(&layout.records).arg("format").arg("head");
+        read.atomic().cmd("HMGET").arg(&layout.records).arg(&["format", "head", "generation"]);
         read.cmd("XREVRANGE").arg(&layout.changes).arg("+").arg("-").arg("COUNT").arg(1);
-        let ((format, head), last): ((Option<String>, Option<String>), Vec<StreamEntry>) =
+        let ([format, head, generation], last): ([Option<String>; 3], Vec<StreamEntry>) =
             self.query(&read).await?;
         if let Some(format) = format.filter(|format| format != "1") {
             return Err(format!(
@@ -147,7 +179,7 @@ impl Follower<'_> {
         }
         let head = head.unwrap_or_default();
         let read_up_to = last.first().map_or(&head, |(id, _)| id).parse().unwrap_or_default();
-        Ok(Position { head, read_up_to })
+        Ok(Position { head, read_up_to, generation: generation.unwrap_or_default() })
     }
 
     async fn query<T: FromRedisValue>(&mut self, commands: &redis::Pipeline) -> Result<T, String> {

@@ -22,6 +22,11 @@ pub(super) struct Layout {
     pub changes: String,
     /// A stream for each audit trail.
     pub trails: [String; 2],
+    /// A hash of the nodes that are alive.
+    pub nodes: String,
+    /// The stream that other systems write to, and who is reading it.
+    pub inbox: String,
+    pub inbox_lease: String,
 }
 
 /// A counter's field, and what picks its shard.
@@ -37,6 +42,9 @@ impl Layout {
         // One script uses these together, so they share a slot.
         let live = |name| format!("{prefix}:{{live}}:{name}");
         Self {
+            nodes: live("nodes"),
+            inbox: format!("{prefix}:inbox"),
+            inbox_lease: live("inbox-lease"),
             records: live("records"),
             expiries: live("expiries"),
             changes: live("changes"),

@@ -9,7 +9,7 @@ use super::link::{NO_ANSWER, PATIENCE, explain};
 use super::scripts::LEDGER;
 use super::{RedisStore, Shared};
 use crate::Error;
-use crate::ledger::{AuditEntry, Change, Edit, Page, TRAIL_LENGTH, Trail};
+use crate::ledger::{AuditEntry, CHANGES_AT_ONCE, Change, Edit, Page, TRAIL_LENGTH, Trail};
 
 /// The id of an entry of a stream. The default is before all others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,23 +19,35 @@ pub(super) struct StreamId(u64, u64);
 pub(super) type StreamEntry = (String, Vec<String>);
 
 impl RedisStore {
-    pub(crate) async fn commit(&self, changes: Vec<Change>) -> Result<Vec<bool>, String> {
-        let made = self.shared.commit(&changes).await?;
-        // A ban that began during an outage is on this node alone, so no change will come to lift it.
-        let unmade =
-            changes.iter().zip(&made).filter(|(_, made)| !**made).map(|(change, _)| change);
-        let removals =
-            unmade.filter(|change| change.edit.as_ref().is_some_and(|edit| edit.record.is_none()));
-        self.shared.replica.update(|live| removals.for_each(|removal| _ = removal.apply(live)));
-        Ok(made)
+    pub(crate) async fn commit(&self, changes: &[Change]) -> Result<(), String> {
+        let shared = &self.shared;
+        for some in changes.chunks(CHANGES_AT_ONCE) {
+            let made = shared.commit(some).await?;
+            // What Redis has yet to get is on this node alone, so no change will come to remove it.
+            for (change, _) in some.iter().zip(made).filter(|(_, made)| !made) {
+                if let Some(Edit { id, record: None, .. }) = change.edit {
+                    shared
+                        .owed
+                        .lock()
+                        .retain(|owed| owed.edit.as_ref().is_none_or(|edit| edit.id != id));
+                    shared.replica.update(|live| change.apply(live));
+                }
+            }
+        }
+        self.catch_up().await;
+        Ok(())
     }
 
     /// The request waits for the write only as long as for a decision. The write goes on.
     pub(crate) async fn commit_at_once(&self, change: Change) {
         let shared = self.shared.clone();
         if shared.replica.update(|live| change.apply(live)) {
-            let writing = self.runtime.spawn(async move { shared.commit(&[change]).await });
-            // The link logs why Redis fails, and the change holds on this node regardless.
+            let writing = self.runtime.spawn(async move {
+                if shared.commit(std::slice::from_ref(&change)).await.is_err() {
+                    shared.owed.lock().push_back(change);
+                }
+            });
+            // The change holds on this node regardless.
             let _ = timeout(self.shared.timeout, writing).await;
         }
     }
@@ -79,7 +91,32 @@ impl RedisStore {
 }
 
 impl Shared {
-    async fn commit(&self, changes: &[Change]) -> Result<Vec<bool>, String> {
+    /// Writes as much as Redis takes of what this node owes it.
+    pub(super) async fn write_owed(&self) {
+        let now = self.time.now();
+        let is_current = |change: &Change| {
+            change
+                .edit
+                .iter()
+                .flat_map(|edit| &edit.record)
+                .all(|record| record.expires().is_none_or(|expires| now < expires))
+        };
+        self.owed.lock().retain(is_current);
+        loop {
+            // They stay owed until they are written, so that a new snapshot keeps them.
+            let some: Vec<Change> =
+                self.owed.lock().iter().take(CHANGES_AT_ONCE).cloned().collect();
+            if some.is_empty() || self.commit(&some).await.is_err() {
+                return;
+            }
+            let id = |change: &Change| change.edit.as_ref().map(|edit| edit.id);
+            let mut owed = self.owed.lock();
+            some.iter()
+                .for_each(|written| drop(owed.pop_front_if(|first| id(first) == id(written))));
+        }
+    }
+
+    pub(super) async fn commit(&self, changes: &[Change]) -> Result<Vec<bool>, String> {
         let layout = &self.layout;
         let mut call = LEDGER.key(&layout.records);
         call.key(&layout.expiries).key(&layout.changes).key(&layout.trails);
@@ -104,11 +141,11 @@ impl Shared {
         Ok(made)
     }
 
-    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, String> {
+    pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, String> {
         self.call(async |connection| command.query_async(connection).await).await
     }
 
-    async fn call<T>(
+    pub(super) async fn call<T>(
         &self,
         call: impl AsyncFnOnce(&mut redis::aio::MultiplexedConnection) -> redis::RedisResult<T>,
     ) -> Result<T, String> {
@@ -147,6 +184,6 @@ fn text(value: Option<impl ToString>) -> String {
     value.map_or_else(String::new, |value| value.to_string())
 }
 
-fn json(value: Option<&impl serde::Serialize>) -> String {
+pub(super) fn json(value: Option<&impl serde::Serialize>) -> String {
     text(value.map(|value| serde_json::to_string(value).expect("records have only string keys")))
 }

@@ -1,6 +1,7 @@
 //! The connection to Redis, and its replacement when it fails.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -18,6 +19,8 @@ pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 pub(super) struct Link {
     client: Client,
     state: watch::Sender<State>,
+    /// The last call was refused for want of memory. The connection stays, to go on sweeping.
+    full: AtomicBool,
 }
 
 /// One connection.
@@ -46,13 +49,17 @@ impl Link {
         let address = url.into_connection_info().map_err(|_| "store.url must be redis://[USER:PASSWORD@]HOST[:PORT][/DB], with the password percent-encoded")?;
         let address = address.set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let client = Client::open(address).map_err(|error| error.to_string())?;
-        Ok(Self { client, state: watch::Sender::new(State::Connecting) })
+        Ok(Self { client, full: false.into(), state: watch::Sender::new(State::Connecting) })
     }
 
     /// The connection, unless Redis is down or none comes by `deadline`.
     pub(super) async fn session(&self, deadline: Instant) -> Option<Session> {
         let mut states = self.state.subscribe();
-        let settled = states.wait_for(|state| !matches!(state, State::Connecting));
+        let settled = states.wait_for(|state| match state {
+            State::Connecting => false,
+            State::Up(session) => session.failure.cause.get().is_none(),
+            State::Down(_) => true,
+        });
         match &*timeout_at(deadline, settled).await.ok()?.ok()? {
             State::Up(session) => Some(session.clone()),
             _ => None,
@@ -72,6 +79,24 @@ impl Link {
     pub(super) fn outage(&self) -> Option<String> {
         match &*self.state.borrow() {
             State::Down(cause) => Some(cause.clone()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.full.load(Relaxed)
+    }
+
+    pub(super) fn set_full(&self, store: &str, full: bool) {
+        if self.is_full() != full && self.full.swap(full, Relaxed) != full && full {
+            tracing::warn!("{store} is out of memory, so this node counts in its own");
+        }
+    }
+
+    /// The connection, if it is up and nothing has failed on it.
+    pub(super) fn healthy_session(&self) -> Option<Session> {
+        match &*self.state.borrow() {
+            State::Up(session) if session.failure.cause.get().is_none() => Some(session.clone()),
             _ => None,
         }
     }

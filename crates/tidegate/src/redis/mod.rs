@@ -2,6 +2,7 @@
 
 mod call;
 mod dispatcher;
+mod fleet;
 mod follower;
 mod layout;
 mod ledger;
@@ -13,10 +14,12 @@ mod sweeper;
 mod tests;
 mod time;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tidegate_core::policy::{Secret, StoreSettings};
 use tidegate_core::{Charge, Outcome};
@@ -26,9 +29,10 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::Clock;
-use crate::ledger::{Listener, Replica};
+use crate::ledger::{Change, Listener, Replica};
 use call::Item;
 use dispatcher::Job;
+pub(crate) use fleet::serve_fleet;
 use layout::{Layout, Place};
 use ledger::StreamId;
 use link::Link;
@@ -51,12 +55,14 @@ struct Shared {
     link: Link,
     layout: Layout,
     shards: AtomicU16,
-    time: Arc<StoreTime>,
+    time: StoreTime,
     timeout: Duration,
     replica: Arc<Replica>,
     /// The last change that the copy has; `None` until the first snapshot is read or has failed.
     followed: watch::Sender<Option<StreamId>>,
     listener: Listener,
+    /// Changes that hold on this node, and that Redis has yet to get.
+    owed: Mutex<VecDeque<Change>>,
 }
 
 impl RedisStore {
@@ -77,10 +83,11 @@ impl RedisStore {
             link: Link::new(url.reveal())?,
             layout: Layout::new(&settings.prefix),
             shards: settings.shards.into(),
-            time: Arc::new(StoreTime::new(clock)),
+            time: StoreTime::new(clock),
             replica,
             followed: watch::Sender::new(None),
             listener,
+            owed: Mutex::default(),
             timeout: settings.timeout.duration(),
         });
         let (jobs, waiting) = mpsc::unbounded_channel();
@@ -115,12 +122,15 @@ impl RedisStore {
         Some(outcome)
     }
 
-    pub(crate) fn time(&self) -> &Arc<StoreTime> {
+    pub(crate) fn time(&self) -> &StoreTime {
         &self.shared.time
     }
 
     pub(crate) fn outage(&self) -> Option<String> {
-        self.shared.link.outage()
+        self.shared
+            .link
+            .outage()
+            .or_else(|| self.shared.link.is_full().then(|| "it is out of memory".into()))
     }
 
     async fn ask(

@@ -56,7 +56,7 @@ impl Refusals {
             let mut table = self.table(place).lock();
             let Some(refusal) = table.get_mut(&place.field) else { continue };
             let asks = matches!(charge.op, Op::Charge | Op::Look);
-            if asks && charge.cost == 0 {
+            if charge.op == Op::Read || (asks && charge.cost == 0) {
                 continue;
             }
             if !asks

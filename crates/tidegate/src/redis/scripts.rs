@@ -18,3 +18,4 @@ macro_rules! script {
 pub(super) static DECIDE: LazyLock<Script> = script!("decide" requires "shard", "tally", "tokens");
 pub(super) static SWEEP: LazyLock<Script> = script!("sweep" requires "shard", "tally");
 pub(super) static LEDGER: LazyLock<Script> = script!("ledger" requires "shard");
+pub(super) static NODES: LazyLock<Script> = script!("nodes" requires "shard");

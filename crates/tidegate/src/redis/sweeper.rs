@@ -43,7 +43,8 @@ pub(super) async fn keep_sweeping(
         let (start, shards) = (Instant::now(), u32::from(shared.shards.load(Relaxed)));
         due.truncate(shards as usize);
         due.extend(
-            (due.len() as u32..shards).map(|shard| start + FIRST_TURNS * (shard + 1) / shards),
+            (due.len() as u32..shards)
+                .map(|shard| start + FIRST_TURNS * (shard + 1) / shards.max(8)),
         );
         let (shard, next) =
             due.iter_mut().enumerate().min_by_key(|(_, due)| **due).expect("there is a shard");

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use tidegate_core::policy::StoreUrl;
-use tidegate_core::{Op, Plan, Policy, Request};
+use tidegate_core::{Moment, Op, Plan, Policy, Request};
 use tidegate_testkit::Redis;
 
 use super::*;
@@ -78,7 +78,11 @@ async fn open_store(server: &Redis, prefix: &str, clock: Clock) -> RedisStore {
 fn plan(policy: &Policy, key: u64, cost: u64) -> Plan<'_> {
     let mut plan = Plan::default();
     policy
-        .plan(&Request::new().attr("k", &key.to_string()).cost(cost), None, || 0, &mut plan)
+        .plan(
+            &Request::new().attr("k", &key.to_string()).cost(cost),
+            &Moment::new(None, &|| 0),
+            &mut plan,
+        )
         .unwrap();
     plan
 }

@@ -10,6 +10,8 @@ on_each_store!(
     bans_lengthen_and_are_forgotten_after_a_quiet_spell,
     a_ban_with_no_end_never_gains_one,
     a_scope_narrows_a_ban,
+    invented_hosts_end_in_one_ban_from_all,
+    slow_successes_are_no_ground_for_a_ban,
     a_ban_on_a_key_covers_every_spelling_from_every_address,
     a_secret_is_banned_by_its_digest,
     one_oversized_request_bans_nobody,
@@ -225,4 +227,25 @@ async fn the_lists_come_before_rules_and_bans(store: &Store) {
         assert_eq!((denied.reason(), denied.status().as_u16()), (Reason::Denied, 403), "{address}");
     }
     assert_eq!(rig.bans().await.len(), 1);
+}
+
+async fn invented_hosts_end_in_one_ban_from_all(store: &Store) {
+    let rig = store.rule("sliding-window", "0/1m", "ban = '1h'\nban_scope = 'host'").await;
+    for host in 0..50 {
+        assert_eq!(
+            rig.reason(client().host(&format!("{host}.{}", "x".repeat(9_000)))).await,
+            Reason::Banned
+        );
+    }
+    let bans = rig.bans().await;
+    assert!(bans.len() == 9 && bans.iter().all(|ban| ban.scope.len() < 300), "{}", bans.len());
+}
+
+async fn slow_successes_are_no_ground_for_a_ban(store: &Store) {
+    let rig = store.rule("token-bucket", "5/10s", "failure = true\nban = '1h'").await;
+    for ticket in futures_util::future::join_all((0..5).map(|_| rig.ticket(client()))).await {
+        assert_eq!(rig.at(2_100).report(&ticket, Report::Success).await, Ok(None));
+    }
+    rig.fail(1, client()).await;
+    assert_ne!(rig.reason(client()).await, Reason::Banned);
 }

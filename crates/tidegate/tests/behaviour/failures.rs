@@ -92,6 +92,8 @@ async fn a_late_give_back_is_no_credit_to_the_new_window(store: &Store) {
 async fn a_reservation_that_is_never_settled_counts_until_its_window_passes(store: &Store) {
     let rig = store.rule("sliding-window", "1/10m", BANNING).await;
     let lost = rig.ticket(client()).await;
+    assert_eq!(wait(&rig.check(client()).await), 1_000, "it may be given back at any moment");
+    assert_eq!(wait(&rig.at(MINUTE).check(client()).await), 9 * MINUTE);
     let refused = rig.at(10 * MINUTE - 1).check(client()).await;
     assert_eq!((refused.reason(), wait(&refused)), (Reason::Limited, 1));
     assert!(rig.at(10 * MINUTE).allows(client()).await);

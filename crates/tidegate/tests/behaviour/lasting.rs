@@ -80,7 +80,7 @@ async fn saved_counters_and_tickets_come_back_once() {
         let first = Rig::open(&policy).await;
         first.fail(2, client()).await;
         let ticket = first.at(1).ticket(client()).await;
-        first.limiter.save().unwrap();
+        first.limiter.close().await.unwrap();
         drop(first);
 
         let second = Rig::open(&policy).await;
@@ -170,4 +170,36 @@ async fn a_flood_from_a_banned_client_is_answered_locally() {
         assert_eq!(rig.reason(client().attr("u", &user.to_string())).await, Reason::Banned);
     }
     assert!(redis.info("cmdstat_evalsha:calls=") - before < 50.0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_redis_that_comes_back_empty_gets_the_records_back_and_those_of_the_outage() {
+    let mut redis = Redis::start();
+    let policy = format!(
+        "rule = [{{ name = 'r', match.path = '/trap', limit = '0/1m', ban = '1h' }}]\n{}",
+        redis.store_table("shop")
+    );
+    let node = Rig::open(&policy).await;
+    node.limiter.operator("ana").ban(&["192.0.2.1"], None).await.unwrap();
+    node.set(Some("192.0.2.2"), "7", None).await;
+
+    redis.kill();
+    eventually("the outage is known", || node.limiter.health().outage.is_some());
+    for request in [from("192.0.2.1"), client().path("/trap")] {
+        assert_eq!(node.limiter.check(&request).await.unwrap().reason(), Reason::Banned);
+    }
+    redis.restart();
+    eventually("Redis has all three", || {
+        redis.query::<u32>(&["HLEN", "shop:{live}:records"]) == 3 + 3
+    });
+    let later = Rig::open(&policy).await;
+    assert_eq!(
+        (
+            later.bans().await.len(),
+            node.bans().await.len(),
+            later.limit(from("192.0.2.2").path("/trap")).await
+        ),
+        (2, 2, 7)
+    );
+    assert_eq!(later.limiter.audit(Trail::Rules, None, 9).await.unwrap().items.len(), 1);
 }

@@ -60,3 +60,11 @@ async fn growing_logs_count_towards_the_cap() {
     }
     assert!(rig.limiter.health().evicted > 0);
 }
+
+#[tokio::test]
+async fn a_shared_counter_bans_nobody() {
+    let rig = Store::memory()
+        .rule("fixed-window", "1/1h", "ban = '1h'\n[store]\nmax_memory = '1MiB'")
+        .await;
+    assert!(flood(&rig, 0..30_000).await < 20_000 && rig.bans().await.is_empty());
+}

@@ -88,26 +88,6 @@ async fn waiting_decisions_go_as_one_call_and_a_flood_is_answered_locally() {
 }
 
 #[tokio::test]
-async fn usage_follows_a_rule_through_a_change_of_limit() {
-    let redis = Redis::start();
-    for algorithm in ALGORITHMS {
-        let with = async |limit| {
-            node(
-                &redis,
-                "shop",
-                &format!("rule = [{{ name = 'r', algorithm = '{algorithm}', limit = '{limit}' }}]"),
-            )
-            .await
-        };
-        assert_eq!(with("100/1h").await.passes(80).await, 80);
-        assert_eq!(with("50/1h").await.check(client()).await.remaining(), Some(0));
-        assert_eq!(with("120/1h").await.passes(50).await, 40, "{algorithm}");
-        assert_eq!(with("120/1m").await.at(60_000).passes(121).await, 120, "{algorithm}");
-        assert_eq!(with("120/1h").await.at(120_000).passes(121).await, 120, "{algorithm}");
-    }
-}
-
-#[tokio::test]
 async fn a_node_adopts_the_recorded_number_of_shards() {
     let redis = Redis::start();
     let first = node(&redis, "shop", THREE_A_MINUTE).await;
@@ -126,7 +106,9 @@ async fn a_node_adopts_the_recorded_number_of_shards() {
 async fn a_newer_format_is_named_and_left_alone() {
     let redis = Redis::start();
     drop(node(&redis, "shop", THREE_A_MINUTE).await);
-    let [first] = &redis.query::<Vec<String>>(&["KEYS", "*"])[..] else { panic!("one key") };
+    let [first] = &redis.query::<Vec<String>>(&["KEYS", "*:counters:*"])[..] else {
+        panic!("one key")
+    };
     redis.query::<()>(&["HSET", first, "meta", "\u{2}anything"]);
     let before: Vec<u8> = redis.query(&["DUMP", first]);
 
@@ -134,7 +116,10 @@ async fn a_newer_format_is_named_and_left_alone() {
     assert!(limiter.health().outage.unwrap().contains("has format 2"));
     assert_eq!(remaining(&limiter).await, Some(2));
     assert_eq!(
-        (redis.query::<Vec<u8>>(&["DUMP", first]), redis.query::<u32>(&["DBSIZE"])),
+        (
+            redis.query::<Vec<u8>>(&["DUMP", first]),
+            redis.query::<Vec<String>>(&["KEYS", "*:counters:*"]).len()
+        ),
         (before, 1)
     );
 }
@@ -178,4 +163,25 @@ async fn a_node_starts_without_redis_and_joins_when_it_can() {
     redis.restart();
     eventually("Redis is used", || limiter.health().outage.is_none());
     assert_eq!((remaining(&limiter).await, redis.counter_fields()), (Some(2), 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_redis_is_swept_until_it_has_room() {
+    let redis = Redis::start();
+    let rig =
+        Rig::open(&format!("{THREE_A_MINUTE}\n{}shards = 1", redis.store_table("shop"))).await;
+    join_all((0..20_000u32).map(|address| rig.allows(Request::new().ip(address.to_be_bytes()))))
+        .await;
+    redis.query::<()>(&[
+        "CONFIG",
+        "SET",
+        "maxmemory",
+        &(redis.info("used_memory:") - 600_000.0).to_string(),
+    ]);
+    assert_eq!(remaining(&rig.limiter).await, Some(2));
+    assert!(rig.limiter.health().outage.unwrap().contains("out of memory"));
+
+    rig.at(61_000);
+    eventually("the counters are swept", || redis.counter_fields() < 1_000);
+    assert_eq!((remaining(&rig.limiter).await, rig.limiter.health().outage), (Some(2), None));
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use http::HeaderMap;
 use tidegate::{
-    BanEntry, Clock, CounterName, Error, Limiter, Reason, Report, Request, Ticket, Verdict,
-    parse_policy,
+    BanEntry, Clock, CounterName, Error, KeyLimit, Limiter, Reason, Report, Request, Ticket,
+    Verdict, parse_policy,
 };
 use tidegate_testkit::Redis;
 
@@ -116,6 +116,23 @@ impl Rig {
     pub(crate) async fn usage(&self) -> (u64, u64) {
         let counter = CounterName { rule: "r".into(), key: vec!["203.0.113.7".into()], ip: None };
         self.limiter.usage(&counter).await.map(|usage| (usage.used, usage.in_flight)).unwrap()
+    }
+
+    /// The count in force for a request.
+    pub(crate) async fn limit(&self, request: Request<'_>) -> u64 {
+        self.check(request.cost(0)).await.limit().expect("a rule matches")
+    }
+
+    /// Overrides the rule `r`, for a key or for all, and for some minutes or for good.
+    pub(crate) async fn set(&self, key: Option<&str>, count: &str, minutes: Option<u64>) {
+        let limit =
+            KeyLimit::new(key, count, minutes.map(|minutes| Duration::from_secs(minutes * 60)));
+        self.limiter.operator("test").set_limits("r", &[limit]).await.unwrap();
+    }
+
+    pub(crate) fn reload(&self, policy: &str) -> &Self {
+        self.limiter.set_policy(parse_policy(policy).unwrap());
+        self
     }
 
     pub(crate) async fn bans(&self) -> Vec<BanEntry> {

@@ -6,10 +6,13 @@ local call = redis.call
 
 local RECORDS, EXPIRIES, CHANGES = KEYS[1], KEYS[2], KEYS[3]
 local FORMAT = '1'
--- The fields of the hash that are no records: `format`, and `head`, the id of the latest change.
-local OTHER_FIELDS = 2
+-- The fields of the hash that are no records: `format`; `head`, the id of the latest change; and
+-- `generation`, that of the first.
+local OTHER_FIELDS = 3
 -- A node that falls further behind reads all the records again.
 local CHANGES_KEPT = 60000
+-- A node that finds the records gone puts its own back, so one that was cut off must not.
+local EMPTY_KEPT = 86400000
 local AUDIT_KEPT = 366 * 86400000
 
 local now, trail_length = store.now(ARGV[1] + 0), ARGV[2]
@@ -54,7 +57,9 @@ if #news == 2 then
 end
 
 local oldest = string.format('%.0f', store.now(0) - CHANGES_KEPT)
-call('HSET', RECORDS, 'format', FORMAT, 'head', call('XADD', CHANGES, 'MINID', '~', oldest, '*', unpack(news)))
+local head = call('XADD', CHANGES, 'MINID', '~', oldest, '*', unpack(news))
+call('HSET', RECORDS, 'format', FORMAT, 'head', head)
+call('HSETNX', RECORDS, 'generation', head)
 call('PEXPIRE', CHANGES, CHANGES_KEPT)
 
 -- Each write clears away more expired records than it adds. Nodes drop their copies themselves.
@@ -68,7 +73,7 @@ local all_expire = call('HLEN', RECORDS) - OTHER_FIELDS == call('ZCARD', EXPIRIE
 local last = call('ZRANGE', EXPIRIES, -1, -1, 'WITHSCORES')[2] or now
 for _, key in ipairs({ RECORDS, EXPIRIES }) do
   if all_expire then
-    call('PEXPIRE', key, string.format('%.0f', math.max(last - now, 0) + CHANGES_KEPT))
+    call('PEXPIRE', key, string.format('%.0f', math.max(last - now, 0) + EMPTY_KEPT))
   else
     call('PERSIST', key)
   end

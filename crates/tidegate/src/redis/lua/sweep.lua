@@ -47,5 +47,7 @@ if now >= due or due > now + PASS_PAUSE then
   due = now + math.floor(pause * idle * idle)
   shard.values[1] = pack(PROGRESS_LAYOUT, due, found[1])
 end
+-- A full Redis lets a script write only once it has deleted, and sweeping is what frees it.
+redis.call('HDEL', shard.key, '')
 store.commit(shard, now, shard_count, slack)
 return { now, shard.shards, due - now }

@@ -1,14 +1,11 @@
 //! Bans: what one is, and how a rule's lengthen.
 
-mod index;
-
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::key::{Key, Subject};
 use crate::live::RecordId;
 use crate::units::Span;
-pub use index::Bans;
 
 /// A ban, as it is stored. Times are milliseconds since 1970 on the store's clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,7 +79,11 @@ pub(crate) enum ScopeKind {
 impl Ban {
     /// A subject has one ban from each rule in each scope, and one from operators.
     pub fn id(&self) -> RecordId {
-        RecordId::of(&("ban", &self.subject, &self.scope, self.rule()))
+        Self::id_of(&self.subject, &self.scope, self.rule())
+    }
+
+    pub(crate) fn id_of(subject: &Subject, scope: &Scope, rule: Option<&str>) -> RecordId {
+        RecordId::of(b"b", &(subject, scope, rule))
     }
 
     /// The rule that started it, unless an operator did.
@@ -109,6 +110,13 @@ impl Ban {
             Cause::Manual { .. } => self.ends,
             Cause::Rule { forgotten, .. } => forgotten,
         }
+    }
+}
+
+impl Scope {
+    /// No real host is longer, and a ban must not store all that a client sends.
+    pub(crate) fn host(host: Option<&str>) -> &str {
+        host.map_or("", |host| &host[..host.floor_char_boundary(255)])
     }
 }
 

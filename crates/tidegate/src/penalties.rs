@@ -1,4 +1,4 @@
-//! Starting the bans that rules call for, and answering those who are banned.
+//! Starting the bans and throttles that rules call for, and answering those who are banned.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -7,10 +7,10 @@ use hashbrown::{DefaultHashBuilder, HashMap};
 use parking_lot::Mutex;
 use tidegate_core::ban::Ban;
 use tidegate_core::live::Record;
-use tidegate_core::{Offence, Plan, Verdict};
+use tidegate_core::{Offence, Outcome, Plan, Policy, Verdict};
 
-use crate::ledger::{AuditEntry, Change, Edit};
-use crate::limiter::Engine;
+use crate::engine::Engine;
+use crate::ledger::{AuditEntry, Change};
 
 /// How long a banned client's wait under the rules is remembered, in milliseconds.
 const WAIT_KEPT: u64 = 750;
@@ -60,34 +60,57 @@ impl Engine {
         self.banned(ban, fits_at, outcome.now)
     }
 
-    /// Starts the bans for `offences`, and returns the verdict that they make of a refusal.
-    pub(crate) async fn punish(&self, offences: Vec<Offence<'_>>, refusal: Verdict) -> Verdict {
+    /// Starts the bans and throttles that a refused or flagged request has earned, and returns the
+    /// verdict that they make of it.
+    pub(crate) async fn punish(
+        &self,
+        policy: &Policy,
+        plan: &Plan<'_>,
+        outcome: &Outcome,
+        verdict: Verdict,
+    ) -> Verdict {
         let mut longest: Option<Arc<Ban>> = None;
-        for offence in offences {
-            if self.store.has_too_many_bans() {
-                break;
+        for offence in plan.offences(outcome) {
+            if !self.store.replica.read().is_full(Some(offence.rule().name())) {
+                self.throttle(policy, &offence).await;
+                longest =
+                    longest.into_iter().chain(self.ban(&offence).await).max_by_key(|ban| ban.end());
             }
-            let inquiry = offence.inquiry();
-            let failures = self.store.apply_anywhere(&inquiry).await;
-            let now = self.store.now();
-            let ban = Arc::new(offence.ban(&inquiry, &failures, &self.store.replica.read(), now));
-            let id = ban.id();
-            // Of the parallel refusals here and on other nodes, the first one's ban stands.
-            let edit = Edit { id, record: Some(Record::Ban(ban.clone())), yields_after: now };
-            self.store
-                .commit_at_once(Change { edit: Some(edit), entry: Some(AuditEntry::of_ban(&ban)) })
-                .await;
-            let standing = match self.store.replica.read().get(id) {
-                Some(Record::Ban(standing)) => standing.clone(),
-                None => ban,
-            };
-            longest = longest.into_iter().chain([standing]).max_by_key(|ban| ban.end());
         }
-        longest.map(|ban| self.banned(&ban, refusal.fits_at(), self.store.now())).unwrap_or(refusal)
+        longest.map(|ban| self.banned(&ban, verdict.fits_at(), self.store.now())).unwrap_or(verdict)
+    }
+
+    /// Of the parallel refusals here and on other nodes, the first one's ban stands.
+    async fn ban(&self, offence: &Offence<'_>) -> Option<Arc<Ban>> {
+        let inquiry = offence.inquiry();
+        let failures = self.store.apply_anywhere(&inquiry).await;
+        let now = self.store.now();
+        let ban = Arc::new(offence.ban(&inquiry, &failures, &self.store.replica.read(), now)?);
+        self.store
+            .commit_at_once(Change::put(
+                Record::Ban(ban.clone()),
+                now,
+                Some(AuditEntry::of_ban(&ban)),
+            ))
+            .await;
+        Some(self.store.replica.read().ban(ban.id()).unwrap_or(&ban).clone())
+    }
+
+    /// Requests during a throttle do not lengthen it.
+    async fn throttle(&self, policy: &Policy, offence: &Offence<'_>) {
+        let now = self.store.now();
+        let Some(throttle) = offence.throttle(policy, now) else { return };
+        if self.store.replica.read().get(throttle.id()).is_none_or(|earlier| earlier.end() <= now) {
+            let entry = AuditEntry::of_throttle(&(&throttle).into(), now);
+            self.store
+                .commit_at_once(Change::put(Record::Override(Arc::new(throttle)), now, Some(entry)))
+                .await;
+        }
     }
 
     fn banned(&self, ban: &Ban, fits_at: u64, now: u64) -> Verdict {
-        Verdict::banned(ban, ban.rule().and_then(|name| self.policy.rule(name)), fits_at, now)
+        let policy = self.policy.load();
+        Verdict::banned(ban, ban.rule().and_then(|name| policy.rule(name)), fits_at, now)
     }
 }
 

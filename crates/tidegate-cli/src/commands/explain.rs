@@ -1,0 +1,157 @@
+//! `tidegate explain`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tidegate::{Analysis, BanEntry, Limiter, RuleAnalysis};
+use tidegate_core::policy::StoreUrl;
+
+use super::remote::{RemoteFlags, Unreachable};
+use super::{PolicyFile, show, wording};
+use crate::api::Described;
+use crate::guard;
+use crate::reply::wait_in_words;
+
+#[derive(Args)]
+#[command(after_help = "\
+Without a gate to ask, it explains from the policy file alone.
+
+Example:
+  tidegate explain --ip 203.0.113.7 --method POST --path '/login?user=alice' --header 'X-Api-Key: k1'")]
+pub(super) struct Explain {
+    /// The address that the request comes from
+    #[arg(long, value_name = "ADDRESS")]
+    ip: Option<String>,
+    /// The method
+    #[arg(long, default_value = "GET")]
+    method: String,
+    /// The host
+    #[arg(long)]
+    host: Option<String>,
+    /// The path, with any query
+    #[arg(long, default_value = "/")]
+    path: String,
+    /// A header; as often as needed
+    #[arg(long, value_name = "NAME: VALUE")]
+    header: Vec<String>,
+    /// An attribute; as often as needed
+    #[arg(long, value_name = "NAME=VALUE")]
+    attr: Vec<String>,
+    /// The body, for form and json keys
+    #[arg(long)]
+    body: Option<String>,
+    /// What the request costs
+    #[arg(long)]
+    cost: Option<u64>,
+    #[command(flatten)]
+    remote: RemoteFlags,
+}
+
+#[derive(Deserialize)]
+struct Explained {
+    verdict: Value,
+    ban: Option<BanEntry>,
+    #[serde(flatten)]
+    analysis: Analysis,
+}
+
+impl Explain {
+    pub(super) async fn run(self, file: &PolicyFile) -> anyhow::Result<()> {
+        let described = json!({
+            "ip": self.ip, "method": self.method, "host": self.host, "path": self.path, "body": self.body, "cost": self.cost,
+            "headers": pairs(&self.header, &[':', '='])?, "attrs": pairs(&self.attr, &['='])?,
+        });
+        let (json, names_a_gate) = (self.remote.json, self.remote.admin.is_some());
+        let asked = match self.remote.connect(file) {
+            Ok(remote) => remote.post::<Value>("/v1/explain", &described).await,
+            Err(error) => Err(error.context(Unreachable)),
+        };
+        let reply = match asked {
+            Err(error) if error.is::<Unreachable>() && !names_a_gate => {
+                let reply = from_the_file(file, &described).await?;
+                eprintln!(
+                    "No gate could be asked, so this is from the policy alone: it knows no usage, bans, overrides, attrs or signals."
+                );
+                reply
+            }
+            reply => reply?,
+        };
+        let explained = Explained::deserialize(&reply)?;
+        show(&reply, json, |_| in_words(&explained))
+    }
+}
+
+async fn from_the_file(file: &PolicyFile, described: &Value) -> anyhow::Result<Value> {
+    let mut policy = file.load()?;
+    (policy.store.url, policy.store.state_dir) = (StoreUrl::Memory, None);
+    let described = described.to_string();
+    let described: Described<'_> =
+        guard::parse(described.as_bytes()).map_err(|fault| anyhow!(fault.cause))?;
+    Ok(json!(Limiter::builder(policy).open().await?.explain(&described.request()).await?))
+}
+
+fn pairs<'t>(
+    texts: &'t [String],
+    between: &[char],
+) -> anyhow::Result<BTreeMap<&'t str, Vec<&'t str>>> {
+    let mut pairs = BTreeMap::<_, Vec<_>>::new();
+    for text in texts {
+        let (name, value) = text
+            .split_once(between)
+            .with_context(|| format!("{text:?} needs a `{}` after its name", between[0]))?;
+        pairs.entry(name.trim()).or_default().push(value.trim());
+    }
+    Ok(pairs)
+}
+
+fn in_words(Explained { verdict, ban, analysis }: &Explained) -> Vec<String> {
+    let by = verdict["rule"].as_str().map_or(String::new(), |rule| format!(" by {rule}"));
+    let wait = verdict["retry_after_ms"]
+        .as_u64()
+        .map_or(String::new(), |wait| format!(", for {}", wait_in_words(wait.div_ceil(1000))));
+    let mut lines = vec![match verdict["reason"].as_str().unwrap_or_default() {
+        "ok" => "This request would pass.".into(),
+        reason => format!("This request would be refused{by} as {reason}{wait}."),
+    }];
+    for (field, words) in
+        [("flagged", "It would be flagged by"), ("shadow_refused", "It is over the shadow rule")]
+    {
+        lines.extend(
+            verdict[field]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str)
+                .map(|rule| format!("{words} {rule}.")),
+        );
+    }
+    lines.extend(analysis.client.map(|client| format!("The client is {client}.")));
+    lines.extend(
+        analysis.list.iter().map(|list| format!("It is on the {list} list, so no rule counts it.")),
+    );
+    lines.extend(
+        analysis.attrs.iter().map(|(name, value)| format!("It has the attr {name}={value}.")),
+    );
+    lines.extend(ban.iter().flat_map(wording::ban));
+    let (matching, others): (Vec<&RuleAnalysis>, Vec<_>) =
+        analysis.rules.iter().partition(|rule| rule.why_not.is_none());
+    for RuleAnalysis { rule, why_not, keys, .. } in matching.into_iter().chain(others) {
+        lines.push(String::new());
+        lines.push(
+            why_not
+                .as_ref()
+                .map_or(format!("{rule} matches"), |why| format!("{rule} does not apply: {why}")),
+        );
+        for key in keys {
+            lines.push(format!(
+                "  {} has used {} of {}, and has {} left",
+                key.subject, key.used, key.limit, key.remaining
+            ));
+            lines.push(format!("  count: {}", key.sources.join(", then ")));
+        }
+    }
+    lines
+}

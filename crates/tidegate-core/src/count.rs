@@ -1,0 +1,141 @@
+//! Which count applies.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use crate::key::{Key, Subject};
+use crate::live::{Amount, Layer, Tier};
+use crate::moment::{Moment, timestamp};
+use crate::policy::{Policy, Rule};
+use crate::request::Request;
+use crate::request::facts::Facts;
+use crate::units::Factor;
+use crate::when::When;
+
+/// One thing that has a say in the count.
+#[derive(Clone, Copy)]
+pub(crate) enum Say<'a> {
+    Limit(u64),
+    When(&'a When),
+    RuleOverride(&'a Layer),
+    KeyOverride(&'a Layer),
+}
+
+impl Policy {
+    /// The count in force for a request that carries nothing but `key`.
+    pub fn count_of_key(&self, rule: &Rule, key: &Key, moment: &Moment<'_>) -> u64 {
+        let request = Request::new();
+        let mut facts = Facts::new(&request, &self.clients);
+        let attrs =
+            moment.live.map_or(&[][..], |live| live.attrs().on(&Subject::new(&rule.key, key)));
+        facts.attached.extend(attrs.iter().map(|attr| (attr.name.as_str(), attr.value.as_str())));
+        rule.count(key, &facts, moment, |_| {})
+    }
+}
+
+impl Rule {
+    /// The count in force for `key`. `heard` is told where it came from, step by step.
+    #[inline]
+    pub(crate) fn count<'a>(
+        &'a self,
+        key: &Key,
+        facts: &Facts<'_>,
+        moment: &Moment<'a>,
+        mut heard: impl FnMut(Say<'a>),
+    ) -> u64 {
+        let overrides =
+            moment.live.map(|live| &live.overrides).filter(|overrides| !overrides.is_empty());
+        if self.whens.is_empty() && overrides.is_none() {
+            heard(Say::Limit(self.limit.count));
+            return self.limit.count;
+        }
+        let (of_key, of_rule) =
+            overrides.map_or((&[][..], &[][..]), |all| (all.of_key(self, key), all.of_rule(self)));
+        let holds = |layer: &&Layer| layer.ends == u64::MAX || moment.now() < layer.ends;
+        // A timed override hides a lasting one, except that a percentage is of the count below it.
+        let top = |layers: &'a [Layer]| {
+            let of_tier = |tier| layers.iter().filter(holds).find(|layer| layer.tier == tier);
+            let ranked = || of_tier(Tier::Timed).into_iter().chain(of_tier(Tier::Lasting));
+            (
+                ranked().find(|layer| is_count(layer.amount)),
+                ranked().next().filter(|layer| !is_count(layer.amount)),
+            )
+        };
+        let when = |counts| {
+            self.whens
+                .iter()
+                .find(|when| is_count(when.amount) == counts && when.holds(facts, moment))
+                .map(Say::When)
+        };
+
+        let (key_count, key_share) = top(of_key);
+        let mut says = SmallVec::<[Say<'a>; 4]>::new();
+        match key_count {
+            Some(layer) => says.push(Say::KeyOverride(layer)),
+            None => {
+                let (rule_count, rule_share) = top(of_rule);
+                says.push(
+                    rule_count
+                        .map(Say::RuleOverride)
+                        .or_else(|| when(true))
+                        .unwrap_or(Say::Limit(self.limit.count)),
+                );
+                says.extend(when(false).into_iter().chain(rule_share.map(Say::RuleOverride)));
+            }
+        }
+        says.extend(key_share.map(Say::KeyOverride));
+
+        let (mut base, mut factor) = (0, Factor::ONE);
+        for say in says {
+            match say.amount() {
+                Amount::Count(count) => base = count,
+                Amount::Share(share) => factor = factor.times(share),
+            }
+            heard(say);
+        }
+        let mut count = factor.of(base).min(self.greatest_count);
+        for throttle in of_key.iter().filter(holds).filter(|layer| layer.tier == Tier::Throttle) {
+            if let Amount::Count(lowered) = throttle.amount
+                && lowered < count
+            {
+                count = lowered;
+                heard(Say::KeyOverride(throttle));
+            }
+        }
+        count
+    }
+}
+
+impl Say<'_> {
+    fn amount(self) -> Amount {
+        match self {
+            Self::Limit(count) => Amount::Count(count),
+            Self::When(when) => when.amount,
+            Self::RuleOverride(layer) | Self::KeyOverride(layer) => layer.amount,
+        }
+    }
+}
+
+impl fmt::Display for Say<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} by ", self.amount())?;
+        let (source, layer) = match self {
+            Self::Limit(_) => return f.write_str("the rule's limit"),
+            Self::When(when) => return write!(f, "the `when` that holds {when}"),
+            Self::RuleOverride(layer) => ("an override for the rule", layer),
+            Self::KeyOverride(layer) if layer.tier == Tier::Throttle => ("a throttle", layer),
+            Self::KeyOverride(layer) => ("an override for the key", layer),
+        };
+        f.write_str(source)?;
+        if layer.tier == Tier::Lasting {
+            Ok(())
+        } else {
+            write!(f, " until {:.0}", timestamp(layer.ends))
+        }
+    }
+}
+
+fn is_count(amount: Amount) -> bool {
+    matches!(amount, Amount::Count(_))
+}

@@ -1,0 +1,77 @@
+//! The bans that a node knows, and which of them covers a request.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use super::{BySubject, RecordId};
+use crate::ban::{Ban, Scope};
+use crate::moment::Moment;
+use crate::policy::Policy;
+use crate::request::RequestError;
+use crate::request::facts::Facts;
+
+/// Bans that hold, and those that have ended but still count as a strike.
+#[derive(Debug, Default)]
+pub struct Bans {
+    /// By their subject.
+    pub subjects: BySubject<Ban>,
+    by_start: BTreeMap<(u64, RecordId), Arc<Ban>>,
+}
+
+impl Bans {
+    /// The newest first, from just after the one that began at this time with this id.
+    pub fn newest_first(&self, after: Option<(u64, RecordId)>) -> impl Iterator<Item = &Arc<Ban>> {
+        self.by_start
+            .range((Unbounded, after.map_or(Unbounded, Excluded)))
+            .rev()
+            .map(|(_, ban)| ban)
+    }
+
+    /// The longest ban that covers a request.
+    #[inline]
+    pub(crate) fn covering(
+        &self,
+        facts: &Facts<'_>,
+        policy: &Policy,
+        moment: &Moment<'_>,
+    ) -> Result<Option<&Arc<Ban>>, RequestError> {
+        let mut longest: Option<&Arc<Ban>> = None;
+        let mut weigh = |ban| {
+            if covers(ban, facts, policy) && longest.is_none_or(|longest| ban.end() > longest.end())
+            {
+                longest = Some(ban);
+            }
+        };
+        if let Some(client) = facts.client {
+            self.subjects.around(client, |ban| {
+                // A trusted proxy may lie in a subnet that a rule has banned.
+                if ban.rule().is_none() || !policy.clients.is_trusted(facts.client) {
+                    weigh(ban);
+                }
+            });
+        }
+        self.subjects.carried(facts, |_| true, weigh)?;
+        Ok(longest.filter(|ban| ban.holds_at(moment.now())))
+    }
+
+    pub(super) fn insert(&mut self, id: RecordId, ban: &Arc<Ban>) {
+        self.subjects.insert(&ban.subject, ban);
+        self.by_start.insert((ban.started, id), ban.clone());
+    }
+
+    pub(super) fn remove(&mut self, id: RecordId, ban: &Arc<Ban>) {
+        self.subjects.remove(&ban.subject, ban);
+        self.by_start.remove(&(ban.started, id));
+    }
+}
+
+fn covers(ban: &Arc<Ban>, facts: &Facts<'_>, policy: &Policy) -> bool {
+    match &ban.scope {
+        Scope::All => true,
+        Scope::Rule => {
+            ban.rule().and_then(|name| policy.rule(name)).is_some_and(|rule| rule.applies(facts))
+        }
+        Scope::Host(host) => Scope::host(facts.host()) == host,
+    }
+}

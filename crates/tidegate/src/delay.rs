@@ -1,0 +1,116 @@
+//! `max_delay`: holding a request until it fits.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use tidegate_core::policy::RuleId;
+use tidegate_core::{Charge, Key, Outcome, Plan, Verdict};
+use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
+
+use crate::engine::Engine;
+
+/// The requests that a node holds, by rule.
+#[derive(Default)]
+pub(crate) struct Queues(Mutex<HashMap<RuleId, Queue>>);
+
+#[derive(Default)]
+struct Queue {
+    held: usize,
+    /// Only the first in a key's line asks the store again, so they pass in order, and one freed
+    /// place does not wake them all.
+    lines: HashMap<Key, (u64, Arc<Turn<()>>)>,
+}
+
+/// A held request's place in its line. Dropping it, as a client that hangs up does, frees it.
+pub(crate) struct Place<'q> {
+    queues: &'q Queues,
+    line: (RuleId, Key),
+    turn: Arc<Turn<()>>,
+    first: Option<OwnedMutexGuard<()>>,
+    deadline: u64,
+}
+
+impl Engine {
+    /// Waits until a refused request is worth deciding again. False if it is to be refused now.
+    pub(crate) async fn hold<'e>(
+        &'e self,
+        plan: &Plan<'_>,
+        outcome: &Outcome,
+        refusal: &Verdict,
+        place: &mut Option<Place<'e>>,
+    ) -> bool {
+        let refusing = || {
+            plan.charges
+                .iter()
+                .zip(&outcome.readings)
+                .filter(|(charge, reading)| !charge.fits(reading))
+                .map(|(charge, _)| charge)
+        };
+        let Some(longest) =
+            refusing().map(|charge| charge.rule.delay().map(|delay| delay.longest)).min().flatten()
+        else {
+            return false;
+        };
+        let (fits_at, deadline) = (
+            refusal.fits_at(),
+            place.as_ref().map_or(outcome.now + longest, |place| place.deadline),
+        );
+        if fits_at > deadline || tokio::runtime::Handle::try_current().is_err() {
+            return false;
+        }
+        if place.is_none() {
+            *place = refusing()
+                .find(|charge| refusal.rule() == Some(charge.rule.name()))
+                .and_then(|charge| self.queues.join(charge, longest, deadline));
+        }
+        let Some(place) = place else { return false };
+        if place.first.is_none() {
+            tokio::select! {
+                first = place.turn.clone().lock_owned() => place.first = Some(first),
+                () = self.store.sleep_until(deadline) => {}
+            }
+        }
+        self.store.sleep_until(fits_at).await;
+        true
+    }
+}
+
+impl Queues {
+    /// A key holds no more than can pass in time, so that one client cannot fill the rule's queue.
+    fn join(&self, charge: &Charge<'_>, longest: u64, deadline: u64) -> Option<Place<'_>> {
+        let mut queues = self.0.lock();
+        let queue = queues.entry(charge.rule.id()).or_default();
+        let ahead = queue.lines.get(&charge.key).map_or(0, |(held, _)| *held);
+        if queue.held >= charge.rule.delay()?.queue
+            || ahead >= charge.terms.most_within(longest, charge.cost)
+        {
+            return None;
+        }
+        let (held, turn) = queue.lines.entry(charge.key.clone()).or_default();
+        (*held, queue.held) = (*held + 1, queue.held + 1);
+        Some(Place {
+            queues: self,
+            line: (charge.rule.id(), charge.key.clone()),
+            turn: turn.clone(),
+            first: None,
+            deadline,
+        })
+    }
+
+    pub(crate) fn held(&self) -> usize {
+        self.0.lock().values().map(|queue| queue.held).sum()
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let (mut queues, (rule, key)) = (self.queues.0.lock(), &self.line);
+        let Some(queue) = queues.get_mut(rule) else { return };
+        queue.held -= 1;
+        match queue.lines.get_mut(key) {
+            Some((held @ 2.., _)) => *held -= 1,
+            _ => drop(queue.lines.remove(key)),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A policy and its store, and the way of a request through them.
+
+use arc_swap::ArcSwap;
+use tidegate_core::{Moment, Outcome, Plan, Policy, Reason, Request, RequestError, Verdict};
+
+use crate::Error;
+use crate::delay::Queues;
+use crate::penalties::BanWaits;
+use crate::pulse::Pulse;
+use crate::store::Store;
+
+pub(crate) struct Engine {
+    pub policy: ArcSwap<Policy>,
+    pub store: Store,
+    pub pulse: Pulse,
+    pub ban_waits: BanWaits,
+    pub queues: Queues,
+}
+
+impl Engine {
+    /// With `travels`, a ticket can leave the process.
+    #[inline]
+    pub(crate) async fn decide(
+        &self,
+        request: &Request<'_>,
+        travels: bool,
+    ) -> Result<Verdict, RequestError> {
+        self.pulse.count_request();
+        let mut place = None;
+        loop {
+            let (policy, mut plan) = (self.policy.load(), Plan::default());
+            self.at_this_moment(|moment| policy.plan(request, moment, &mut plan))?;
+            if let Some(ban) = plan.ban().cloned() {
+                return Ok(self.refuse_banned(&ban, &mut plan).await);
+            }
+            if travels && plan.awaits_outcome() {
+                let mut nonce = [0; 16];
+                getrandom::fill(&mut nonce)
+                    .expect("the system gave random bytes when the store opened");
+                plan.hold(nonce);
+            }
+            let shared = if self.store.is_shared() {
+                self.store.apply(&plan.charges).await.ok()
+            } else {
+                None
+            };
+            let in_memory = shared.is_none();
+            let outcome = shared.unwrap_or_else(|| self.store.memory.apply(&plan.charges));
+            let verdict = plan.verdict(&outcome, in_memory);
+            if verdict.is_allowed() && verdict.flagged().next().is_none() {
+                return Ok(verdict);
+            }
+            if verdict.reason() != Reason::Limited
+                || !self.hold(&plan, &outcome, &verdict, &mut place).await
+            {
+                return Ok(self.punish(&policy, &plan, &outcome, verdict).await);
+            }
+        }
+    }
+
+    /// Returns the refusal that a failed last chance earns.
+    pub(crate) async fn after_settlement(
+        &self,
+        policy: &Policy,
+        plan: &Plan<'_>,
+        outcome: &Outcome,
+    ) -> Result<Option<Verdict>, Error> {
+        if !outcome.admits(&plan.charges) {
+            return Err(Error::AlreadySettled);
+        }
+        let mut used_up = plan.after_last_chances(outcome);
+        let looked = self.store.apply_anywhere(&used_up.charges).await;
+        if looked.admits(&used_up.charges) {
+            return Ok(None);
+        }
+        let refusal = used_up.verdict(&looked, false);
+        Ok(Some(self.punish(policy, &used_up, &looked, refusal).await))
+    }
+
+    /// The node's copy of the records is locked meanwhile.
+    #[inline]
+    pub(crate) fn at_this_moment<T>(&self, work: impl FnOnce(&Moment<'_>) -> T) -> T {
+        work(&Moment::new(self.store.replica.if_any().as_deref(), &|| self.store.now()))
+    }
+}

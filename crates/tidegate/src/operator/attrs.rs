@@ -1,0 +1,128 @@
+//! Attaching attributes to subjects.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidegate_core::live::{Attr, Record};
+
+use super::{Operator, each};
+use crate::ledger::{Action, AuditEntry, Change, Page};
+use crate::{Error, Limiter};
+
+/// Attributes to attach.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SubjectAttrs {
+    /// Such as `header.x-api-key=k1`.
+    pub subject: String,
+    /// Values by name.
+    pub attrs: BTreeMap<String, String>,
+}
+
+/// An attribute.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AttrEntry {
+    /// It can be removed by this, as well as by its subject.
+    pub id: String,
+    /// Whose it is.
+    pub subject: String,
+    /// Its name.
+    pub name: String,
+    /// Its value.
+    pub value: String,
+}
+
+impl Limiter {
+    /// A page of all attributes, as [`bans`](Self::bans) gives one.
+    pub async fn attrs(
+        &self,
+        after: Option<&str>,
+        length: usize,
+    ) -> Result<Page<AttrEntry>, Error> {
+        self.engine()
+            .list(Attr::GROUP, after, length, |record| attr_of(record).map(|attr| (&**attr).into()))
+            .await
+    }
+
+    /// The attributes of one subject.
+    pub async fn attrs_of(&self, subject: &str) -> Result<Vec<AttrEntry>, Error> {
+        Ok(self
+            .operator("")
+            .find_attrs(subject)
+            .await?
+            .iter()
+            .map(|attr| (&**attr).into())
+            .collect())
+    }
+}
+
+impl Operator<'_> {
+    /// Gives requests that carry each subject these attributes, beside any others that it has:
+    /// all of them, or none if one is wrong.
+    pub async fn set_attrs(&self, subjects: &[SubjectAttrs]) -> Result<(), Error> {
+        let policy = self.engine()?.policy.load_full();
+        let records = each(subjects, |SubjectAttrs { subject, attrs }| {
+            let subject = policy.subjects(subject)?.swap_remove(0);
+            let record = |(name, value): (&String, &String)| {
+                Ok(Record::Attr(Arc::new(Attr::new(subject.clone(), name, value)?)))
+            };
+            attrs.iter().map(record).collect::<Result<Vec<_>, String>>()
+        })?;
+        let entry = |record: &Record| {
+            self.attr_entry(Action::AttrSet, attr_of(record).expect("it is an attr"))
+        };
+        self.store_all(records.into_iter().flatten().collect(), entry).await
+    }
+
+    /// Removes the named attributes of `subject`, or with no names all of them. `subject` may also
+    /// be an attribute's id. Returns what went.
+    pub async fn unset_attrs(
+        &self,
+        subject: &str,
+        names: &[impl AsRef<str>],
+    ) -> Result<Vec<AttrEntry>, Error> {
+        let mut attrs = self.find_attrs(subject).await?;
+        attrs.retain(|attr| {
+            names.is_empty() || names.iter().any(|name| Attr::name(name.as_ref()) == attr.name)
+        });
+        if attrs.is_empty() {
+            return Err(Error::NotFound("there is no such attr".into()));
+        }
+        let changes = attrs
+            .iter()
+            .map(|attr| Change::remove(attr.id(), self.attr_entry(Action::AttrUnset, attr)));
+        self.engine()?.store.commit(changes.collect()).await?;
+        Ok(attrs.iter().map(|attr| (&**attr).into()).collect())
+    }
+
+    async fn find_attrs(&self, subject: &str) -> Result<Vec<Arc<Attr>>, Error> {
+        self.engine.store.catch_up().await;
+        let live = self.engine.store.replica.read();
+        if let Ok(id) = subject.trim().parse() {
+            return Ok(live.get(id).and_then(attr_of).cloned().into_iter().collect());
+        }
+        let subjects = self.engine.policy.load().subjects(subject).map_err(Error::Invalid)?;
+        Ok(subjects.iter().flat_map(|subject| live.attrs().on(subject)).cloned().collect())
+    }
+
+    fn attr_entry(&self, action: Action, attr: &Attr) -> AuditEntry {
+        self.entry(action, &attr.subject, None, Some(format!("{}={}", attr.name, attr.value)))
+    }
+}
+
+impl From<&Attr> for AttrEntry {
+    fn from(attr: &Attr) -> Self {
+        Self {
+            id: attr.id().to_string(),
+            subject: attr.subject.to_string(),
+            name: attr.name.to_string(),
+            value: attr.value.to_string(),
+        }
+    }
+}
+
+fn attr_of(record: &Record) -> Option<&Arc<Attr>> {
+    if let Record::Attr(attr) = record { Some(attr) } else { None }
+}

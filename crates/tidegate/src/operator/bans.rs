@@ -1,0 +1,181 @@
+//! Starting, lifting and listing bans.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_core::ban::{Ban, Cause, Scope};
+use tidegate_core::live::{Live, Record, RecordId};
+use tidegate_core::{Policy, Subject};
+
+use super::{Operator, each, ends, page_length};
+use crate::ledger::{Action, AuditEntry, BanEntry, Change, Page};
+use crate::{Error, Limiter};
+
+impl Limiter {
+    /// Up to `length` (at most 1,000) of the bans that hold, newest first, from this node's copy.
+    /// `after` is the `next` of the page before.
+    pub async fn bans(&self, after: Option<&str>, length: usize) -> Result<Page<BanEntry>, Error> {
+        let place = |text: &str| {
+            text.split_once('-').and_then(|(started, id)| started.parse().ok().zip(id.parse().ok()))
+        };
+        let after = after.map(|text| place(text).ok_or_else(Error::bad_place)).transpose()?;
+        let store = &self.engine().store;
+        store.catch_up().await;
+        let (now, live) = (store.now(), store.replica.read());
+        let holding = live.bans().newest_first(after).filter(|ban| ban.holds_at(now));
+        Ok(Page::of(
+            holding.map(|ban| (format!("{}-{}", ban.started, ban.id()), (&**ban).into())),
+            page_length(length),
+        ))
+    }
+
+    /// How many bans hold.
+    pub fn ban_count(&self) -> usize {
+        let store = &self.engine().store;
+        let now = store.now();
+        store.replica.read().bans().newest_first(None).filter(|ban| ban.holds_at(now)).count()
+    }
+}
+
+impl Operator<'_> {
+    /// Bans each of `subjects` from everything, for `length` or else with no end. Returns the ban
+    /// that then stands on each, which is an earlier one if that is longer.
+    pub async fn ban(
+        &self,
+        subjects: &[impl AsRef<str>],
+        length: Option<Duration>,
+    ) -> Result<Vec<BanEntry>, Error> {
+        let policy = self.engine.policy.load_full();
+        self.ban_subjects(
+            each(subjects, |text| Ok(policy.subjects(text.as_ref())?.swap_remove(0)))?,
+            length,
+        )
+        .await
+    }
+
+    /// Lifts every ban on `subject`, which may also be a ban's id. It clears the counts that led
+    /// to them, and forgets the strikes. Returns the bans.
+    pub async fn unban(&self, subject: &str) -> Result<Vec<BanEntry>, Error> {
+        let subjects = match subject.trim().parse::<RecordId>() {
+            Ok(id) => {
+                self.engine.store.catch_up().await;
+                self.engine
+                    .store
+                    .replica
+                    .read()
+                    .ban(id)
+                    .map(|ban| ban.subject.clone())
+                    .into_iter()
+                    .collect()
+            }
+            Err(_) => self.engine.policy.load().subjects(subject).map_err(Error::Invalid)?,
+        };
+        self.unban_subjects(&subjects).await
+    }
+
+    pub(super) async fn ban_subjects(
+        &self,
+        subjects: Vec<Subject>,
+        length: Option<Duration>,
+    ) -> Result<Vec<BanEntry>, Error> {
+        let store = &self.engine()?.store;
+        let started = store.now();
+        let ends = ends(started, length).map_err(Error::Invalid)?;
+        let cause = Cause::Manual { by: self.name.into(), reason: self.reason.into() };
+        let ban = |subject| {
+            Arc::new(Ban { subject, scope: Scope::All, started, ends, cause: cause.clone() })
+        };
+        let bans: Vec<Arc<Ban>> = subjects.into_iter().map(ban).collect();
+        let changes = bans.iter().map(|ban| {
+            Change::put(Record::Ban(ban.clone()), ban.end(), Some(AuditEntry::of_ban(ban)))
+        });
+        store.commit(changes.collect()).await?;
+
+        let policy = self.engine.policy.load();
+        let entries = bans.iter().map(|wanted| {
+            let standing = store.replica.read().ban(wanted.id()).unwrap_or(wanted).clone();
+            let kept =
+                (standing.end() > wanted.end()).then_some("an earlier ban is longer, so it stands");
+            BanEntry {
+                note: caution(&policy, &wanted.subject).or(kept).map(String::from),
+                ..(&*standing).into()
+            }
+        });
+        Ok(entries.collect())
+    }
+
+    pub(super) async fn unban_subjects(
+        &self,
+        subjects: &[Subject],
+    ) -> Result<Vec<BanEntry>, Error> {
+        let (store, policy) = (&self.engine()?.store, self.engine.policy.load_full());
+        store.catch_up().await;
+        let bans: Vec<Arc<Ban>> = subjects
+            .iter()
+            .flat_map(|subject| store.replica.read().bans().subjects.on(subject).to_vec())
+            .collect();
+        let other_ban = |subject| {
+            covering(&store.replica.read(), subject, store.now())
+                .into_iter()
+                .next()
+                .map(|ban| ban.subject)
+        };
+        if bans.is_empty() {
+            return Err(Error::NotFound(
+                match subjects.first().map(|subject| (subject, other_ban(subject))) {
+                    None => "there is no ban with this id".into(),
+                    Some((subject, Some(other))) => {
+                        format!("there is no ban on exactly {subject}, but there is one on {other}")
+                    }
+                    Some((subject, None)) => format!(
+                        "there is no ban on {subject}; one on a secret or on several parts can be lifted by its id"
+                    ),
+                },
+            ));
+        }
+        // The counts go first, or the client's next request would start the ban again.
+        for ban in &bans {
+            if let Cause::Rule { rule, key, .. } = &ban.cause
+                && let Some(rule) = policy.rule(rule)
+            {
+                self.engine.clear(rule, key).await?;
+            }
+        }
+        let changes = bans.iter().map(|ban| {
+            Change::remove(
+                ban.id(),
+                AuditEntry {
+                    ban: Some((&**ban).into()),
+                    ..self.entry(Action::Unban, &ban.subject, ban.rule(), None)
+                },
+            )
+        });
+        store.commit(changes.collect()).await?;
+        let note = |ban: &'_ Ban| {
+            covering(&store.replica.read(), &ban.subject, store.now())
+                .first()
+                .map(|other| format!("the ban on {} still covers it", other.subject))
+        };
+        Ok(bans.iter().map(|ban| BanEntry { note: note(ban), ..(&**ban).into() }).collect())
+    }
+}
+
+/// The bans that hold on a subject, or on a range around it.
+pub(super) fn covering(live: &Live, subject: &Subject, now: u64) -> Vec<BanEntry> {
+    let mut bans: Vec<&Arc<Ban>> = Vec::new();
+    match subject {
+        Subject::Range(range) => live.bans().subjects.around(range.first(), |ban| bans.push(ban)),
+        Subject::Key(..) => bans.extend(live.bans().subjects.on(subject)),
+    }
+    bans.into_iter().filter(|ban| ban.holds_at(now)).map(|ban| (&**ban).into()).collect()
+}
+
+fn caution(policy: &Policy, subject: &Subject) -> Option<&'static str> {
+    let Subject::Range(range) = subject else { return None };
+    let clients = &policy.clients;
+    (clients.allow.contains(range.first()).then_some("clients on the allow list are never banned"))
+        .or(clients
+            .trusted_proxies
+            .contains(range.first())
+            .then_some("this is a trusted proxy: its own requests are now refused"))
+}

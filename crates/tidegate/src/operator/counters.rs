@@ -1,0 +1,139 @@
+//! Looking at counters, and clearing them.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use tidegate_core::explain::Analysis;
+use tidegate_core::{
+    Cell, Key, Moment, Op, Plan, Policy, Request, Rule, Standing, Subject, Verdict,
+};
+
+use super::Operator;
+use super::bans::covering;
+use crate::engine::Engine;
+use crate::ledger::{Action, BanEntry, Change};
+use crate::{Error, Limiter};
+
+/// One key under one rule.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CounterName {
+    /// The rule's name.
+    pub rule: String,
+    /// A value for each part of its key, in any spelling.
+    pub key: Vec<String>,
+    /// The address that stands in for any part that is left out or empty.
+    pub ip: Option<IpAddr>,
+}
+
+/// How much of its limit a key has used.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The rule.
+    pub rule: String,
+    /// The key.
+    pub subject: String,
+    /// The count in force, for a request that carries nothing but the key.
+    pub limit: u64,
+    /// How much counts now.
+    pub used: u64,
+    /// How much of that is reserved by attempts in flight.
+    pub in_flight: u64,
+    /// How much more may be used now.
+    pub remaining: u64,
+    /// How long until more comes.
+    pub reset_after_ms: u64,
+    /// The bans on the key.
+    pub bans: Vec<BanEntry>,
+}
+
+/// What would become of a request, and why.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The verdict that it would get, before any `max_delay` and any ban that it would start.
+    pub verdict: Verdict,
+    /// The ban that covers it.
+    pub ban: Option<BanEntry>,
+    /// How each rule sees it.
+    #[serde(flatten)]
+    pub analysis: Analysis,
+}
+
+impl Limiter {
+    /// Looks at a counter, and charges nothing.
+    pub async fn usage(&self, counter: &CounterName) -> Result<Usage, Error> {
+        self.engine().usage(counter).await
+    }
+
+    /// Says which rules match `request`, which counts apply and why. It charges nothing.
+    pub async fn explain(&self, request: &Request<'_>) -> Result<Explanation, Error> {
+        let engine = self.engine();
+        let (policy, mut plan) = (engine.policy.load_full(), Plan::default());
+        engine.store.catch_up().await;
+        let (mut analysis, looks) = engine.at_this_moment(|moment| {
+            policy.plan(request, moment, &mut plan)?;
+            policy.analyse(request, moment)
+        })?;
+        analysis.fill(&looks, &engine.store.apply_anywhere(&looks).await);
+        plan.only_look();
+        let verdict = match plan.ban().cloned() {
+            Some(ban) => engine.refuse_banned(&ban, &mut plan).await,
+            None => plan.verdict(&engine.store.apply_anywhere(&plan.charges).await, false),
+        };
+        Ok(Explanation { verdict, ban: plan.ban().map(|ban| (&**ban).into()), analysis })
+    }
+}
+
+impl Operator<'_> {
+    /// Clears a counter, and returns its usage afterwards. Bans stay.
+    pub async fn reset(&self, counter: &CounterName) -> Result<Usage, Error> {
+        let (engine, policy) = (self.engine()?, self.engine.policy.load_full());
+        let (rule, key) = counter.find(&policy)?;
+        engine.clear(rule, &key).await?;
+        let entry =
+            self.entry(Action::Reset, Subject::new(rule.key(), &key), Some(rule.name()), None);
+        engine.store.commit(vec![Change::note(entry)]).await?;
+        engine.usage(counter).await
+    }
+}
+
+impl CounterName {
+    pub(super) fn find<'p>(&self, policy: &'p Policy) -> Result<(&'p Rule, Key), Error> {
+        let rule = policy.find_rule(&self.rule).map_err(Error::NotFound)?;
+        Ok((rule, rule.key().key(&self.key, self.ip).map_err(Error::Invalid)?))
+    }
+}
+
+impl Engine {
+    pub(super) async fn clear(&self, rule: &Rule, key: &Key) -> Result<(), Error> {
+        let clear = |cell| rule.charge(cell, key.clone(), Op::Clear, 0, rule.limit().count);
+        let clears = [Cell::Usage, Cell::Pending, Cell::Failures].map(clear);
+        // What was counted there during an outage would count again in the next.
+        self.store.memory.apply(&clears);
+        self.store.apply(&clears).await.map(drop)
+    }
+
+    async fn usage(&self, counter: &CounterName) -> Result<Usage, Error> {
+        let policy = self.policy.load_full();
+        let (rule, key) = counter.find(&policy)?;
+        self.store.catch_up().await;
+        let count =
+            self.at_this_moment(|moment: &Moment<'_>| policy.count_of_key(rule, &key, moment));
+        let looks = [Cell::Usage, Cell::Pending]
+            .map(|cell| rule.charge(cell, key.clone(), Op::Look, 0, count));
+        let outcome = self.store.apply(&looks).await?;
+        let (used, subject) = (outcome.readings[0].used, Subject::new(rule.key(), &key));
+        let standing = Standing::new(&looks[0], &outcome.readings[0], true, outcome.now);
+        Ok(Usage {
+            rule: rule.name().into(),
+            subject: subject.to_string(),
+            limit: standing.limit(),
+            used,
+            in_flight: used - outcome.settled(&looks, 0),
+            remaining: standing.remaining(),
+            reset_after_ms: standing.reset_after().unwrap_or_default().as_millis() as u64,
+            bans: covering(&self.store.replica.read(), &subject, outcome.now),
+        })
+    }
+}

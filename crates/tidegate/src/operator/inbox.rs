@@ -1,0 +1,145 @@
+//! Commands from systems that have only a Redis client: plain fields, in a stream.
+
+use tidegate_core::Subject;
+use tidegate_core::live::Signal;
+use tidegate_core::policy::Lifetime;
+
+use super::{CounterName, KeyLimit, Operator};
+use crate::Error;
+use crate::engine::Engine;
+use crate::ledger::{Action, Change};
+
+const LONGEST_VALUE: usize = 4_096;
+/// Each action, and the fields that it takes beside `by` and `reason`.
+const ACTIONS: [(&str, &[&str]); 5] = [
+    ("limit", &["rule", "key", "count", "for"]),
+    ("unlimit", &["rule", "key"]),
+    ("ban", &["subject", "rule", "key", "for"]),
+    ("unban", &["subject", "rule", "key"]),
+    ("signal", &["name", "value", "for"]),
+];
+
+struct Fields(Vec<(String, String)>);
+
+impl Engine {
+    /// Carries out an entry, or reports it as malformed. An error means that it is to be tried again.
+    pub(crate) async fn obey(&self, id: &str, fields: &[Vec<u8>]) -> Result<(), Error> {
+        let result = match Fields::read(fields) {
+            Ok(fields) => self.carry_out(&fields).await,
+            Err(cause) => Err(Error::Invalid(cause)),
+        };
+        match result {
+            Err(Error::Invalid(mut cause) | Error::NotFound(mut cause)) => {
+                cause.truncate(cause.floor_char_boundary(500));
+                let inbox = Operator { engine: self, name: "inbox", reason: "" };
+                self.store
+                    .commit(vec![Change::note(inbox.entry(
+                        Action::Ignore,
+                        format!("entry {id}"),
+                        None,
+                        Some(cause),
+                    ))])
+                    .await
+            }
+            result => result,
+        }
+    }
+
+    async fn carry_out(&self, fields: &Fields) -> Result<(), Error> {
+        let name = fields
+            .one("by")
+            .map_or("inbox".into(), |by| format!("inbox:{}", &by[..by.floor_char_boundary(64)]));
+        let operator = Operator { engine: self, name: &name, reason: "" }
+            .because(fields.one("reason").unwrap_or(""));
+        let length =
+            fields.one("for").map(str::parse::<Lifetime>).transpose().map_err(Error::Invalid)?;
+        let length = length.and_then(Lifetime::duration);
+        match fields.needed("action")?.to_ascii_lowercase().as_str() {
+            "limit" => {
+                operator
+                    .set_limits(
+                        fields.needed("rule")?,
+                        &[KeyLimit::new(fields.keys(), fields.needed("count")?, length)],
+                    )
+                    .await
+            }
+            "unlimit" => {
+                operator.unset_limit(fields.needed("rule")?, &fields.keys(), false).await.map(drop)
+            }
+            "ban" => operator
+                .ban_subjects(self.subjects(fields)?.into_iter().take(1).collect(), length)
+                .await
+                .map(drop),
+            "unban" => operator.unban_subjects(&self.subjects(fields)?).await.map(drop),
+            _ => {
+                let value = Signal::number(fields.needed("value")?).map_err(Error::Invalid)?;
+                operator.set_signal(fields.needed("name")?, value, length).await.map(drop)
+            }
+        }
+    }
+
+    fn subjects(&self, fields: &Fields) -> Result<Vec<Subject>, Error> {
+        let policy = self.policy.load();
+        match (fields.one("subject"), fields.one("rule"), fields.keys()) {
+            (Some(subject), None, key) if key.is_empty() => {
+                policy.subjects(subject).map_err(Error::Invalid)
+            }
+            (None, Some(rule), key) if !key.is_empty() => {
+                let (rule, key) = CounterName { rule: rule.into(), key, ip: None }.find(&policy)?;
+                Ok(vec![Subject::new(rule.key(), &key)])
+            }
+            _ => Err(Error::Invalid("give either `subject`, or `rule` and `key`".into())),
+        }
+    }
+}
+
+impl Fields {
+    /// A misspelt `for` must not make a change with no end, so every field has to be known.
+    fn read(raw: &[Vec<u8>]) -> Result<Self, String> {
+        let text = |bytes: &Vec<u8>| {
+            str::from_utf8(bytes).ok().filter(|text| text.len() <= LONGEST_VALUE).map(String::from)
+        };
+        let pairs = raw
+            .as_chunks()
+            .0
+            .iter()
+            .map(|[name, value]| Some((text(name)?.trim().to_ascii_lowercase(), text(value)?)));
+        let fields = Self(
+            pairs
+                .collect::<Option<_>>()
+                .ok_or(format!("a field is not UTF-8, or is longer than {LONGEST_VALUE} bytes"))?,
+        );
+        let action = fields.one("action").unwrap_or_default();
+        let known = ACTIONS.iter().find(|(name, _)| name.eq_ignore_ascii_case(action));
+        let (action, takes) =
+            known.ok_or("`action` must be limit, unlimit, ban, unban or signal")?;
+        let mut seen = Vec::new();
+        for (name, _) in &fields.0 {
+            if !takes.contains(&name.as_str())
+                && !["action", "by", "reason"].contains(&name.as_str())
+            {
+                return Err(format!(
+                    "{action} takes {}, by and reason, but not {name:?}",
+                    takes.join(", ")
+                ));
+            }
+            if seen.contains(&name) {
+                return Err(format!("`{name}` is given twice"));
+            }
+            seen.extend((name != "key").then_some(name));
+        }
+        Ok(fields)
+    }
+
+    fn one(&self, wanted: &str) -> Option<&str> {
+        self.0.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.trim())
+    }
+
+    fn needed(&self, name: &str) -> Result<&str, Error> {
+        self.one(name).ok_or_else(|| Error::Invalid(format!("`{name}` is missing")))
+    }
+
+    fn keys(&self) -> Vec<String> {
+        self.0.iter().filter(|(name, _)| name == "key").map(|(_, value)| value.clone()).collect()
+    }
+}

@@ -1,0 +1,28 @@
+-- Records that a node is alive, or with no JSON that it has left. If asked, replies with the JSON
+-- of every node that has been heard from within the given time.
+
+local store = require('shard')
+local call = redis.call
+
+local NODES, GONE = KEYS[1], 10000
+local id, json, within = ARGV[1], ARGV[2], ARGV[3] + 0
+local now = store.now(0)
+
+if json == '' then
+  call('HDEL', NODES, id)
+else
+  call('HSET', NODES, id, string.format('%.0f ', now) .. json)
+  call('PEXPIRE', NODES, GONE)
+end
+
+local heard = {} ---@type string[]
+local all = within > 0 and call('HGETALL', NODES) or {}
+for at = 1, #all, 2 do
+  local seen, node = all[at + 1]:match('(%d+) (.*)')
+  if now - seen > GONE then
+    call('HDEL', NODES, all[at])
+  elseif now - seen <= within then
+    heard[#heard + 1] = node
+  end
+end
+return heard

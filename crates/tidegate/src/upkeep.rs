@@ -1,0 +1,59 @@
+//! What a limiter does in the background, until its last clone is dropped.
+
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use crate::engine::Engine;
+use crate::pulse::{self, BEAT};
+
+pub(crate) struct Upkeep {
+    /// Dropping the sender ends the thread.
+    thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    #[cfg(feature = "redis")]
+    _tasks: tokio::task::JoinSet<()>,
+}
+
+impl Upkeep {
+    /// A thread of its own, so that the memory store needs no runtime.
+    pub(crate) fn start(engine: &Arc<Engine>) -> Result<Self, String> {
+        let ((running, stop), for_thread) = (mpsc::channel(), engine.clone());
+        let ticks = (0..).take_while(move |_| {
+            stop.recv_timeout(BEAT / 2) == Err(mpsc::RecvTimeoutError::Timeout)
+        });
+        let thread = thread::Builder::new().name("tidegate-upkeep".into());
+        let thread = thread
+            .spawn(move || ticks.for_each(|tick| tidy(&for_thread, tick)))
+            .map_err(|error| error.to_string())?;
+        Ok(Self {
+            thread: Some((running, thread)),
+            #[cfg(feature = "redis")]
+            _tasks: crate::redis::serve_fleet(engine),
+        })
+    }
+}
+
+/// Waits for the thread, so that the state folder is free once the limiter is gone.
+impl Drop for Upkeep {
+    fn drop(&mut self) {
+        if let Some((running, thread)) = self.thread.take() {
+            drop(running);
+            // A panic there has been printed already.
+            let _ = thread.join();
+        }
+    }
+}
+
+fn tidy(Engine { store, pulse, .. }: &Engine, tick: usize) {
+    store.free_expired(tick);
+    // Alone, a node is the whole fleet. Measures are not worth writing to disk.
+    if !store.is_shared() && tick % 2 == 1 {
+        let node = pulse.beat();
+        if node.load.is_some() {
+            store.replica.update(|live| {
+                for change in pulse::measured_signals(&[node], live, store.now()) {
+                    change.apply(live);
+                }
+            });
+        }
+    }
+}
