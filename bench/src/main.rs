@@ -1,5 +1,6 @@
 //! Tidegate beside its baselines. `bench/run` builds and runs this; arguments pick sections.
 
+mod faults;
 mod http;
 mod live;
 mod measure;
@@ -10,8 +11,13 @@ mod redis;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let sections: [(&str, fn()); 4] =
-        [("redis", redis::run), ("memory", memory::run), ("live", live::run), ("http", http::run)];
+    let sections: [(&str, fn()); 5] = [
+        ("redis", redis::run),
+        ("memory", memory::run),
+        ("live", live::run),
+        ("http", http::run),
+        ("faults", faults::run),
+    ];
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let names = sections.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");

@@ -50,17 +50,21 @@ pub(crate) fn compare(
 }
 
 /// Pins one thread, and those that it starts from now on.
-pub(crate) fn pin(thread: u32, core: usize) {
+pub(crate) fn pin(thread: u32, cores: impl ToString) {
     let status = Command::new("taskset")
-        .args(["-cp", &core.to_string(), &thread.to_string()])
+        .args(["-cp", &cores.to_string(), &thread.to_string()])
         .stdout(Stdio::null())
         .status();
     assert!(status.expect("taskset is installed").success(), "the benchmark needs two cores");
 }
 
-pub(crate) fn pin_this_thread(core: usize) {
+pub(crate) fn pin_this_thread(cores: impl ToString) {
     let link = std::fs::read_link("/proc/thread-self").unwrap();
-    pin(link.file_name().unwrap().to_str().unwrap().parse().unwrap(), core);
+    pin(link.file_name().unwrap().to_str().unwrap().parse().unwrap(), cores);
+}
+
+pub(crate) fn unpin_this_thread() {
+    pin_this_thread(format!("{SUBJECT_CORE},{OTHER_CORE}"));
 }
 
 /// The CPU time that a process's main thread has had, in microseconds.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use redis::aio::MultiplexedConnection;
 use tidegate::{Limiter, Request};
-use tidegate_testkit::Redis;
+use tidegate_testkit::{Cluster, Redis};
 use tokio::task::JoinSet;
 
 use crate::measure::{self, Keys, OTHER_CORE, ROUND, SUBJECT_CORE, Sample};
@@ -24,11 +24,12 @@ struct Case {
 #[derive(Clone)]
 enum Decider {
     Tidegate(Limiter),
-    Script { connection: MultiplexedConnection, digest: Arc<str>, count: u64 },
+    Script { connections: Vec<MultiplexedConnection>, digest: Arc<str>, count: u64 },
 }
 
 pub(crate) fn run() {
     let server = Redis::start();
+    let servers = std::slice::from_ref(&server);
     measure::pin(server.process.0.id(), OTHER_CORE);
     measure::pin_this_thread(SUBJECT_CORE);
     measure::heading(
@@ -45,20 +46,37 @@ pub(crate) fn run() {
         let case = Case { callers, keys: Arc::new(Keys::new(keys)), count };
         measure::compare(
             &format!("`{}`, {name}", algorithm.0),
-            || case.round(&server, Decider::tidegate(&server, algorithm.0, count)),
-            || case.round(&server, Decider::script(&server, algorithm.1, count)),
+            || case.round(servers, Decider::tidegate(&server.url(), algorithm.0, count)),
+            || case.round(servers, Decider::script(servers, algorithm.1, count)),
         );
     }
+
+    // The baseline is the same, with a connection to each primary and the slot worked out locally.
+    measure::pin_this_thread(OTHER_CORE);
+    let cluster = Cluster::start(false);
+    measure::pin_this_thread(SUBJECT_CORE);
+    let (case, (algorithm, source)) =
+        (Case { callers: 256, keys: Arc::new(Keys::new(100_000)), count: 1_000 }, SLIDING);
+    measure::compare(
+        &format!("`{algorithm}`, 256 callers, 100,000 keys, a cluster of three"),
+        || case.round(&cluster.nodes, Decider::tidegate(&cluster.url(), algorithm, case.count)),
+        || case.round(&cluster.nodes, Decider::script(&cluster.nodes, source, case.count)),
+    );
 }
 
 impl Case {
-    fn round(&self, server: &Redis, decider: impl Future<Output = Decider>) -> Sample {
-        server.query::<()>(&["FLUSHALL"]);
+    fn round(&self, servers: &[Redis], decider: impl Future<Output = Decider>) -> Sample {
+        servers.iter().for_each(|server| server.query(&["FLUSHALL"]));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
             let decider = decider.await;
-            let bytes = self.fill(server, &decider).await;
-            let cpu = || [server.process.0.id(), std::process::id()].map(measure::cpu_micros);
+            let bytes = self.fill(servers, &decider).await;
+            let cpu = || {
+                [
+                    servers.iter().map(|server| measure::cpu_micros(server.process.0.id())).sum(),
+                    measure::cpu_micros(std::process::id()),
+                ]
+            };
             let (before, started) = (cpu(), Instant::now());
             let (decisions, allowed) = self.load(&decider).await;
             let (after, elapsed) = (cpu(), started.elapsed());
@@ -78,8 +96,9 @@ impl Case {
     }
 
     /// Gives each key one hit, and returns the bytes that one takes.
-    async fn fill(&self, server: &Redis, decider: &Decider) -> f64 {
-        let before = server.info("used_memory:");
+    async fn fill(&self, servers: &[Redis], decider: &Decider) -> f64 {
+        let used = || servers.iter().map(|server| server.info("used_memory:")).sum::<f64>();
+        let before = used();
         let mut callers = JoinSet::new();
         for caller in 0..64 {
             let (mut decider, keys) = (decider.clone(), self.keys.clone());
@@ -90,7 +109,7 @@ impl Case {
             });
         }
         callers.join_all().await;
-        (server.info("used_memory:") - before) / self.keys.all().len() as f64
+        (used() - before) / self.keys.all().len() as f64
     }
 
     /// Returns how many decisions were made, and how many allowed.
@@ -120,33 +139,34 @@ impl Case {
 }
 
 impl Decider {
-    async fn tidegate(server: &Redis, algorithm: &str, count: u64) -> Self {
+    async fn tidegate(url: &str, algorithm: &str, count: u64) -> Self {
         let rule = format!(
             "{{ name = 'r', key = 'attr.user', algorithm = '{algorithm}', limit = '{count}/{PERIOD_MS}ms' }}"
         );
-        let store = format!("{{ url = '{}', prefix = 'bench' }}", server.url());
+        let store = format!("{{ url = '{url}', prefix = 'bench' }}");
         Self::Tidegate(
             Limiter::from_toml(&format!("rule = [{rule}]\nstore = {store}")).await.unwrap(),
         )
     }
 
-    async fn script(server: &Redis, source: &str, count: u64) -> Self {
+    async fn script(servers: &[Redis], source: &str, count: u64) -> Self {
         use redis::IntoConnectionInfo;
-        let tcp = redis::io::tcp::TcpSettings::default().set_nodelay(true);
-        let client =
-            redis::Client::open(server.url().into_connection_info().unwrap().set_tcp_settings(tcp))
-                .unwrap();
         // The default buffer would hold the pipeline to 50 commands, and a timer would cost each one.
         let config = redis::AsyncConnectionConfig::new()
             .set_pipeline_buffer_size(1024)
             .set_response_timeout(None);
-        let connection =
-            client.get_multiplexed_async_connection_with_config(&config).await.unwrap();
-        Self::Script {
-            connection,
-            digest: server.query::<String>(&["SCRIPT", "LOAD", source]).into(),
-            count,
+        let (mut connections, mut digest) = (Vec::new(), String::new());
+        for server in servers {
+            let tcp = redis::io::tcp::TcpSettings::default().set_nodelay(true);
+            let client = redis::Client::open(
+                server.url().into_connection_info().unwrap().set_tcp_settings(tcp),
+            )
+            .unwrap();
+            connections
+                .push(client.get_multiplexed_async_connection_with_config(&config).await.unwrap());
+            digest = server.query(&["SCRIPT", "LOAD", source]);
         }
+        Self::Script { connections, digest: digest.into(), count }
     }
 
     async fn allows(&mut self, key: &str) -> bool {
@@ -154,14 +174,16 @@ impl Decider {
             Self::Tidegate(limiter) => {
                 limiter.check(&Request::new().attr("user", key)).await.unwrap().is_allowed()
             }
-            Self::Script { connection, digest, count } => {
+            Self::Script { connections, digest, count } => {
+                let key = format!("bench:r:{key}");
+                let slot = if connections.len() > 1 {
+                    crc16::State::<crc16::XMODEM>::calculate(key.as_bytes()) % 16_384
+                } else {
+                    0
+                };
+                let connection = &mut connections[Cluster::first_owner(slot)];
                 let mut call = redis::cmd("EVALSHA");
-                call.arg(&**digest)
-                    .arg(1)
-                    .arg(format!("bench:r:{key}"))
-                    .arg(*count)
-                    .arg(PERIOD_MS)
-                    .arg(1);
+                call.arg(&**digest).arg(1).arg(key).arg(*count).arg(PERIOD_MS).arg(1);
                 let (allowed, _remaining, _wait): (bool, u64, u64) =
                     call.query_async(connection).await.unwrap();
                 allowed

@@ -1,9 +1,17 @@
 //! Real servers on free loopback ports, for the tests and the benchmark. Each ends when dropped.
 
+mod drill;
+mod faults;
 mod nginx;
 mod process;
 mod redis;
+mod relay;
+mod topology;
 
+pub use drill::{DRILL_LIMIT, DRILL_NODES, Drill, drill};
+pub use faults::Fault;
 pub use nginx::Nginx;
 pub use process::{Process, eventually, free_port};
-pub use redis::Redis;
+pub use redis::{Redis, store_table};
+pub use relay::Relay;
+pub use topology::{Cluster, Sentinel};

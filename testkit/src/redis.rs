@@ -35,7 +35,7 @@ impl Redis {
         self.process.0.wait().unwrap();
     }
 
-    /// Starts a killed server again, empty, on the same port.
+    /// Starts a killed server again on the same port: empty, unless it was told to `SAVE`.
     pub fn restart(&mut self) {
         self.process = Process::spawn(&mut command(self.port, &self.folder, &[]));
         assert!(self.process.wait_for_port(self.port));
@@ -46,15 +46,14 @@ impl Redis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
-    /// A policy's `[store]` table, with a timeout that a busy test machine cannot reach.
+    /// Its [`store_table`].
     pub fn store_table(&self, prefix: &str) -> String {
-        format!("[store]\nurl = '{}'\nprefix = '{prefix}'\ntimeout = '20s'\n", self.url())
+        store_table(&self.url(), prefix)
     }
 
     /// Runs a command.
     pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+        query(self.port, words)
     }
 
     /// The number after `label` in `INFO`, or 0 if it is not there.
@@ -72,8 +71,23 @@ impl Redis {
     }
 }
 
+/// A policy's `[store]` table, with a timeout that a busy test machine cannot reach.
+pub fn store_table(url: &str, prefix: &str) -> String {
+    format!("[store]\nurl = '{url}'\nprefix = '{prefix}'\ntimeout = '20s'\n")
+}
+
+pub(crate) fn program() -> String {
+    std::env::var("REDIS_SERVER").unwrap_or("redis-server".into())
+}
+
+pub(crate) fn query<T: FromRedisValue>(port: u16, words: &[&str]) -> T {
+    let mut connection =
+        redis::Client::open(("127.0.0.1", port)).unwrap().get_connection().unwrap();
+    redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+}
+
 fn command(port: u16, folder: &TempDir, options: &[&str]) -> Command {
-    let mut command = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
+    let mut command = Command::new(program());
     command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]).args(options);
     command.current_dir(folder).stdout(Stdio::null());
     command

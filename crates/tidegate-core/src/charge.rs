@@ -8,7 +8,7 @@ use crate::policy::Rule;
 
 /// One operation on one counter. A store applies a list of them atomically: if any does not fit,
 /// none has effect.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Charge<'p> {
     /// The rule that it is for.
     pub rule: &'p Rule,
@@ -22,6 +22,8 @@ pub struct Charge<'p> {
     pub cost: u64,
     /// The limit in force.
     pub terms: Terms,
+    /// It concerns what was reserved in the node's memory during an outage, and not Redis.
+    pub in_memory: bool,
 }
 
 /// The counters that a rule keeps for a key.
@@ -68,7 +70,7 @@ pub struct Outcome {
 
 impl Op {
     /// The operation that fits when this one does, but records nothing.
-    pub(crate) fn unrecorded(self) -> Self {
+    pub fn unrecorded(self) -> Self {
         if matches!(self, Self::Charge | Self::Look) { Self::Look } else { Self::Read }
     }
 }
@@ -90,10 +92,20 @@ impl Charge<'_> {
     #[inline]
     pub fn fits(&self, reading: &Reading) -> bool {
         match self.op {
-            Op::Charge | Op::Look => self.terms.fits(reading.used, self.cost),
+            Op::Charge | Op::Look => {
+                !reading.unavailable && self.terms.fits(reading.used, self.cost)
+            }
             Op::Claim(at) => reading.used > 0 && reading.stamp == at,
             Op::Try | Op::Read | Op::TakeBack(_) | Op::Clear => true,
         }
+    }
+
+    /// Whether its cost is recorded, if its list has effect.
+    #[inline]
+    pub fn records(&self, reading: &Reading) -> bool {
+        matches!(self.op, Op::Charge | Op::Try)
+            && self.cost > 0
+            && self.terms.fits(reading.used, self.cost)
     }
 
     /// Whether it is a rule's own, and over the limit, whether or not that refuses the request.

@@ -233,6 +233,7 @@ impl<'p> Plan<'p> {
 pub(crate) fn hold<'p>(rule: &'p Rule, claims: &Claims, op: Op, life: u64) -> Charge<'p> {
     let terms = Terms { capacity: 1, count: 1, period: life, shape: Shape::Fixed };
     Charge {
+        in_memory: false,
         rule,
         cell: Cell::Hold(claims.digest()),
         key: claims.attempts[0].key.clone(),

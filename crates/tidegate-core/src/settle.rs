@@ -1,13 +1,13 @@
 //! From a report to the charges that settle it.
 
-use crate::charge::{Cell, Op};
+use crate::charge::{Cell, Charge, Op};
 use crate::failure::{Judgement, Report};
 use crate::moment::Moment;
 use crate::plan::{MAX_CHARGES, Plan, hold};
 use crate::policy::Policy;
 use crate::request::facts::Facts;
 use crate::request::{Listing, Request, RequestError};
-use crate::ticket::{Claims, Ticket};
+use crate::ticket::{Claims, Receipt, Ticket};
 use crate::units::MAX_COUNT;
 
 impl Policy {
@@ -16,7 +16,9 @@ impl Policy {
         let mut plan = Plan::default();
         // The claim is the same under any rule, and the ticket's own may be gone.
         if let Some(rule) = self.rules.first().filter(|_| !ticket.unheld) {
-            plan.charges.push(hold(rule, &ticket.claims, Op::Claim(ticket.at), MAX_COUNT));
+            let Receipt { at, in_memory, .. } = ticket.receipts[0];
+            plan.charges
+                .push(Charge { in_memory, ..hold(rule, &ticket.claims, Op::Claim(at), MAX_COUNT) });
         }
         self.settle(ticket.claims.clone(), Some(ticket), report, plan)
     }
@@ -46,14 +48,18 @@ impl Policy {
         mut plan: Plan<'p>,
     ) -> Plan<'p> {
         // The cut only stops an invented ticket from making a call too large.
-        for (index, attempt) in (0..).zip(claims.attempts.iter().take(MAX_CHARGES / 2)) {
+        for (index, attempt) in claims.attempts.iter().enumerate().take(MAX_CHARGES / 2) {
             let Some(rule) = self.rules.iter().find(|rule| rule.id.0 == attempt.rule) else {
                 continue;
             };
             let Some(failures) = &rule.failures else { continue };
-            let reservation = ticket.filter(|_| attempt.reserved);
-            let recorded = reservation.filter(|ticket| !ticket.over.contains(&index));
-            let take_back = |ticket: &Ticket| Op::TakeBack(ticket.at);
+            let receipt = ticket.map(|ticket| ticket.receipts[index]);
+            let (reservation, in_memory) = (
+                receipt.filter(|_| attempt.reserved),
+                receipt.is_some_and(|receipt| receipt.in_memory),
+            );
+            let recorded = reservation.filter(|receipt| !receipt.over);
+            let take_back = |receipt: Receipt| Op::TakeBack(receipt.at);
             let keeps_times = rule.sentence.is_some();
             let (usage, times) = match failures.judge(report, claims.bare) {
                 Judgement::Failure => (
@@ -72,9 +78,10 @@ impl Policy {
                 [(Cell::Usage, usage), (Cell::Pending, pending), (Cell::Failures, times)]
             {
                 let cost = if cell == Cell::Failures { 1 } else { attempt.cost.min(MAX_COUNT) };
-                plan.charges.extend(
-                    op.map(|op| rule.charge(cell, attempt.key.clone(), op, cost, attempt.count)),
-                );
+                plan.charges.extend(op.map(|op| Charge {
+                    in_memory,
+                    ..rule.charge(cell, attempt.key.clone(), op, cost, attempt.count)
+                }));
             }
         }
         plan.claims = Some(Box::new(claims));

@@ -20,11 +20,8 @@ const CHECK_BYTES: usize = 8;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
     pub(crate) claims: Claims,
-    /// When the store recorded it. The hold has the same stamp.
-    pub(crate) at: u64,
-    pub(crate) in_memory: bool,
-    /// Which attempts were over a flagging or shadow rule's limit, and so were not recorded.
-    pub(crate) over: Vec<u16>,
+    /// For each attempt. The hold is with the first.
+    pub(crate) receipts: Vec<Receipt>,
     /// It has no hold, because it never leaves the code that will report it once.
     #[serde(skip)]
     pub(crate) unheld: bool,
@@ -50,6 +47,16 @@ pub(crate) struct Attempt {
     pub reserved: bool,
 }
 
+/// What the store did with an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    /// When, on the clock of the server that has its counters.
+    pub at: u64,
+    pub in_memory: bool,
+    /// It was over a flagging or shadow rule's limit, and so was not recorded.
+    pub over: bool,
+}
+
 /// What a ban needs to know of the request that earns it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Origin {
@@ -62,14 +69,6 @@ pub(crate) struct Origin {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("this is not a ticket that Tidegate gave out")]
 pub struct InvalidTicket;
-
-impl Ticket {
-    /// Whether it was reserved in one node's memory and not in Redis.
-    #[doc(hidden)]
-    pub fn is_in_memory(&self) -> bool {
-        self.in_memory
-    }
-}
 
 impl Claims {
     pub(crate) fn digest(&self) -> u128 {
@@ -97,7 +96,8 @@ impl FromStr for Ticket {
             .ok_or(InvalidTicket)?;
         match postcard::from_bytes::<(u8, Self)>(body) {
             Ok((VERSION, ticket))
-                if (1..=crate::plan::MAX_CHARGES).contains(&ticket.claims.attempts.len()) =>
+                if (1..=crate::plan::MAX_CHARGES).contains(&ticket.claims.attempts.len())
+                    && ticket.receipts.len() == ticket.claims.attempts.len() =>
             {
                 Ok(ticket)
             }

@@ -13,7 +13,7 @@ use crate::ban::Ban;
 use crate::charge::{Cell, Charge, Outcome};
 use crate::plan::{Bar, Plan};
 use crate::policy::{Mode, Rule};
-use crate::ticket::Ticket;
+use crate::ticket::{Receipt, Ticket};
 use crate::units::{MINUTE, SECOND};
 
 /// Whether a request may pass, and why. It serializes as the reply of `POST /v1/check`.
@@ -55,6 +55,8 @@ pub enum Reason {
     TooCostly,
     /// Its client is on the deny list, or it lacks a key that a rule demands.
     Denied,
+    /// Redis gave no answer, and a rule has `on_outage = "deny"`.
+    Outage,
 }
 
 /// Where a request leaves its client under one rule.
@@ -69,10 +71,10 @@ pub struct Standing {
 }
 
 impl Plan<'_> {
-    /// The verdict on a request whose charges had this `outcome`, in memory or else in Redis. For
-    /// a banned request, it is still to be [`banned`](Verdict::banned).
+    /// The verdict on a request whose charges had this `outcome`. For a banned
+    /// request, it is still to be [`banned`](Verdict::banned).
     #[inline]
-    pub fn verdict(&mut self, outcome: &Outcome, in_memory: bool) -> Verdict {
+    pub fn verdict(&mut self, outcome: &Outcome) -> Verdict {
         let allowed = self.bar.is_none() && outcome.admits(&self.charges);
         let mut verdict = Verdict {
             reason: Reason::Ok,
@@ -80,6 +82,7 @@ impl Plan<'_> {
             rare: None,
             now: outcome.now,
         };
+        let mut unavailable = None;
         for (index, (charge, reading)) in self.charges.iter().zip(&outcome.readings).enumerate() {
             if charge.rule.mode != Mode::Refuse {
                 if allowed && charge.is_over(reading) {
@@ -90,6 +93,8 @@ impl Plan<'_> {
                 if charge.rule.failures.is_none() {
                     verdict.add(Standing::new(charge, reading, true, outcome.now), true);
                 }
+            } else if reading.unavailable {
+                unavailable = Some(charge.rule);
             } else if !charge.fits(reading) {
                 let mut standing = Standing::new(charge, reading, false, outcome.now);
                 if self.waits_for_attempts(outcome, index) {
@@ -107,6 +112,10 @@ impl Plan<'_> {
                 verdict.standings.first().is_some_and(|tightest| tightest.reset.is_none());
             verdict.reason = if never_fits { Reason::TooCostly } else { Reason::Limited };
         }
+        if let Some(rule) = unavailable.filter(|_| verdict.standings.is_empty()) {
+            verdict.reason = Reason::Outage;
+            verdict.rare().barred_by = Some(rule.name.clone());
+        }
         if let Some(Bar::Denied(rule)) = self.bar {
             verdict.reason = Reason::Denied;
             verdict.rare().barred_by = rule.map(|rule| rule.name.clone());
@@ -119,18 +128,14 @@ impl Plan<'_> {
             let charges = self.charges.iter().zip(&outcome.readings);
             let attempts = charges
                 .filter(|(charge, _)| charge.cell == Cell::Usage && charge.rule.failures.is_some());
-            let over = (0..)
-                .zip(attempts)
-                .filter(|(_, (charge, reading))| charge.is_over(reading))
-                .map(|(index, _)| index)
-                .collect();
-            verdict.rare().ticket = self.claims.clone().map(|claims| Ticket {
-                claims: *claims,
-                at: outcome.now,
-                in_memory,
-                over,
-                unheld,
-            });
+            let receipt = |(charge, reading): (&Charge<'_>, &Reading)| Receipt {
+                at: outcome.now.saturating_add_signed(reading.skew),
+                in_memory: reading.in_memory,
+                over: charge.is_over(reading),
+            };
+            let receipts = attempts.map(receipt).collect();
+            verdict.rare().ticket =
+                self.claims.clone().map(|claims| Ticket { claims: *claims, receipts, unheld });
         }
         verdict
     }
@@ -167,6 +172,7 @@ impl Verdict {
             Reason::Banned if self.retry_after().is_none() => StatusCode::FORBIDDEN,
             Reason::Limited | Reason::Banned | Reason::TooCostly => StatusCode::TOO_MANY_REQUESTS,
             Reason::Denied => StatusCode::FORBIDDEN,
+            Reason::Outage => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 

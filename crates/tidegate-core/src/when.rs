@@ -78,7 +78,7 @@ impl fmt::Display for When {
             format!("on {}", names.collect::<Vec<_>>().join(", "))
         }));
         parts.extend(self.from.map(|from| format!("from {}", local(from))));
-        parts.extend(self.until.map(|until| format!("before {}", local(until))));
+        parts.extend(self.until.map(|until| format!("until just before {}", local(until))));
         if !parts.is_empty() {
             parts.push(format!("({:?})", self.zone));
         }

@@ -10,6 +10,9 @@ use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
 use crate::engine::Engine;
 
+/// The first in a line asks again this often, in milliseconds, in case its limit has been raised.
+const LOOK_AGAIN: u64 = 500;
+
 /// The requests that a node holds, by rule.
 #[derive(Default)]
 pub(crate) struct Queues(Mutex<HashMap<RuleId, Queue>>);
@@ -71,7 +74,7 @@ impl Engine {
                 () = self.store.sleep_until(deadline) => {}
             }
         }
-        self.store.sleep_until(fits_at).await;
+        self.store.sleep_until(fits_at.min(outcome.now + LOOK_AGAIN)).await;
         true
     }
 }

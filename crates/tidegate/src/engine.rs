@@ -39,14 +39,11 @@ impl Engine {
                     .expect("the system gave random bytes when the store opened");
                 plan.hold(nonce);
             }
-            let shared = if self.store.is_shared() {
-                self.store.apply(&plan.charges).await.ok()
-            } else {
-                None
+            let outcome = match self.store.is_shared() {
+                true => self.store.apply_anywhere(&mut plan.charges).await,
+                false => self.store.memory.apply(&plan.charges),
             };
-            let in_memory = shared.is_none();
-            let outcome = shared.unwrap_or_else(|| self.store.memory.apply(&plan.charges));
-            let verdict = plan.verdict(&outcome, in_memory);
+            let verdict = plan.verdict(&outcome);
             if verdict.is_allowed() && verdict.flagged().next().is_none() {
                 return Ok(verdict);
             }
@@ -69,11 +66,11 @@ impl Engine {
             return Err(Error::AlreadySettled);
         }
         let mut used_up = plan.after_last_chances(outcome);
-        let looked = self.store.apply_anywhere(&used_up.charges).await;
+        let looked = self.store.apply_anywhere(&mut used_up.charges).await;
         if looked.admits(&used_up.charges) {
             return Ok(None);
         }
-        let refusal = used_up.verdict(&looked, false);
+        let refusal = used_up.verdict(&looked);
         Ok(Some(self.punish(policy, &used_up, &looked, refusal).await))
     }
 

@@ -9,12 +9,17 @@ use tidegate_core::{Policy, PolicyError};
 
 /// Reads a policy file. Paths in it start from its folder.
 pub fn load_policy(file: impl AsRef<Path>) -> Result<Policy, PolicyError> {
-    let file = file.as_ref();
+    load_some(file.as_ref(), |_| true)
+}
+
+/// The same, as if the file had only the `wanted` tables.
+#[doc(hidden)]
+pub fn load_some(file: &Path, wanted: impl Fn(&str) -> bool) -> Result<Policy, PolicyError> {
     let text = System.read(file);
     let text = text.map_err(|error| {
         PolicyError::new(Some(file), format!("cannot read the policy: {error}"))
     })?;
-    Policy::parse(&text, Some(file), &System)
+    Policy::parse_some(&text, Some(file), &System, wanted)
 }
 
 /// Reads a policy from its text. Paths in it start from the working folder.

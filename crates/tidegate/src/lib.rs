@@ -53,7 +53,7 @@ mod upkeep;
 
 pub use clock::Clock;
 pub use error::{Error, OpenError};
-pub use files::{load_policy, parse_policy};
+pub use files::{load_policy, load_some, parse_policy};
 pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
 pub use limiter::{Attempt, Builder, Health, Limiter};
 pub use operator::{

@@ -38,8 +38,10 @@ pub struct Attempt(Verdict);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
-    /// Why Redis is not being used, if it should be. The node then counts in its own memory.
+    /// Why Redis is not being used, if it should be. `on_outage` then decides.
     pub outage: Option<String>,
+    /// How many nodes the fleet was last known to have.
+    pub fleet_size: u64,
     /// The bytes that the memory store holds.
     pub memory_bytes: usize,
     /// The counters that it holds.
@@ -107,11 +109,8 @@ impl Limiter {
         report: Report<'_>,
     ) -> Result<Option<Verdict>, Error> {
         let (policy, store) = (self.engine.policy.load(), &self.engine.store);
-        let plan = policy.settlement(ticket, report);
-        let outcome = match ticket.is_in_memory() {
-            true => store.memory.apply(&plan.charges),
-            false => store.apply(&plan.charges).await?,
-        };
+        let mut plan = policy.settlement(ticket, report);
+        let outcome = store.apply(&mut plan.charges).await?;
         self.engine.after_settlement(&policy, &plan, &outcome).await
     }
 
@@ -126,11 +125,10 @@ impl Limiter {
         let policy = engine.policy.load();
         let plan = engine
             .at_this_moment(|moment| policy.unreserved_settlement(request, report, moment))?;
-        let plan =
+        let mut plan =
             plan.ok_or_else(|| Error::NotFound("no failure rule counts this request".into()))?;
-        engine
-            .after_settlement(&policy, &plan, &engine.store.apply_anywhere(&plan.charges).await)
-            .await
+        let outcome = engine.store.apply_anywhere(&mut plan.charges).await;
+        engine.after_settlement(&policy, &plan, &outcome).await
     }
 
     /// Like [`check`](Self::check), for code that will [`settle`](Self::settle) the outcome itself.
@@ -171,6 +169,11 @@ impl Limiter {
     /// How the store is doing.
     pub fn health(&self) -> Health {
         Health { held: self.engine.queues.held(), ..self.engine.store.health() }
+    }
+
+    /// Settings of Redis that put limits or latency at risk.
+    pub async fn store_warnings(&self) -> Vec<String> {
+        self.engine.store.warnings().await
     }
 
     /// The nodes of the fleet, this one first; only this one if Redis cannot be reached.
@@ -218,7 +221,7 @@ impl Builder {
 
     /// Finds what would keep the store from opening, without touching it.
     pub fn validate(&self) -> Result<(), OpenError> {
-        Store::validate(&self.policy.store.url).map_err(|cause| self.failed(cause))
+        Store::validate(&self.policy.store).map_err(|cause| self.failed(cause))
     }
 
     /// Opens the store, and reads its bans. Redis needs a Tokio runtime, and is given two seconds

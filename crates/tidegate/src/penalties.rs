@@ -52,8 +52,8 @@ impl Engine {
         {
             return self.banned(ban, fits_at, now);
         }
-        let outcome = self.store.apply_anywhere(&plan.charges).await;
-        let fits_at = plan.verdict(&outcome, false).fits_at();
+        let outcome = self.store.apply_anywhere(&mut plan.charges).await;
+        let fits_at = plan.verdict(&outcome).fits_at();
         if let Some(wait) = kept.lock().get_mut(&client) {
             (wait.request, wait.fits_at) = (request, fits_at);
         }
@@ -82,8 +82,8 @@ impl Engine {
 
     /// Of the parallel refusals here and on other nodes, the first one's ban stands.
     async fn ban(&self, offence: &Offence<'_>) -> Option<Arc<Ban>> {
-        let inquiry = offence.inquiry();
-        let failures = self.store.apply_anywhere(&inquiry).await;
+        let mut inquiry = offence.inquiry();
+        let failures = self.store.apply_anywhere(&mut inquiry).await;
         let now = self.store.now();
         let ban = Arc::new(offence.ban(&inquiry, &failures, &self.store.replica.read(), now)?);
         self.store

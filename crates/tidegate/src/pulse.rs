@@ -130,17 +130,21 @@ impl Pulse {
             latency_ms,
         };
         let mut beats = self.beats.lock();
+        if !self.measuring.load(Relaxed) {
+            beats.clear();
+            return self.node();
+        }
         beats.push_back((Instant::now(), latest));
-        if beats.len() > BEATS_AVERAGED {
+        if beats.len() > BEATS_AVERAGED + 1 {
             beats.pop_front();
         }
-        let seconds = (beats[0].0.elapsed() + BEAT).as_secs_f64();
-        let sum = beats.iter().fold(Load::default(), |sum, (_, load)| sum.plus(load, 1.0));
-        let load = Load {
-            in_flight: sum.in_flight / beats.len() as f64,
-            ..Load::default().plus(&sum, 1.0 / seconds)
-        };
-        Node { load: self.measuring.load(Relaxed).then_some(load), ..self.node() }
+        // The oldest only marks where the others start: it may have been measured in part.
+        let sum = beats.iter().skip(1).fold(Load::default(), |sum, (_, load)| sum.plus(load, 1.0));
+        let load = (beats.len() > 1).then(|| Load {
+            in_flight: sum.in_flight / (beats.len() - 1) as f64,
+            ..Load::default().plus(&sum, 1.0 / beats[0].0.elapsed().as_secs_f64())
+        });
+        Node { load, ..self.node() }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidegate_core::policy::StoreUrl;
+use tidegate_core::policy::{StoreSettings, StoreUrl};
 use tidegate_core::{Charge, Outcome, Policy};
 
 use crate::ledger::local::LocalLedger;
@@ -28,11 +28,11 @@ enum Kind {
 }
 
 impl Store {
-    pub(crate) fn validate(url: &StoreUrl) -> Result<(), String> {
-        match url {
+    pub(crate) fn validate(settings: &StoreSettings) -> Result<(), String> {
+        match &settings.url {
             StoreUrl::Memory => Ok(()),
             #[cfg(feature = "redis")]
-            StoreUrl::Redis(url) => RedisStore::validate(url),
+            StoreUrl::Redis(url) => RedisStore::validate(url, settings),
             #[cfg(not(feature = "redis"))]
             StoreUrl::Redis(_) => Err("turn on the `redis` feature of the tidegate crate".into()),
         }
@@ -44,7 +44,7 @@ impl Store {
         listener: Listener,
     ) -> Result<Self, String> {
         let settings = &policy.store;
-        Self::validate(&settings.url)?;
+        Self::validate(settings)?;
         let mut memory = MemoryStore::new(settings.max_memory.0, clock.clone())?;
         let replica = Arc::new(Replica::default());
         let kind = match &settings.url {
@@ -66,7 +66,7 @@ impl Store {
         match &self.kind {
             Kind::Memory(_) => self.clock.now(),
             #[cfg(feature = "redis")]
-            Kind::Redis(redis) => redis.time().now(),
+            Kind::Redis(redis) => redis.now(),
         }
     }
 
@@ -77,18 +77,29 @@ impl Store {
     }
 
     /// Applies charges in the store that the policy names.
-    pub(crate) async fn apply(&self, charges: &[Charge<'_>]) -> Result<Outcome, Error> {
-        match &self.kind {
-            _ if charges.is_empty() => Ok(Outcome::default()),
-            Kind::Memory(_) => Ok(self.memory.apply(charges)),
-            #[cfg(feature = "redis")]
-            Kind::Redis(redis) => redis.apply(charges).await.ok_or(Error::Unavailable),
-        }
+    pub(crate) async fn apply(&self, charges: &mut [Charge<'_>]) -> Result<Outcome, Error> {
+        self.try_apply(charges, false).await.ok_or(Error::Unavailable)
     }
 
-    /// The same, or in memory if that store fails.
-    pub(crate) async fn apply_anywhere(&self, charges: &[Charge<'_>]) -> Outcome {
-        self.apply(charges).await.unwrap_or_else(|_| self.memory.apply(charges))
+    /// The same, or by `on_outage` if that store fails.
+    pub(crate) async fn apply_anywhere(&self, charges: &mut [Charge<'_>]) -> Outcome {
+        self.try_apply(charges, true).await.expect("on_outage always decides")
+    }
+
+    async fn try_apply(&self, charges: &mut [Charge<'_>], _falls_back: bool) -> Option<Outcome> {
+        #[cfg(feature = "redis")]
+        if let Some(redis) = self.redis().filter(|_| !charges.is_empty()) {
+            return redis.apply(charges, &self.memory, _falls_back).await;
+        }
+        Some(self.memory.apply(charges))
+    }
+
+    pub(crate) async fn warnings(&self) -> Vec<String> {
+        match &self.kind {
+            Kind::Memory(_) => Vec::new(),
+            #[cfg(feature = "redis")]
+            Kind::Redis(redis) => redis.warnings().await,
+        }
     }
 
     /// When it returns, this node's copy has the changes.
@@ -166,13 +177,13 @@ impl Store {
     }
 
     pub(crate) fn health(&self) -> Health {
-        let outage = match &self.kind {
-            Kind::Memory(_) => None,
+        let (outage, fleet_size) = match &self.kind {
+            Kind::Memory(_) => (None, 1),
             #[cfg(feature = "redis")]
-            Kind::Redis(redis) => redis.outage(),
+            Kind::Redis(redis) => (redis.outage(), redis.fleet_size()),
         };
         let too_many_bans = self.replica.read().is_full(None);
-        Health { outage, too_many_bans, ..self.memory.health() }
+        Health { outage, fleet_size, too_many_bans, ..self.memory.health() }
     }
 
     #[cfg(feature = "redis")]

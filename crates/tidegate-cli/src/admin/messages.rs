@@ -108,6 +108,7 @@ pub(crate) struct Status {
     pub ready: bool,
     pub store: String,
     pub outage: Option<String>,
+    pub fleet_size: u64,
     pub rules: usize,
     pub bans: usize,
     pub memory_keys: usize,
@@ -146,10 +147,17 @@ impl Status {
             memory_keys: health.memory_keys,
             memory_bytes: health.memory_bytes,
             held: health.held,
+            fleet_size: health.fleet_size,
             shadow_refused: gate.shadow_refused.lock().clone(),
             signals,
             nodes,
-            warnings: [gate.warnings(&health), differing, policy.warnings()].concat(),
+            warnings: [
+                gate.warnings(&health),
+                differing,
+                gate.limiter.store_warnings().await,
+                policy.warnings(),
+            ]
+            .concat(),
             outage: health.outage,
         })
     }

@@ -53,19 +53,22 @@ pub(super) fn limits(file: &Path, usual_length: Option<&String>) -> anyhow::Resu
 
 /// The first column is `subject`, or a key such as `header.x-api-key`; the others are attrs.
 pub(super) fn attrs(file: &Path) -> anyhow::Result<Vec<SubjectAttrs>> {
+    let any_policy = tidegate::parse_policy("")?;
     let check_header = |columns: &[String]| {
         let names = || columns[1..].iter().map(|name| Attr::name(name));
-        let is_right = columns.len() > 1
+        let is_subject = columns[0] == "subject"
+            || any_policy.subjects(&format!("{}=192.0.2.1", columns[0])).is_ok();
+        let is_right = is_subject
+            && columns.len() > 1
             && names().all(|name| {
                 !name.is_empty() && names().filter(|other| *other == name).count() == 1
             });
         ensure!(
             is_right,
-            "the first line must name the columns, parted by commas, as in header.x-api-key,customer,plan"
+            "the first line must name the columns, parted by commas and with the key first, as in header.x-api-key,customer,plan"
         );
         Ok(())
     };
-    let any_policy = tidegate::parse_policy("")?;
     read(file, check_header, |columns, row| {
         let subject = if columns[0] == "subject" {
             row[0].to_owned()

@@ -53,6 +53,7 @@ pub(super) struct Explain {
 #[derive(Deserialize)]
 struct Explained {
     verdict: Value,
+    held: bool,
     ban: Option<BanEntry>,
     #[serde(flatten)]
     analysis: Analysis,
@@ -107,13 +108,14 @@ fn pairs<'t>(
     Ok(pairs)
 }
 
-fn in_words(Explained { verdict, ban, analysis }: &Explained) -> Vec<String> {
-    let by = verdict["rule"].as_str().map_or(String::new(), |rule| format!(" by {rule}"));
+fn in_words(Explained { verdict, held, ban, analysis }: &Explained) -> Vec<String> {
+    let by = verdict["rule"].as_str().map_or(String::new(), |rule| format!(" by the rule {rule}"));
     let wait = verdict["retry_after_ms"]
         .as_u64()
         .map_or(String::new(), |wait| format!(", for {}", wait_in_words(wait.div_ceil(1000))));
     let mut lines = vec![match verdict["reason"].as_str().unwrap_or_default() {
         "ok" => "This request would pass.".into(),
+        _ if *held => format!("This request would be held{by}{wait}."),
         reason => format!("This request would be refused{by} as {reason}{wait}."),
     }];
     for (field, words) in

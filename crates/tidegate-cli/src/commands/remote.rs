@@ -47,7 +47,10 @@ impl RemoteFlags {
     /// The policy is read only for what the flags leave out.
     pub(super) fn connect(self, file: &PolicyFile) -> anyhow::Result<Remote> {
         let settings = || {
-            let policy = file.load().context(
+            // A mistake in a rule must not lock the operator out of the running gate.
+            let only_the_way =
+                || tidegate::load_some(file.path(), |table| ["admin", "store"].contains(&table));
+            let policy = file.load().or_else(|error| only_the_way().map_err(|_| error)).context(
                 "without both --admin and --token, the policy must say where the gate is",
             )?;
             let admin = policy.admin.clone().with_context(|| {

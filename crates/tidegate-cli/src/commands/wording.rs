@@ -93,7 +93,10 @@ pub(super) fn status(status: &Status) -> Vec<String> {
     let mut lines = vec![
         format!("tidegate {version}: {state}, up for {}", wait_in_words(status.uptime_s)),
         status.outage.as_ref().map_or(format!("store: {store}"), |cause| {
-            format!("store: {store} cannot be used, so this node counts in its own memory: {cause}")
+            format!(
+                "store: {store} cannot be used, so on_outage applies, for a fleet of {}: {cause}",
+                status.fleet_size
+            )
         }),
         format!("rules: {rules}"),
         format!("bans: {bans}"),

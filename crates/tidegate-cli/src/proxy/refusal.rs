@@ -104,6 +104,9 @@ fn detail(verdict: &Verdict) -> String {
             format!("You are blocked for now. Please try again in {}.", reply::wait_in_words(wait))
         }
         (Reason::Banned, None) => "You are blocked.".into(),
+        (Reason::Outage, _) => {
+            "This request cannot be checked just now. Please try again shortly.".into()
+        }
         (_, Some(wait)) => {
             format!("You have reached a limit. Please try again in {}.", reply::wait_in_words(wait))
         }

@@ -32,6 +32,12 @@ async fn commands_find_the_gate_and_its_generated_token_from_the_policy_alone() 
             && say(&["status"]).1.contains("bans: 1")
     );
     assert!(!gate.log().contains('\u{1b}') && !gate.log().contains("\ntwo"));
+    let file = gate.folder.path().join("tidegate.toml");
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + "\n[[rule]]\nlimt = 3")
+        .unwrap();
+    tidegate_testkit::eventually("status names the mistake", || {
+        say(&["status"]).1.contains("keeping the last good policy")
+    });
     for (arguments, cause) in [
         (&["ban", "add", "alice"][..], "a subject is"),
         (&["ban", "add", "192.0.2.1", "--for", "30"], "a number and a unit"),

@@ -60,7 +60,7 @@ fn serve_says_why_it_cannot_start() {
         (
             [&flags[..], &["1/1m", "--store", "redis://:hunter2@127.0.0.1:x", "--prefix", "p"]]
                 .concat(),
-            "cannot open the store",
+            "a store is",
         ),
         ([&flags[..], &["1/1m", "--listen", &taken]].concat(), "cannot listen on"),
         ([&flags[..], &["1/1m", "-c", "tidegate.toml"]].concat(), "either -c or"),

@@ -101,3 +101,24 @@ async fn flags_alone_put_two_gates_with_one_count_in_front_of_nginx() {
     }
     assert_eq!(get(gates[1].proxy(), "/").await.status, 429);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_is_killed_in_mid_traffic_leaves_nothing_that_does_not_expire() {
+    let redis = Redis::start();
+    let gate = Gate::serve(&policy(&redis, 10));
+    let api = gate.api();
+    let traffic = (0..500u32).map(|client| {
+        let request = json!({ "ip": std::net::Ipv4Addr::from(client), "path": format!("/{}", ALGORITHMS[client as usize % 5]) }).to_string();
+        let head = format!("POST /v1/check HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n", request.len());
+        head + &request
+    });
+    let mut stream = std::net::TcpStream::connect(api).unwrap();
+    std::io::Write::write_all(&mut stream, traffic.collect::<String>().as_bytes()).unwrap();
+    tidegate_testkit::eventually("some are counted", || redis.counter_fields() > 20);
+    drop(gate);
+    let keys: Vec<String> = redis.query(&["KEYS", "*"]);
+    assert!(
+        keys.len() > 5 && keys.iter().all(|key| redis.query::<i64>(&["PTTL", key]) != -1),
+        "{keys:?}"
+    );
+}

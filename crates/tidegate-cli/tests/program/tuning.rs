@@ -122,7 +122,7 @@ async fn overrides_and_attrs_load_from_csv_and_survive_a_kill() {
         ("limit set api", "key,count\nbig,5\n\nsmall,1.5\n", "f.csv:4: the count \"1.5\""),
         ("limit set api", "key,count\nbig,1,000\n", "f.csv:2: this line has 3 cells"),
         ("limit set api", "key,count\n,5\n", "the key is empty"),
-        ("attr set", "api key,plan\nk1,pro\n", "f.csv:2: \"api key\" is not a key"),
+        ("attr set", "api key,plan\nk1,pro\n", "f.csv:1: the first line must name the columns"),
     ] {
         let (code, said) = load(command, text);
         assert!(code == 1 && said.contains(cause), "{said}");
@@ -195,7 +195,7 @@ fn explain_works_from_the_file_alone() {
     let (code, said) =
         run(folder.path(), &["explain", "--ip", "203.0.113.7", "--header", "K: v", "--cost", "6"]);
     for words in [
-        "would be refused by a as too_costly",
+        "would be refused by the rule a as too_costly",
         "a matches",
         "b does not apply: the path does not match",
         "from the policy alone",

@@ -146,10 +146,10 @@ impl Counter {
         let carry = self.part.min(terms.period - 1);
         let credit = u128::from(stamp - self.stamp) * u128::from(terms.count) + u128::from(carry);
         if credit >= u128::from(self.used) * period {
-            return Reading { used: 0, stamp, ends: stamp, carry: 0, shared: false };
+            return Reading { used: 0, stamp, ends: stamp, carry: 0, ..Reading::default() };
         }
         let (tokens, carry) = ((credit / period) as u64, (credit % period) as u64);
-        Reading { used: self.used - tokens, stamp, ends: self.expires, carry, shared: false }
+        Reading { used: self.used - tokens, stamp, ends: self.expires, carry, ..Reading::default() }
     }
 
     #[inline]
@@ -158,7 +158,13 @@ impl Counter {
         let life = period.min(self.expires - self.stamp);
         if now >= self.stamp + life {
             *self = Self::default();
-            return Reading { used: 0, stamp: hit, ends: hit + period, carry: 0, shared: false };
+            return Reading {
+                used: 0,
+                stamp: hit,
+                ends: hit + period,
+                carry: 0,
+                ..Reading::default()
+            };
         }
         let mut freeing = self.stamp;
         if let Some(older) = &mut self.older {
@@ -176,6 +182,6 @@ impl Counter {
         }
         let stamp =
             if matches!(terms.shape, Shape::Fixed) { self.stamp } else { hit.max(self.stamp) };
-        Reading { used: self.used, stamp, ends: freeing + life, carry: 0, shared: false }
+        Reading { used: self.used, stamp, ends: freeing + life, carry: 0, ..Reading::default() }
     }
 }

@@ -81,6 +81,21 @@ pub struct Reading {
     pub carry: u64,
     /// The usage may be that of other keys too, because memory was full.
     pub shared: bool,
+    /// Redis gave no answer, so it is from the node's memory.
+    pub in_memory: bool,
+    /// Redis gave no answer, and the rule then denies.
+    pub unavailable: bool,
+    /// How far its own server's clock is ahead of the one that its times have been moved to.
+    pub skew: i64,
+}
+
+impl Reading {
+    /// The reading that was taken at `from` on one clock, for another that then showed `to`.
+    pub fn moved(self, from: u64, to: u64) -> Self {
+        let skew = from as i64 - to as i64;
+        let [stamp, ends] = [self.stamp, self.ends].map(|time| time.saturating_add_signed(-skew));
+        Self { stamp, ends, skew, ..self }
+    }
 }
 
 impl Algorithm {
@@ -153,6 +168,21 @@ impl Terms {
     #[inline]
     pub fn fits(&self, used: u64, cost: u64) -> bool {
         cost == 0 || used + cost <= self.capacity
+    }
+
+    /// One node's part of the limit, rounded up. A `cost` that fits the whole fits the part too.
+    pub fn share(&self, nodes: u64, cost: u64) -> Self {
+        let capacity = self.capacity.div_ceil(nodes).max(cost.min(self.capacity));
+        let count = self.count.div_ceil(nodes);
+        let shape = match self.shape {
+            Shape::Tokens { fill } if count > 0 => {
+                let needed =
+                    (u128::from(capacity) * u128::from(self.period)).div_ceil(count.into());
+                Shape::Tokens { fill: needed.try_into().unwrap_or(fill) }
+            }
+            _ => self.shape.clone(),
+        };
+        Self { capacity, count, period: self.period, shape }
     }
 
     /// The most requests of this cost that can be admitted in `span` after a refusal.

@@ -23,6 +23,7 @@ impl<'t> Document<'t> {
         text: &'t str,
         file: Option<&'t Path>,
         surroundings: &dyn Surroundings,
+        wanted: impl Fn(&str) -> bool,
     ) -> Result<Self, PolicyError> {
         let text = text.trim_start_matches('\u{feff}');
         if text.len() > MAX_FILE.0 {
@@ -38,6 +39,8 @@ impl<'t> Document<'t> {
         let mut root = DeTable::parse(text).map_err(|error| {
             fail(format!("this is not valid TOML: {}{hint}", error.message()), error.span())
         })?;
+        let tables = std::mem::take(root.get_mut()).into_iter();
+        *root.get_mut() = tables.filter(|(key, _)| wanted(&key.get_ref().to_lowercase())).collect();
         tidy_table(root.get_mut(), surroundings)
             .map_err(|(message, span)| fail(message, Some(span)))?;
         Ok(Self { text, file, root })

@@ -58,7 +58,7 @@ impl PolicyError {
         let after = after.lines().next().unwrap_or_default();
         let line = [before, after].concat().replace(char::is_control, " ");
         let lower = line.to_lowercase();
-        let may_hold_secret = ["token", "secret", "authorization", "hook"]
+        let may_hold_secret = ["token", "secret", "password", "authorization", "hook"]
             .iter()
             .any(|word| lower.replace("token-bucket", "").contains(word))
             || lower.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));

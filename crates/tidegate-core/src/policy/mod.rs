@@ -9,6 +9,7 @@ mod match_table;
 mod rule;
 mod rule_table;
 mod settings;
+mod store_url;
 mod values;
 mod when_table;
 
@@ -34,10 +35,13 @@ pub use failure_table::Lifetime;
 pub use rule::{Delay, RefusalPages, Rule, RuleId};
 pub(crate) use rule::{Mode, OnMissing, digest};
 use rule_table::RuleTable;
-pub use settings::{ApiSettings, ProxySettings, ShutdownSettings, StoreSettings, TlsSettings};
+pub use settings::{
+    ApiSettings, OnOutage, ProxySettings, ShutdownSettings, StoreSettings, TlsSettings,
+};
+pub use store_url::{RedisUrl, Server, StoreUrl, Topology};
 pub(crate) use values::header_name;
 use values::{AddressList, Text};
-pub use values::{Listen, Secret, StoreUrl, Upstream};
+pub use values::{Listen, Secret, Upstream};
 
 /// The largest policy file, and the largest file that one may name.
 pub const MAX_FILE: Size = Size(16 << 20);
@@ -111,6 +115,7 @@ struct Context<'a> {
     file: Option<&'a Path>,
     surroundings: &'a dyn Surroundings,
     zone: TimeZone,
+    on_outage: OnOutage,
     /// Those that have been read.
     files: RefCell<Vec<PathBuf>>,
 }
@@ -123,7 +128,18 @@ impl Policy {
         file: Option<&Path>,
         surroundings: &dyn Surroundings,
     ) -> Result<Self, PolicyError> {
-        let document = Document::parse(text, file, surroundings)?;
+        Self::parse_some(text, file, surroundings, |_| true)
+    }
+
+    /// The same, as if the file had only the `wanted` tables.
+    #[doc(hidden)]
+    pub fn parse_some(
+        text: &str,
+        file: Option<&Path>,
+        surroundings: &dyn Surroundings,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<Self, PolicyError> {
+        let document = Document::parse(text, file, surroundings, wanted)?;
         let tables: PolicyFile = document.deserialize()?;
         tables.build(file, surroundings).map_err(|mistake| document.locate(mistake))
     }
@@ -195,7 +211,13 @@ impl PolicyFile {
     ) -> Result<Policy, Mistake> {
         let zone =
             self.timezone.map_or(Ok(TimeZone::UTC), |name| time_zone(&name.0)).at("timezone")?;
-        let context = Context { file, surroundings, zone, files: RefCell::default() };
+        let context = Context {
+            file,
+            surroundings,
+            zone,
+            on_outage: self.store.on_outage,
+            files: RefCell::default(),
+        };
         let mut rules = build_rules(self.rule, &context).at("rule")?;
         let parts = rules.iter().flat_map(|rule| &rule.key.0);
         let secrets = parts.filter(|part| part.secret).map(|part| part.source.clone()).collect();

@@ -2,6 +2,7 @@
 
 use smol_str::SmolStr;
 
+use super::OnOutage;
 use crate::algorithm::{Algorithm, Terms};
 use crate::ban::Sentence;
 use crate::charge::{Cell, Charge, Op};
@@ -22,6 +23,7 @@ pub struct Rule {
     /// What overrides for its keys belong to.
     pub(crate) key_id: u64,
     pub(crate) mode: Mode,
+    pub(crate) on_outage: OnOutage,
     pub(crate) whens: Vec<When>,
     pub(crate) greatest_count: u64,
     pub(crate) throttle: Option<Throttle>,
@@ -134,6 +136,11 @@ impl Rule {
         self.delay
     }
 
+    /// What becomes of its decisions when Redis does not make them.
+    pub fn on_outage(&self) -> OnOutage {
+        self.on_outage
+    }
+
     /// The greatest count that may be put in force.
     pub fn greatest_count(&self) -> u64 {
         self.greatest_count
@@ -148,6 +155,7 @@ impl Rule {
             self.terms_for(count.min(self.greatest_count))
         };
         Charge {
+            in_memory: false,
             rule: self,
             cell,
             key,

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::Context;
 use super::error::{At, Mistake};
 use super::failure_table::{self, Lifetime, SignEntry};
 use super::match_table::MatchTable;
 use super::rule::{Delay, Mode, OnMissing, RefusalPages, Rule, RuleId, Throttle, digest};
 use super::values::{Count, List, Text, choose, deserialize_from_str, one_or_many};
 use super::when_table::WhenTable;
+use super::{Context, OnOutage};
 use crate::algorithm::{Algorithm, Calendar, DEFAULT_BUCKETS, Shape};
 use crate::failure::Failures;
 use crate::key::{KeySpec, Normalize, Source};
@@ -54,6 +54,7 @@ pub(super) struct RuleTable {
     ban_forget: Option<Span>,
     #[serde(default, deserialize_with = "one_or_many")]
     when: Vec<WhenTable>,
+    on_outage: Option<OnOutage>,
     action: Option<Text>,
     #[serde(default)]
     shadow: bool,
@@ -141,6 +142,7 @@ impl RuleTable {
             key_id: digest(&[&name.to_ascii_lowercase(), &key.to_string()]),
             name: name.into(),
             mode,
+            on_outage: self.on_outage.unwrap_or(context.on_outage),
             whens,
             greatest_count,
             throttle: self.throttle.map(|table| Throttle {

@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use super::Context;
 use super::error::{At, Mistake};
-use super::values::{AddressList, Listen, Secret, StoreUrl, Upstream};
+use super::store_url::{StoreUrl, Topology};
+use super::values::{AddressList, Listen, Secret, Upstream, choose, deserialize_from_str};
 use crate::request::AddressSet;
 use crate::units::{Size, Span};
 
@@ -22,6 +23,16 @@ pub struct StoreSettings {
     pub prefix: String,
     /// How long a decision may wait for Redis.
     pub timeout: Span,
+    /// What becomes of a decision that Redis does not make, unless its rule says otherwise.
+    pub on_outage: OnOutage,
+    /// A PEM file of authorities to trust for `rediss`, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// The certificate that the gate shows to Redis.
+    pub tls: Option<TlsSettings>,
+    /// The ACL user on the sentinels.
+    pub sentinel_user: Option<String>,
+    /// The sentinels' password.
+    pub sentinel_password: Option<Secret>,
     /// How many Redis hashes hold the counters, unless Redis already records a number.
     pub shards: u16,
     /// The memory store's cap.
@@ -32,6 +43,31 @@ pub struct StoreSettings {
     /// Whether `state_dir` is that default.
     #[serde(skip)]
     pub state_dir_is_default: bool,
+}
+
+/// What becomes of a decision that Redis does not make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnOutage {
+    /// The node enforces its share of the limit.
+    Local,
+    /// The request passes.
+    Allow,
+    /// The request gets a 503.
+    Deny,
+}
+
+deserialize_from_str!(OnOutage: "\"local\", \"allow\" or \"deny\"");
+
+impl std::str::FromStr for OnOutage {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        choose(
+            "a way to meet an outage",
+            text,
+            &[("local", Self::Local), ("allow", Self::Allow), ("deny", Self::Deny)],
+        )
+    }
 }
 
 /// The `[proxy]` table.
@@ -65,7 +101,7 @@ pub struct ProxySettings {
     pub max_key_body: Size,
 }
 
-/// PEM files for a TLS listener.
+/// PEM files of a certificate and its key.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `cert` and `key`")]
 #[non_exhaustive]
@@ -118,6 +154,16 @@ impl StoreSettings {
                            and nodes with the same prefix share their counts";
             return Err(message).at("url");
         }
+        let url = if let StoreUrl::Redis(url) = &self.url { Some(url) } else { None };
+        if (self.ca.is_some() || self.tls.is_some()) && !url.is_some_and(|url| url.tls) {
+            return Err("`ca` and `tls` need a URL that starts with rediss").at("url");
+        }
+        let has_sentinels = url.is_some_and(|url| matches!(url.topology, Topology::Sentinel(_)));
+        if (self.sentinel_user.is_some() || self.sentinel_password.is_some()) && !has_sentinels {
+            return Err("`sentinel_user` and `sentinel_password` need a redis+sentinel URL")
+                .at("url");
+        }
+        context.resolve(&mut self.tls, &mut self.ca);
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/".contains(&byte);
         if self.prefix.len() > 64 || !self.prefix.bytes().all(allowed) {
             return Err("a prefix is at most 64 letters, digits and `- _ . : /`").at("prefix");
@@ -141,6 +187,11 @@ impl Default for StoreSettings {
             url: StoreUrl::Memory,
             prefix: String::new(),
             timeout: Span::from_millis(100),
+            on_outage: OnOutage::Local,
+            ca: None,
+            tls: None,
+            sentinel_user: None,
+            sentinel_password: None,
             shards: 16,
             max_memory: Size(256 << 20),
             state_dir: None,
@@ -167,10 +218,7 @@ impl ProxySettings {
             return Err("the upstream is the gate's own address: give `listen` another port")
                 .at("upstream");
         }
-        let tls_files = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
-        for path in tls_files.chain(&mut self.upstream_ca) {
-            *path = context.path(&path);
-        }
+        context.resolve(&mut self.tls, &mut self.upstream_ca);
         Ok(self)
     }
 }
@@ -197,6 +245,16 @@ impl ApiSettings {
 impl Default for ShutdownSettings {
     fn default() -> Self {
         Self { drain: Span::from_secs(2), grace: Span::from_secs(20) }
+    }
+}
+
+impl Context<'_> {
+    fn resolve(&self, identity: &mut Option<TlsSettings>, authorities: &mut Option<PathBuf>) {
+        for path in
+            identity.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]).chain(authorities)
+        {
+            *path = self.path(&path);
+        }
     }
 }
 

@@ -28,16 +28,6 @@ pub struct Upstream {
     pub authority: Authority,
 }
 
-/// Where usage is counted. It prints without its password.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum StoreUrl {
-    /// In the process's own memory.
-    #[default]
-    Memory,
-    /// In one Redis or Valkey server.
-    Redis(Secret),
-}
-
 /// Text that never prints.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -71,7 +61,6 @@ deserialize_from_str! {
     Size: "a size such as \"256MiB\"",
     Listen: "an address such as \"127.0.0.1:8080\"",
     Upstream: "a URL such as \"http://127.0.0.1:3000\"",
-    StoreUrl: "\"memory\" or a URL such as \"redis://127.0.0.1:6379\"",
     Secret: "a string",
     Text: "a string",
     Count: "a whole number",
@@ -131,28 +120,6 @@ impl FromStr for Upstream {
 impl fmt::Display for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}", self.scheme, self.authority)
-    }
-}
-
-impl FromStr for StoreUrl {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (scheme, rest) = text.trim().split_once("://").unwrap_or((text.trim(), ""));
-        match (scheme.to_ascii_lowercase().as_str(), rest.is_empty()) {
-            ("memory", true) => Ok(Self::Memory),
-            ("redis" | "valkey", false) => Ok(Self::Redis(Secret(format!("redis://{rest}")))),
-            _ => Err("a store is \"memory\" or a URL such as \"redis://127.0.0.1:6379\"".into()),
-        }
-    }
-}
-
-impl fmt::Display for StoreUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Redis(Secret(url)) = self else { return f.write_str("memory") };
-        let (scheme, rest) = url.split_once("://").unwrap_or_default();
-        let place = rest.rsplit('@').next().and_then(|place| place.split('?').next());
-        write!(f, "{scheme}://{}", place.unwrap_or_default())
     }
 }
 

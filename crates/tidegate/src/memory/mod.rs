@@ -85,6 +85,7 @@ impl MemoryStore {
         let (evicted, overflowed) = self.budget.pressure();
         Health {
             outage: None,
+            fleet_size: 1,
             too_many_bans: false,
             held: 0,
             memory_bytes: self.budget.used(),

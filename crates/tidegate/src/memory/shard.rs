@@ -118,7 +118,7 @@ impl Shard {
         if let (Op::TakeBack(_), Some(shared)) = (charge.op, self.overflow.get_mut(&slot)) {
             return shared.step(charge, now, true, budget);
         }
-        if !records(charge, &reading) {
+        if !charge.records(&reading) {
             return reading;
         }
         let fresh = |counter| Entry { id, counter, fullness: 0.0, shared: true };
@@ -209,7 +209,7 @@ impl Entry {
                 self.fullness = reading.used.saturating_sub(*cost) as f32 / terms.capacity as f32;
             }
             Op::Claim(_) | Op::Clear => self.counter = Counter::default(),
-            _ if records(charge, &reading) => {
+            _ if charge.records(&reading) => {
                 self.counter.record(terms, *cost, now, &reading);
                 let used = reading.used + cost;
                 self.fullness = if terms.fits(used, *cost) {
@@ -232,13 +232,6 @@ impl Entry {
         }
         lives
     }
-}
-
-#[inline]
-fn records(charge: &Charge<'_>, reading: &Reading) -> bool {
-    matches!(charge.op, Op::Charge | Op::Try)
-        && charge.cost > 0
-        && charge.terms.fits(reading.used, charge.cost)
 }
 
 fn overflow_slot(id: CounterId, charge: &Charge<'_>) -> (u128, u64) {

@@ -1,11 +1,12 @@
 //! Looking at counters, and clearing them.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::explain::Analysis;
 use tidegate_core::{
-    Cell, Key, Moment, Op, Plan, Policy, Request, Rule, Standing, Subject, Verdict,
+    Cell, Key, Moment, Op, Plan, Policy, Reason, Request, Rule, Standing, Subject, Verdict,
 };
 
 use super::Operator;
@@ -53,6 +54,8 @@ pub struct Usage {
 pub struct Explanation {
     /// The verdict that it would get, before any `max_delay` and any ban that it would start.
     pub verdict: Verdict,
+    /// Whether `max_delay` would hold it for that wait, instead of refusing it.
+    pub held: bool,
     /// The ban that covers it.
     pub ban: Option<BanEntry>,
     /// How each rule sees it.
@@ -71,17 +74,29 @@ impl Limiter {
         let engine = self.engine();
         let (policy, mut plan) = (engine.policy.load_full(), Plan::default());
         engine.store.catch_up().await;
-        let (mut analysis, looks) = engine.at_this_moment(|moment| {
+        let (mut analysis, mut looks) = engine.at_this_moment(|moment| {
             policy.plan(request, moment, &mut plan)?;
             policy.analyse(request, moment)
         })?;
-        analysis.fill(&looks, &engine.store.apply_anywhere(&looks).await);
+        let outcome = engine.store.apply_anywhere(&mut looks).await;
+        analysis.fill(&looks, &outcome);
         plan.only_look();
         let verdict = match plan.ban().cloned() {
             Some(ban) => engine.refuse_banned(&ban, &mut plan).await,
-            None => plan.verdict(&engine.store.apply_anywhere(&plan.charges).await, false),
+            None => {
+                let outcome = engine.store.apply_anywhere(&mut plan.charges).await;
+                plan.verdict(&outcome)
+            }
         };
-        Ok(Explanation { verdict, ban: plan.ban().map(|ban| (&**ban).into()), analysis })
+        let may_hold = |standing: &Standing| {
+            let longest = policy
+                .rule(standing.rule())
+                .and_then(Rule::delay)
+                .map(|delay| Duration::from_millis(delay.longest));
+            verdict.retry_after() <= longest
+        };
+        let held = verdict.reason() == Reason::Limited && verdict.standings().iter().all(may_hold);
+        Ok(Explanation { held, verdict, ban: plan.ban().map(|ban| (&**ban).into()), analysis })
     }
 }
 
@@ -108,10 +123,10 @@ impl CounterName {
 impl Engine {
     pub(super) async fn clear(&self, rule: &Rule, key: &Key) -> Result<(), Error> {
         let clear = |cell| rule.charge(cell, key.clone(), Op::Clear, 0, rule.limit().count);
-        let clears = [Cell::Usage, Cell::Pending, Cell::Failures].map(clear);
+        let mut clears = [Cell::Usage, Cell::Pending, Cell::Failures].map(clear);
         // What was counted there during an outage would count again in the next.
         self.store.memory.apply(&clears);
-        self.store.apply(&clears).await.map(drop)
+        self.store.apply(&mut clears).await.map(drop)
     }
 
     async fn usage(&self, counter: &CounterName) -> Result<Usage, Error> {
@@ -120,9 +135,9 @@ impl Engine {
         self.store.catch_up().await;
         let count =
             self.at_this_moment(|moment: &Moment<'_>| policy.count_of_key(rule, &key, moment));
-        let looks = [Cell::Usage, Cell::Pending]
+        let mut looks = [Cell::Usage, Cell::Pending]
             .map(|cell| rule.charge(cell, key.clone(), Op::Look, 0, count));
-        let outcome = self.store.apply(&looks).await?;
+        let outcome = self.store.apply(&mut looks).await?;
         let (used, subject) = (outcome.readings[0].used, Subject::new(rule.key(), &key));
         let standing = Standing::new(&looks[0], &outcome.readings[0], true, outcome.now);
         Ok(Usage {

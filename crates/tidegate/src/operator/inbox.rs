@@ -22,6 +22,13 @@ const ACTIONS: [(&str, &[&str]); 5] = [
 struct Fields(Vec<(String, String)>);
 
 impl Engine {
+    /// Whether an entry names a rule that this node lacks, and that another may have.
+    pub(crate) fn lacks_rule(&self, fields: &[Vec<u8>]) -> bool {
+        Fields::read(fields).is_ok_and(|fields| {
+            fields.one("rule").is_some_and(|name| self.policy.load().rule(name).is_none())
+        })
+    }
+
     /// Carries out an entry, or reports it as malformed. An error means that it is to be tried again.
     pub(crate) async fn obey(&self, id: &str, fields: &[Vec<u8>]) -> Result<(), Error> {
         let result = match Fields::read(fields) {
@@ -114,12 +121,13 @@ impl Fields {
         let (action, takes) =
             known.ok_or("`action` must be limit, unlimit, ban, unban or signal")?;
         let mut seen = Vec::new();
-        for (name, _) in &fields.0 {
+        for (number, (name, _)) in (1..).zip(&fields.0) {
             if !takes.contains(&name.as_str())
                 && !["action", "by", "reason"].contains(&name.as_str())
             {
+                // The name is not shown: it may be a secret in the wrong place.
                 return Err(format!(
-                    "{action} takes {}, by and reason, but not {name:?}",
+                    "field {number} is none of {}, by and reason, which {action} takes",
                     takes.join(", ")
                 ));
             }

@@ -8,6 +8,7 @@ mod inbox;
 mod limits;
 mod signals;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tidegate_core::live::{Record, RecordId};
@@ -131,7 +132,16 @@ impl<'a> Operator<'a> {
         records: Vec<Record>,
         entry: impl Fn(&Record) -> AuditEntry,
     ) -> Result<(), Error> {
-        let count = records.len();
+        let (count, mut seen) = (records.len(), HashMap::new());
+        let conflict = records.iter().find(|record| {
+            seen.insert(record.id(), *record).is_some_and(|earlier| earlier != *record)
+        });
+        if let Some(record) = conflict {
+            return Err(Error::Invalid(format!(
+                "{} is given twice, with different values",
+                entry(record).subject
+            )));
+        }
         let summary = records.first().filter(|_| count > MOST_ITEMIZED).map(|first| {
             Change::note(AuditEntry {
                 subject: "many".into(),

@@ -1,7 +1,7 @@
 //! One call of `decide.lua`: its packed argument, and its packed reply.
 
 use hashbrown::HashMap;
-use redis::ScriptInvocation;
+use redis::Cmd;
 use tidegate_core::algorithm::{Reading, Shape, Terms};
 use tidegate_core::{Charge, Op};
 
@@ -47,7 +47,7 @@ pub(super) fn encode<'i>(
     layout: &Layout,
     shard_count: u16,
     times: &Times,
-) -> ScriptInvocation<'static> {
+) -> Cmd {
     // Lua counts from 1, so an index here is a length after a push.
     let mut shards: Vec<ShardFields> = Vec::new();
     let mut shard_indexes = vec![0; shard_count.into()];
@@ -56,7 +56,7 @@ pub(super) fn encode<'i>(
     let mut charges = Packer(Vec::with_capacity(decisions.size_hint().0 * 16));
     for items in decisions {
         for (index, item) in items.iter().enumerate() {
-            let shard = (item.place.spread % u32::from(shard_count)) as usize;
+            let shard = item.place.shard(shard_count);
             if shard_indexes[shard] == 0 {
                 shards.push(ShardFields { shard, fields: Vec::new() });
                 shard_indexes[shard] = shards.len();
@@ -109,9 +109,9 @@ pub(super) fn encode<'i>(
         body.doubles([terms.capacity, terms.count, terms.period]);
         body.doubles(details);
     }
-    let mut invocation = DECIDE.prepare_invoke();
+    let mut invocation =
+        DECIDE.call(&shards.iter().map(|fields| layout.key(fields.shard)).collect::<Vec<_>>());
     for ShardFields { shard, fields } in &shards {
-        invocation.key(layout.key(*shard));
         body.0.extend(layout::slack(*shard).to_le_bytes());
         body.shorts([fields.len()]);
         body.0.extend(fields.as_flattened());
@@ -129,7 +129,7 @@ pub(super) fn decode(reply: &[u8]) -> Option<(u64, impl ExactSizeIterator<Item =
     let (now, readings) = reply.as_chunks::<8>().0.split_first()?;
     let readings = readings.as_chunks::<4>().0.iter().map(move |numbers| {
         let [used, stamp, ends, carry] = numbers.map(number);
-        Reading { used, stamp, ends, carry, shared: false }
+        Reading { used, stamp, ends, carry, ..Reading::default() }
     });
     Some((number(*now), readings))
 }

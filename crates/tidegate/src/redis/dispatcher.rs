@@ -3,19 +3,22 @@
 //! There is no timer: a lone decision goes at once, and batches form only while calls are out.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use smallvec::SmallVec;
-use tidegate_core::Outcome;
+use tidegate_core::policy::StoreSettings;
+use tidegate_core::{Charge, Outcome};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use super::Shared;
 use super::call::{self, Item};
-use super::link::{NO_ANSWER, Session, explain};
+use super::layout::Place;
+use super::link::Link;
+use super::scripts::DECIDE;
+use super::{RedisStore, Shared};
 
 /// A call is closed at this many charges, so that it holds Redis for a fraction of a millisecond.
 const FULL_CALL: usize = 256;
@@ -24,12 +27,18 @@ const FULL_BATCH: usize = 128;
 /// With this many calls out, only full ones follow.
 const EAGER_CALLS: usize = 2;
 const MOST_CALLS: usize = 32;
+/// More decisions than this in a lane could not be made in time, and `on_outage` gets them at once.
+const LONGEST_QUEUE: usize = 65_536;
+
+/// The queues of waiting decisions: one, or on a cluster one for each shard, since a call there
+/// has one key.
+pub(super) struct Lanes(Vec<OnceLock<mpsc::Sender<Job>>>);
 
 /// A decision that waits for Redis. It is dropped unanswered if the call fails.
-pub(super) struct Job {
-    pub items: SmallVec<[Item; 1]>,
-    pub deadline: Instant,
-    pub reply: oneshot::Sender<Outcome>,
+struct Job {
+    items: SmallVec<[Item; 1]>,
+    deadline: Instant,
+    reply: oneshot::Sender<Outcome>,
 }
 
 /// A batch, and what Redis said of it.
@@ -38,18 +47,52 @@ struct Answered {
     reply: Vec<u8>,
 }
 
-pub(super) async fn dispatch(shared: Arc<Shared>, mut jobs: mpsc::UnboundedReceiver<Job>) {
+impl Lanes {
+    pub(super) fn new(shared: &Shared) -> Self {
+        let lanes = if shared.router.cluster().is_some() { StoreSettings::MAX_SHARDS } else { 1 };
+        Self((0..lanes).map(|_| OnceLock::new()).collect())
+    }
+
+    pub(super) fn of(&self, place: Place, shards: u16) -> usize {
+        if self.0.len() == 1 { 0 } else { place.shard(shards) }
+    }
+
+    /// Applies charges that are all of one lane. `None` if Redis gives no answer in time.
+    pub(super) async fn ask(
+        &self,
+        store: &RedisStore,
+        charges: &[Charge<'_>],
+        places: &[Place],
+        deadline: Instant,
+    ) -> Option<Outcome> {
+        let lane = self.of(places[0], store.shared.shards.load(Relaxed));
+        let jobs = self.0[lane].get_or_init(|| {
+            let (jobs, waiting) = mpsc::channel(LONGEST_QUEUE);
+            store.runtime.spawn(dispatch(store.shared.clone(), lane, waiting));
+            jobs
+        });
+        let items =
+            charges.iter().zip(places).map(|(charge, place)| Item::new(charge, *place)).collect();
+        let (reply, outcome) = oneshot::channel();
+        jobs.try_send(Job { items, deadline, reply }).ok()?;
+        outcome.await.ok()
+    }
+}
+
+async fn dispatch(shared: Arc<Shared>, lane: usize, mut jobs: mpsc::Receiver<Job>) {
+    // A cluster's other lanes keep its servers busy, and a second call would halve the batches.
+    let eager = if shared.router.cluster().is_some() { 1 } else { EAGER_CALLS };
     let mut calls = FuturesUnordered::new();
     let mut answered = VecDeque::new();
     loop {
         let may_send =
-            calls.len() < EAGER_CALLS || (calls.len() < MOST_CALLS && jobs.len() >= FULL_BATCH);
+            calls.len() < eager || (calls.len() < MOST_CALLS && jobs.len() >= FULL_BATCH);
         tokio::select! {
             biased;
             Some(answer) = calls.next() => answered.extend(answer),
             first = jobs.recv(), if may_send => {
                 let Some(first) = first else { return };
-                calls.push(send(&shared, batch(first, &mut jobs)));
+                calls.push(send(&shared, lane, batch(first, &mut jobs)));
             }
             () = std::future::ready(()), if !answered.is_empty() => {
                 answered.pop_front().into_iter().for_each(Answered::deliver);
@@ -74,7 +117,7 @@ impl Answered {
     }
 }
 
-fn batch(first: Job, waiting: &mut mpsc::UnboundedReceiver<Job>) -> Vec<Job> {
+fn batch(first: Job, waiting: &mut mpsc::Receiver<Job>) -> Vec<Job> {
     let mut charges = first.items.len();
     let mut batch = Vec::with_capacity(FULL_BATCH.min(1 + waiting.len()));
     batch.push(first);
@@ -88,52 +131,30 @@ fn batch(first: Job, waiting: &mut mpsc::UnboundedReceiver<Job>) -> Vec<Job> {
     batch
 }
 
-async fn send(shared: &Shared, batch: Vec<Job>) -> Option<Answered> {
+async fn send(shared: &Shared, lane: usize, batch: Vec<Job>) -> Option<Answered> {
     let deadline = batch.iter().map(|job| job.deadline).min()?;
-    let (mut session, deadline) = match shared.link.healthy_session() {
-        // If they have waited, it was for this node and not for Redis. Deciding them in memory
-        // would admit too many, just when the load is highest.
-        Some(session) => (session, deadline.max(Instant::now() + shared.timeout / 2)),
-        None => (shared.link.session(deadline).await?, deadline),
-    };
-    let reply = timeout_at(deadline, exchange(shared, &mut session, &batch, deadline)).await;
-    let reply = reply
-        .unwrap_or_else(|_| Err(NO_ANSWER.into()))
-        .map_err(|cause| session.fail(cause))
-        .ok()??;
-    Some(Answered { batch, reply })
-}
-
-/// `None` if Redis is full.
-async fn exchange(
-    shared: &Shared,
-    session: &mut Session,
-    batch: &[Job],
-    deadline: Instant,
-) -> Result<Option<Vec<u8>>, String> {
-    loop {
+    // Shards that the newer nodes have yet to write are left alone too.
+    if shared.router.link(shared.layout.key(0)).is_ok_and(|link| link.has_newer_format()) {
+        return None;
+    }
+    let call = |link: &Link, deadline| {
         let decisions = batch.iter().map(|job| &job.items[..]);
-        let call = call::encode(
+        call::encode(
             decisions,
             &shared.layout,
             shared.shards.load(Relaxed),
-            &shared.time.times(deadline),
-        );
-        let reply = call.invoke_async::<Vec<u8>>(&mut session.connection).await;
-        shared
-            .link
-            .set_full(&shared.name, reply.as_ref().is_err_and(|error| error.code() == Some("OOM")));
-        let reply = match reply {
-            Err(error) if error.code() == Some("OOM") => return Ok(None),
-            reply => reply.map_err(|error| explain(&error))?,
-        };
-        let (now, readings) = call::decode(&reply)
-            .map(|(now, readings)| (now, readings.len()))
-            .ok_or("its reply is empty")?;
-        shared.time.observe(now);
-        // With no readings, Redis's clock has jumped and nothing was written: the call can go again.
+            &link.time.times(deadline),
+        )
+    };
+    // With no readings, Redis's clock has jumped and nothing was written: the call can go again.
+    for _ in 0..2 {
+        let (reply, link): (Vec<u8>, _) =
+            shared.router.run(shared.layout.key(lane), Some(&DECIDE), deadline, call).await.ok()?;
+        let (now, readings) = call::decode(&reply).map(|(now, readings)| (now, readings.len()))?;
+        link.time.observe(now);
         if readings > 0 {
-            return Ok(Some(reply));
+            return Some(Answered { batch, reply });
         }
     }
+    None
 }

@@ -1,22 +1,28 @@
 //! A node's duties to its fleet: its heartbeat, the measured signals, and the inbox.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::link::{NO_ANSWER, PATIENCE, RETRY_PAUSE, explain};
+use super::dial::{PATIENCE, RETRY_PAUSE, within};
 use super::scripts::NODES;
 use super::{RedisStore, Shared};
 use crate::engine::Engine;
 use crate::pulse::{self, BEAT, Node};
 
 /// A node that measures nothing says that it is alive only this often.
-const QUIET_BEAT: Duration = Duration::from_secs(4);
+const QUIET_BEAT: Duration = Duration::from_secs(2);
+/// The fleet counts as smaller only after this long, since an outage silences nodes that are alive.
+const SHRINKS_AFTER: Duration = Duration::from_secs(10);
 /// How long one node has the inbox to itself. It stops taking entries long before.
 const LEASE: Duration = Duration::from_secs(3);
+/// For so many milliseconds, an entry for a rule that a node lacks is left to the others: during a
+/// deploy their policies differ.
+const LEFT_FOR_OTHERS: u64 = 600;
 const INBOX_WAIT: Duration = Duration::from_secs(4);
 
 /// An entry's id, and its fields and values in turn.
@@ -51,16 +57,16 @@ impl Shared {
         node: Option<&Node>,
         within: Duration,
     ) -> Result<Vec<Node>, String> {
-        let mut call = NODES.key(&self.layout.nodes);
+        let mut call = NODES.call(&[&self.layout.nodes]);
         call.arg(id).arg(super::ledger::json(node)).arg(within.as_millis() as u64);
-        let nodes: Vec<String> =
-            self.call(async |connection| call.invoke_async(connection).await).await?;
+        let nodes: Vec<String> = self.eval(&self.layout.nodes, &NODES, &call).await?;
         Ok(nodes.iter().filter_map(|node| serde_json::from_str(node).ok()).collect())
     }
 }
 
 /// Of the nodes that measure, the one with the least id writes the signals, so all read the same.
 async fn keep_beating(engine: Arc<Engine>, shared: Arc<Shared>) {
+    let mut smaller_since: Option<Instant> = None;
     let mut told: Option<(Node, Instant)> = None;
     loop {
         let node = engine.pulse.beat();
@@ -69,16 +75,21 @@ async fn keep_beating(engine: Arc<Engine>, shared: Arc<Shared>) {
                 .as_ref()
                 .is_none_or(|(told, when)| *told != node || when.elapsed() >= QUIET_BEAT)
         {
-            // Reading the nodes also clears away those that have died, so the first beat does it too.
-            let within =
-                if node.load.is_some() || told.is_none() { 4 * BEAT } else { Duration::ZERO };
             // The link logs why Redis fails, and the next beat tries again.
-            if let Ok(nodes) = shared.announce(&node.id, Some(&node), within).await {
+            if let Ok(nodes) = shared.announce(&node.id, Some(&node), 2 * QUIET_BEAT).await {
+                let size = nodes.len().max(1) as u64;
+                let is_smaller = size < shared.fleet_size.load(Relaxed);
+                smaller_since = smaller_since.filter(|_| is_smaller);
+                if !is_smaller
+                    || smaller_since.get_or_insert_with(Instant::now).elapsed() >= SHRINKS_AFTER
+                {
+                    shared.fleet_size.store(size, Relaxed);
+                }
                 let leader =
                     nodes.iter().filter(|other| other.load.is_some()).map(|other| &other.id).min();
                 if leader == Some(&node.id) {
                     let signals =
-                        pulse::measured_signals(&nodes, &shared.replica.read(), shared.time.now());
+                        pulse::measured_signals(&nodes, &shared.replica.read(), shared.now());
                     let _ = shared.commit(&signals).await;
                 }
                 told = Some((node, Instant::now()));
@@ -92,13 +103,13 @@ async fn keep_beating(engine: Arc<Engine>, shared: Arc<Shared>) {
 async fn keep_inbox(engine: Arc<Engine>, shared: Arc<Shared>) {
     let mut reported = None;
     loop {
-        let Err(cause) = match timeout(PATIENCE, shared.link.connect()).await {
-            Ok(Ok(connection)) => read_inbox(&engine, &shared, connection).await,
-            Ok(Err(cause)) => Err(cause),
-            Err(_) => Err(NO_ANSWER.into()),
+        let Err(cause) = match shared.router.connect(&shared.layout.inbox).await {
+            Ok(connection) => read_inbox(&engine, &shared, connection).await,
+            Err(cause) => Err(cause),
         };
+        shared.router.doubt();
         sleep(RETRY_PAUSE).await;
-        if shared.link.outage().is_none() && reported.as_ref() != Some(&cause) {
+        if shared.router.outage().is_none() && reported.as_ref() != Some(&cause) {
             tracing::warn!("cannot read {}, and will try again: {cause}", shared.layout.inbox);
             reported = Some(cause);
         }
@@ -122,14 +133,15 @@ async fn read_inbox(
             .arg("STREAMS")
             .arg(inbox)
             .arg(0);
-        let waited =
-            timeout(INBOX_WAIT + PATIENCE, wait.query_async::<redis::Value>(&mut blocked)).await;
-        if waited.map_err(|_| NO_ANSWER)?.map_err(|error| explain(&error))? == redis::Value::Nil {
+        if within::<redis::Value>(INBOX_WAIT + PATIENCE, wait.query_async(&mut blocked)).await?
+            == redis::Value::Nil
+        {
             continue;
         }
         let began = Instant::now();
         if !shared
             .query::<bool>(
+                lease,
                 redis::cmd("SET")
                     .arg(lease)
                     .arg(1)
@@ -143,14 +155,24 @@ async fn read_inbox(
             continue;
         }
         let entries: Vec<Entry> = shared
-            .query(redis::cmd("XRANGE").arg(inbox).arg("-").arg("+").arg("COUNT").arg(200))
+            .query(inbox, redis::cmd("XRANGE").arg(inbox).arg("-").arg("+").arg("COUNT").arg(200))
             .await?;
+        let mut leaves_it = false;
         for (id, fields) in entries.iter().take_while(|_| began.elapsed() < LEASE / 6) {
+            let age =
+                id.split('-').next().and_then(|time| shared.now().checked_sub(time.parse().ok()?));
+            leaves_it = engine.lacks_rule(fields) && age.is_some_and(|age| age < LEFT_FOR_OTHERS);
+            if leaves_it {
+                break;
+            }
             engine.obey(id, fields).await.map_err(|error| error.to_string())?;
-            shared.query::<()>(redis::cmd("XDEL").arg(inbox).arg(id)).await?;
+            shared.query::<()>(inbox, redis::cmd("XDEL").arg(inbox).arg(id)).await?;
         }
         if began.elapsed() < LEASE / 2 {
-            shared.query::<()>(redis::cmd("DEL").arg(lease)).await?;
+            shared.query::<()>(lease, redis::cmd("DEL").arg(lease)).await?;
+        }
+        if leaves_it {
+            sleep(Duration::from_millis(100)).await;
         }
     }
 }

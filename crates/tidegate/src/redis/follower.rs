@@ -6,11 +6,11 @@ use std::time::Duration;
 use redis::FromRedisValue;
 use redis::aio::MultiplexedConnection;
 use tidegate_core::live::{Live, Record, RecordId};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::Shared;
+use super::dial::{PATIENCE, RETRY_PAUSE, within};
 use super::ledger::{StreamEntry, StreamId};
-use super::link::{NO_ANSWER, PATIENCE, RETRY_PAUSE, explain};
 use crate::ledger::Change;
 
 /// How long one read waits for a change. A dead connection is noticed soon after.
@@ -43,19 +43,19 @@ struct Position {
 pub(super) async fn keep_following(shared: Arc<Shared>) {
     let (mut position, mut generation, mut reported) = (None, String::new(), None);
     loop {
-        let Err(cause) = match timeout(PATIENCE, shared.link.connect()).await {
-            Ok(Ok(connection)) => {
+        let Err(cause) = match shared.router.connect(&shared.layout.records).await {
+            Ok(connection) => {
                 Follower { shared: &shared, connection, generation: &mut generation }
                     .follow(&mut position)
                     .await
             }
-            Ok(Err(cause)) => Err(cause),
-            Err(_) => Err(NO_ANSWER.into()),
+            Err(cause) => Err(cause),
         };
+        shared.router.doubt();
         // Until now, opening the store has waited for the first snapshot.
         shared.followed.send_modify(|seen| *seen = seen.or(Some(StreamId::default())));
         sleep(RETRY_PAUSE).await;
-        if shared.link.outage().is_none() && reported.as_ref() != Some(&cause) {
+        if shared.router.outage().is_none() && reported.as_ref() != Some(&cause) {
             tracing::warn!(
                 "lost the stream of changes from {}, and will catch up: {cause}",
                 shared.name
@@ -183,8 +183,7 @@ impl Follower<'_> {
     }
 
     async fn query<T: FromRedisValue>(&mut self, commands: &redis::Pipeline) -> Result<T, String> {
-        let answer = timeout(WAIT + PATIENCE, commands.query_async(&mut self.connection)).await;
-        answer.map_err(|_| NO_ANSWER)?.map_err(|error| explain(&error))
+        within(WAIT + PATIENCE, commands.query_async(&mut self.connection)).await
     }
 }
 

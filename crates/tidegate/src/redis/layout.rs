@@ -5,7 +5,7 @@ use tidegate_core::policy::StoreSettings;
 
 /// The field of a shard that holds the format's version and the number of shards.
 pub(super) const META: &str = "meta";
-const CLUSTER_SLOTS: usize = 16_384;
+pub(super) const CLUSTER_SLOTS: usize = 16_384;
 
 /// A digest of the key, with the charge's tag mixed in. 14 bytes are the most that fit Redis's
 /// smallest string, and 112 bits are beyond anyone who would aim at another client's counter.
@@ -34,6 +34,12 @@ pub(super) struct Layout {
 pub(super) struct Place {
     pub field: Field,
     pub spread: u32,
+}
+
+impl Place {
+    pub(super) fn shard(self, shards: u16) -> usize {
+        (self.spread % u32::from(shards)) as usize
+    }
 }
 
 impl Layout {
@@ -102,9 +108,15 @@ fn hash_tags() -> Vec<u32> {
     tags.into_iter().flatten().collect()
 }
 
+/// The Cluster slot of a key: that of its hash tag, if it has one.
+pub(super) fn slot_of(key: &str) -> u16 {
+    let tag =
+        key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map_or(key, |(tag, _)| tag);
+    crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) % CLUSTER_SLOTS as u16
+}
+
 fn slot(tag: u32) -> usize {
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.to_string().as_bytes()))
-        % CLUSTER_SLOTS
+    slot_of(&tag.to_string()).into()
 }
 
 #[cfg(test)]

@@ -2,10 +2,9 @@
 
 use std::str::FromStr;
 
-use redis::{Cmd, FromRedisValue};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 
-use super::link::{NO_ANSWER, PATIENCE, explain};
+use super::dial::PATIENCE;
 use super::scripts::LEDGER;
 use super::{RedisStore, Shared};
 use crate::Error;
@@ -53,11 +52,10 @@ impl RedisStore {
     }
 
     pub(crate) async fn catch_up(&self) {
+        let records = &self.shared.layout.records;
         let head = self
             .shared
-            .query::<Option<String>>(
-                redis::cmd("HGET").arg(&self.shared.layout.records).arg("head"),
-            )
+            .query::<Option<String>>(records, redis::cmd("HGET").arg(records).arg("head"))
             .await;
         if let Some(head) = head.ok().flatten().and_then(|head| head.parse().ok()) {
             // At worst the copy is a moment old.
@@ -81,7 +79,7 @@ impl RedisStore {
             .arg(after.map_or("+".into(), |after| format!("({after}")));
         let entries: Vec<StreamEntry> = self
             .shared
-            .query(read.arg("-").arg("COUNT").arg(length + 1))
+            .query(&self.shared.layout.records, read.arg("-").arg("COUNT").arg(length + 1))
             .await
             .map_err(Error::Store)?;
         let parse =
@@ -93,7 +91,7 @@ impl RedisStore {
 impl Shared {
     /// Writes as much as Redis takes of what this node owes it.
     pub(super) async fn write_owed(&self) {
-        let now = self.time.now();
+        let now = self.now();
         let is_current = |change: &Change| {
             change
                 .edit
@@ -118,8 +116,9 @@ impl Shared {
 
     pub(super) async fn commit(&self, changes: &[Change]) -> Result<Vec<bool>, String> {
         let layout = &self.layout;
-        let mut call = LEDGER.key(&layout.records);
-        call.key(&layout.expiries).key(&layout.changes).key(&layout.trails);
+        let [operators, rules] = &layout.trails;
+        let mut call =
+            LEDGER.call(&[&layout.records, &layout.expiries, &layout.changes, operators, rules]);
         call.arg(self.time.given().unwrap_or(0)).arg(TRAIL_LENGTH);
         for Change { edit, entry } in changes {
             let record = edit.as_ref().and_then(|edit| edit.record.as_ref());
@@ -130,8 +129,7 @@ impl Shared {
             call.arg(text(entry.as_ref().map(|entry| entry.trail() as u8)))
                 .arg(json(entry.as_ref()));
         }
-        let made: Vec<bool> =
-            self.call(async |connection| call.invoke_async(connection).await).await?;
+        let made: Vec<bool> = self.eval(&layout.records, &LEDGER, &call).await?;
         let entries = changes
             .iter()
             .zip(&made)
@@ -139,25 +137,6 @@ impl Shared {
             .filter_map(|(change, _)| change.entry.as_ref());
         entries.for_each(|entry| (self.listener)(entry));
         Ok(made)
-    }
-
-    pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, String> {
-        self.call(async |connection| command.query_async(connection).await).await
-    }
-
-    pub(super) async fn call<T>(
-        &self,
-        call: impl AsyncFnOnce(&mut redis::aio::MultiplexedConnection) -> redis::RedisResult<T>,
-    ) -> Result<T, String> {
-        let deadline = Instant::now() + PATIENCE.max(self.timeout);
-        let answer = match self.link.session(deadline).await {
-            Some(mut session) => match timeout_at(deadline, call(&mut session.connection)).await {
-                Ok(answer) => answer.map_err(|error| explain(&error)),
-                Err(_) => Err(NO_ANSWER.into()),
-            },
-            None => Err(self.link.outage().unwrap_or(NO_ANSWER.into())),
-        };
-        answer.map_err(|cause| format!("cannot use {}: {cause}", self.name))
     }
 }
 

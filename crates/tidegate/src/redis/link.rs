@@ -1,179 +1,287 @@
-//! The connection to Redis, and its replacement when it fails.
+//! The connection to one primary, and its replacement when it fails.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisError};
+use tidegate_core::policy::{Server, Topology};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Shared, sweeper};
+use super::dial::{Dialer, NO_ANSWER, PATIENCE, RETRY_PAUSE, info_field, within};
+use super::sentinel::Sentinels;
+use super::time::StoreTime;
+use crate::Clock;
 
-/// How long connecting, or any call that no request waits for, may take.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
-pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// How often a connection is tried, so that a dead one is found before a request needs it.
+const PING: Duration = Duration::from_secs(1);
+/// The same where Redis closes idle connections within seconds, or sentinels may move the primary.
+const QUICK_PING: Duration = Duration::from_millis(300);
+/// How long an error of the server's own is reported after it was last seen.
+const TROUBLE_SHOWN: Duration = Duration::from_secs(3);
 
 pub(super) struct Link {
-    client: Client,
+    /// What to call it in messages.
+    pub name: String,
+    /// Each server has its own clock.
+    pub time: StoreTime,
+    dialer: Arc<Dialer>,
+    target: Target,
     state: watch::Sender<State>,
-    /// The last call was refused for want of memory. The connection stays, to go on sweeping.
-    full: AtomicBool,
+    /// An error such as `OOM`. The connection is sound, and stays.
+    trouble: Mutex<Option<(String, Instant)>>,
+    retired: Notify,
+}
+
+pub(super) enum Target {
+    Fixed(Server),
+    Elected(Sentinels),
 }
 
 /// One connection.
 #[derive(Clone)]
 pub(super) struct Session {
     pub connection: MultiplexedConnection,
-    failure: Arc<Failure>,
-}
-
-#[derive(Default)]
-struct Failure {
-    cause: std::sync::OnceLock<String>,
-    happened: Notify,
+    failure: Arc<(OnceLock<String>, Notify)>,
 }
 
 enum State {
-    /// Decisions wait, since a new connection usually comes at once.
+    /// Calls wait, since a new connection usually comes at once.
     Connecting,
     Up(Session),
-    /// Decisions do not wait.
+    /// Calls do not wait.
     Down(String),
 }
 
 impl Link {
-    pub(super) fn new(url: &str) -> Result<Self, String> {
-        let address = url.into_connection_info().map_err(|_| "store.url must be redis://[USER:PASSWORD@]HOST[:PORT][/DB], with the password percent-encoded")?;
-        let address = address.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = Client::open(address).map_err(|error| error.to_string())?;
-        Ok(Self { client, full: false.into(), state: watch::Sender::new(State::Connecting) })
+    /// It keeps a connection until it is retired. Calls wait for a replacement for `grace`.
+    pub(super) fn start(
+        name: String,
+        target: Target,
+        dialer: Arc<Dialer>,
+        clock: Clock,
+        grace: Duration,
+    ) -> Arc<Self> {
+        let (state, time) = (watch::Sender::new(State::Connecting), StoreTime::new(clock));
+        let link = Arc::new(Self {
+            name,
+            time,
+            dialer,
+            target,
+            state,
+            trouble: Mutex::default(),
+            retired: Notify::new(),
+        });
+        let kept = link.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = kept.keep_connected(grace) => {}
+                () = kept.retired.notified() => drop(kept.state.send_replace(State::Down("it is no longer in use".into()))),
+            }
+        });
+        link
     }
 
-    /// The connection, unless Redis is down or none comes by `deadline`.
-    pub(super) async fn session(&self, deadline: Instant) -> Option<Session> {
+    pub(super) fn retire(&self) {
+        self.retired.notify_one();
+    }
+
+    /// The connection, if it is up and nothing has failed on it.
+    pub(super) fn healthy_session(&self) -> Option<Session> {
+        self.state.borrow().session().cloned()
+    }
+
+    /// The connection, unless the server is down or none comes by `deadline`.
+    pub(super) async fn session(&self, deadline: Instant) -> Result<Session, String> {
         let mut states = self.state.subscribe();
-        let settled = states.wait_for(|state| match state {
-            State::Connecting => false,
-            State::Up(session) => session.failure.cause.get().is_none(),
-            State::Down(_) => true,
-        });
-        match &*timeout_at(deadline, settled).await.ok()?.ok()? {
-            State::Up(session) => Some(session.clone()),
-            _ => None,
+        let settled =
+            states.wait_for(|state| state.session().is_some() || matches!(state, State::Down(_)));
+        match timeout_at(deadline, settled).await.ok().and_then(Result::ok).as_deref() {
+            Some(State::Up(session)) => Ok(session.clone()),
+            Some(State::Down(cause)) => Err(cause.clone()),
+            _ => Err(NO_ANSWER.into()),
         }
     }
 
+    /// A connection of the caller's own.
     pub(super) async fn connect(&self) -> Result<MultiplexedConnection, String> {
-        // Every call here has a deadline of its own.
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        self.client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await
-            .map_err(|error| explain(&error))
+        self.dialer.connect(&self.server().await?).await
+    }
+
+    pub(super) fn is_down(&self) -> bool {
+        matches!(*self.state.borrow(), State::Down(_))
     }
 
     pub(super) fn outage(&self) -> Option<String> {
         match &*self.state.borrow() {
             State::Down(cause) => Some(cause.clone()),
-            _ => None,
+            _ => self
+                .trouble
+                .lock()
+                .as_ref()
+                .filter(|(_, seen)| seen.elapsed() < TROUBLE_SHOWN)
+                .map(|(cause, _)| cause.clone()),
         }
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.full.load(Relaxed)
+    /// Whether a newer Tidegate has written there.
+    pub(super) fn has_newer_format(&self) -> bool {
+        self.trouble.lock().as_ref().is_some_and(|(cause, seen)| {
+            cause.contains("has format") && seen.elapsed() < TROUBLE_SHOWN
+        })
     }
 
-    pub(super) fn set_full(&self, store: &str, full: bool) {
-        if self.is_full() != full && self.full.swap(full, Relaxed) != full && full {
-            tracing::warn!("{store} is out of memory, so this node counts in its own");
+    pub(super) fn note_trouble(&self, cause: &str) {
+        if self
+            .trouble
+            .lock()
+            .replace((cause.into(), Instant::now()))
+            .is_none_or(|(_, seen)| seen.elapsed() >= TROUBLE_SHOWN)
+        {
+            tracing::warn!("{} refuses calls, so on_outage applies: {cause}", self.name);
         }
     }
 
-    /// The connection, if it is up and nothing has failed on it.
-    pub(super) fn healthy_session(&self) -> Option<Session> {
-        match &*self.state.borrow() {
-            State::Up(session) if session.failure.cause.get().is_none() => Some(session.clone()),
-            _ => None,
+    async fn keep_connected(&self, usual_grace: Duration) {
+        let mut grace = PATIENCE;
+        loop {
+            let attempt = self.greet();
+            tokio::pin!(attempt);
+            let greeted =
+                match timeout(std::mem::replace(&mut grace, usual_grace), &mut attempt).await {
+                    Ok(greeted) => greeted,
+                    Err(_) => {
+                        if !self.is_down() {
+                            self.went_down(NO_ANSWER.into());
+                        }
+                        attempt.await
+                    }
+                };
+            let began = Instant::now();
+            let cause = match greeted {
+                Ok((connection, server, ping)) => {
+                    self.serve(Session { connection, failure: Arc::default() }, &server, ping).await
+                }
+                Err(cause) => cause,
+            };
+            if began.elapsed() >= RETRY_PAUSE {
+                tracing::warn!("replacing the connection to {}: {cause}", self.name);
+                self.state.send_replace(State::Connecting);
+                continue;
+            }
+            self.went_down(cause);
+            if let Target::Elected(sentinels) = &self.target {
+                sentinels.ask_another(&self.dialer).await;
+            }
+            sleep(RETRY_PAUSE).await;
         }
     }
 
-    fn went_down(&self, store: &str, cause: String) {
-        if self.outage().as_ref() != Some(&cause) {
-            tracing::warn!("cannot use {store}, so this node counts in its own memory: {cause}");
-            self.state.send_replace(State::Down(cause));
+    /// Connects, checks what the server is, and learns its time and how often to ping it.
+    async fn greet(&self) -> Result<(MultiplexedConnection, Server, Duration), String> {
+        let server = self.server().await?;
+        let mut connection = self.dialer.connect(&server).await?;
+        self.ping(&mut connection).await?;
+        // Hosted services and ACLs may forbid these two, and the first real call then tells.
+        let info: String = within(PATIENCE, redis::cmd("INFO").query_async(&mut connection))
+            .await
+            .unwrap_or_default();
+        let idle = within::<HashMap<String, u64>>(
+            PATIENCE,
+            redis::cmd("CONFIG").arg("GET").arg("timeout").query_async(&mut connection),
+        )
+        .await;
+        match (
+            info_field(&info, "cluster_enabled"),
+            info_field(&info, "role"),
+            &self.dialer.url.topology,
+        ) {
+            (_, _, Topology::Cluster) => {}
+            ("1", ..) => {
+                return Err("it is a node of a Redis Cluster: write redis+cluster://".into());
+            }
+            (_, "slave", _) => return Err(format!("{server} is a read-only replica")),
+            _ => {}
+        }
+        let closes_soon =
+            idle.is_ok_and(|config| config.values().any(|seconds| (1..=3).contains(seconds)));
+        Ok((
+            connection,
+            server,
+            if closes_soon || matches!(self.target, Target::Elected(_)) {
+                QUICK_PING
+            } else {
+                PING
+            },
+        ))
+    }
+
+    /// Offers the session to calls until it fails, and returns why.
+    async fn serve(&self, session: Session, server: &Server, every: Duration) -> String {
+        if let State::Down(_) = self.state.send_replace(State::Up(session.clone())) {
+            tracing::info!("counting in {} again", self.name);
+        }
+        let mut connection = session.connection.clone();
+        let watch = async {
+            loop {
+                sleep(every).await;
+                if let Err(cause) = self.ping(&mut connection).await {
+                    return cause;
+                }
+                // Without sentinels to ask, the primary is still the primary.
+                if let Some(elected) = self.server().await.ok().filter(|elected| elected != server)
+                {
+                    return format!("{elected} is now the primary");
+                }
+            }
+        };
+        tokio::select! {
+            cause = watch => cause,
+            () = session.failure.1.notified() => session.failure.0.get().cloned().unwrap_or_default(),
+        }
+    }
+
+    async fn ping(&self, connection: &mut MultiplexedConnection) -> Result<(), String> {
+        let (seconds, micros): (u64, u64) =
+            within(PATIENCE, redis::cmd("TIME").query_async(connection)).await?;
+        self.time.observe(seconds * 1000 + micros / 1000);
+        Ok(())
+    }
+
+    async fn server(&self) -> Result<Server, String> {
+        match &self.target {
+            Target::Fixed(server) => Ok(server.clone()),
+            Target::Elected(sentinels) => sentinels.primary(&self.dialer).await,
+        }
+    }
+
+    /// Logs each new cause once. Sentinels are asked in turn, so theirs would never repeat.
+    fn went_down(&self, cause: String) {
+        let earlier = self.state.send_replace(State::Down(cause.clone()));
+        if !matches!(&earlier, State::Down(earlier) if *earlier == cause || cause.contains("sentinel"))
+        {
+            tracing::warn!("cannot use {}, so on_outage applies: {cause}", self.name);
+        }
+    }
+}
+
+impl State {
+    fn session(&self) -> Option<&Session> {
+        if let Self::Up(session) = self {
+            Some(session).filter(|session| session.failure.0.get().is_none())
+        } else {
+            None
         }
     }
 }
 
 impl Session {
     /// Has the connection replaced.
-    pub(super) fn fail(&self, cause: String) {
-        if self.failure.cause.set(cause).is_ok() {
-            self.failure.happened.notify_one();
+    pub(super) fn fail(&self, cause: &str) {
+        if self.failure.0.set(cause.into()).is_ok() {
+            self.failure.1.notify_one();
         }
     }
-}
-
-/// Keeps a connection, and sweeps through it, until the task is aborted.
-pub(super) async fn keep_connected(shared: Arc<Shared>) {
-    let Shared { link, name, .. } = &*shared;
-    let mut grace = PATIENCE;
-    loop {
-        let attempt = timeout(PATIENCE, join(&shared));
-        tokio::pin!(attempt);
-        let connected = match timeout(grace, &mut attempt).await {
-            Ok(connected) => connected,
-            Err(_) => {
-                if link.outage().is_none() {
-                    link.went_down(name, NO_ANSWER.into());
-                }
-                attempt.await
-            }
-        };
-        grace = shared.timeout;
-        let session = match connected.unwrap_or_else(|_| Err(NO_ANSWER.into())) {
-            Ok(connection) => Session { connection, failure: Arc::default() },
-            Err(cause) => {
-                link.went_down(name, cause);
-                sleep(RETRY_PAUSE).await;
-                continue;
-            }
-        };
-        if let State::Down(_) = link.state.send_replace(State::Up(session.clone())) {
-            tracing::info!("counting in {name} again");
-        }
-        let began = Instant::now();
-        let cause = tokio::select! {
-            cause = sweeper::keep_sweeping(&shared, session.connection.clone()) => cause,
-            () = session.failure.happened.notified() => session.failure.cause.get().cloned().unwrap_or_default(),
-        };
-        if began.elapsed() < RETRY_PAUSE {
-            link.went_down(name, cause);
-            sleep(RETRY_PAUSE).await;
-        } else {
-            tracing::warn!("replacing the connection to {name}: {cause}");
-            link.state.send_replace(State::Connecting);
-        }
-    }
-}
-
-pub(super) const NO_ANSWER: &str = "it does not answer in time";
-
-pub(super) fn explain(error: &RedisError) -> String {
-    match error.code() {
-        Some("MOVED" | "CROSSSLOT" | "CLUSTERDOWN") => {
-            "it is a node of a Redis Cluster, and redis:// is for a single server".into()
-        }
-        _ => error.to_string(),
-    }
-}
-
-async fn join(shared: &Shared) -> Result<MultiplexedConnection, String> {
-    let mut connection = shared.link.connect().await?;
-    sweeper::join_fleet(shared, &mut connection).await.map_err(|error| explain(&error))?;
-    Ok(connection)
 }

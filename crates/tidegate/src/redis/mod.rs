@@ -1,14 +1,20 @@
-//! The Redis store: counters that a fleet shares.
+//! The Redis store: counters and records that a fleet shares.
 
 mod call;
+mod cluster;
+mod dial;
 mod dispatcher;
 mod fleet;
 mod follower;
 mod layout;
 mod ledger;
 mod link;
+mod outage;
+mod parts;
 mod refusals;
+mod router;
 mod scripts;
+mod sentinel;
 mod sweeper;
 #[cfg(test)]
 mod tests;
@@ -16,32 +22,32 @@ mod time;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU16;
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
-use tidegate_core::policy::{Secret, StoreSettings};
-use tidegate_core::{Charge, Outcome};
+use redis::{Cmd, FromRedisValue};
+use tidegate_core::policy::{RedisUrl, StoreSettings};
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::Clock;
 use crate::ledger::{Change, Listener, Replica};
-use call::Item;
-use dispatcher::Job;
+use dial::{Dialer, PATIENCE};
+use dispatcher::Lanes;
 pub(crate) use fleet::serve_fleet;
-use layout::{Layout, Place};
+use layout::Layout;
 use ledger::StreamId;
-use link::Link;
 use refusals::Refusals;
+use router::Router;
+use scripts::Lua;
 use time::StoreTime;
 
 pub(crate) struct RedisStore {
     shared: Arc<Shared>,
-    jobs: mpsc::UnboundedSender<Job>,
+    lanes: Lanes,
     refusals: Refusals,
     runtime: Handle,
     /// Dropping them ends them.
@@ -52,11 +58,14 @@ pub(crate) struct RedisStore {
 struct Shared {
     /// The URL without its password.
     name: String,
-    link: Link,
+    router: Router,
     layout: Layout,
     shards: AtomicU16,
+    /// The node's own time, which no server's corrects.
     time: StoreTime,
     timeout: Duration,
+    /// How many nodes the fleet was last known to have.
+    fleet_size: AtomicU64,
     replica: Arc<Replica>,
     /// The last change that the copy has; `None` until the first snapshot is read or has failed.
     followed: watch::Sender<Option<StreamId>>,
@@ -66,85 +75,110 @@ struct Shared {
 }
 
 impl RedisStore {
-    pub(crate) fn validate(url: &Secret) -> Result<(), String> {
-        Link::new(url.reveal()).map(drop)
+    pub(crate) fn validate(url: &RedisUrl, settings: &StoreSettings) -> Result<(), String> {
+        Dialer::new(url, settings).map(drop)
     }
 
     pub(crate) async fn open(
-        url: &Secret,
+        url: &RedisUrl,
         settings: &StoreSettings,
         clock: Clock,
         replica: Arc<Replica>,
         listener: Listener,
     ) -> Result<Self, String> {
         let runtime = Handle::try_current().map_err(|_| "it needs a Tokio runtime")?;
+        let (name, timeout) = (settings.url.to_string(), settings.timeout.duration());
         let shared = Arc::new(Shared {
-            name: settings.url.to_string(),
-            link: Link::new(url.reveal())?,
+            router: Router::open(name.clone(), Dialer::new(url, settings)?, clock.clone(), timeout)
+                .await,
+            name,
             layout: Layout::new(&settings.prefix),
             shards: settings.shards.into(),
             time: StoreTime::new(clock),
+            timeout,
+            fleet_size: 1.into(),
             replica,
             followed: watch::Sender::new(None),
             listener,
             owed: Mutex::default(),
-            timeout: settings.timeout.duration(),
         });
-        let (jobs, waiting) = mpsc::unbounded_channel();
-        let mut tasks = JoinSet::new();
-        tasks.spawn(link::keep_connected(shared.clone()));
-        tasks.spawn(dispatcher::dispatch(shared.clone(), waiting));
+        let (mut tasks, routed) = (JoinSet::new(), shared.clone());
+        tasks.spawn(async move {
+            if let Some(cluster) = routed.router.cluster() {
+                cluster.keep_current().await;
+            }
+        });
         tasks.spawn(follower::keep_following(shared.clone()));
-        shared.link.session(Instant::now() + 2 * link::PATIENCE).await;
-        shared
-            .followed
-            .subscribe()
-            .wait_for(Option::is_some)
-            .await
-            .map_err(|error| error.to_string())?;
-        Ok(Self { shared, jobs, refusals: Refusals::default(), runtime, _tasks: tasks })
+        tasks.spawn(sweeper::keep_sweeping(
+            shared.clone(),
+            sweeper::join_fleet(&shared).await.is_ok(),
+        ));
+        if shared.router.link(&shared.layout.records).is_ok_and(|link| !link.is_down()) {
+            shared
+                .followed
+                .subscribe()
+                .wait_for(Option::is_some)
+                .await
+                .map_err(|error| error.to_string())?;
+        }
+        Ok(Self {
+            lanes: Lanes::new(&shared),
+            shared,
+            refusals: Refusals::default(),
+            runtime,
+            _tasks: tasks,
+        })
     }
 
-    /// `None` if Redis gives no answer in time.
-    pub(crate) async fn apply(&self, charges: &[Charge<'_>]) -> Option<Outcome> {
-        let Shared { layout, time, .. } = &*self.shared;
-        let places: SmallVec<[Place; 3]> =
-            charges.iter().map(|charge| layout.place(charge)).collect();
-        let started = Instant::now();
-        let sent = time.local(started);
-        if let Some(outcome) = self.refusals.recall(charges, &places, sent) {
-            return Some(outcome);
-        }
-        let outcome = self.ask(charges, &places, started).await?;
-        if !outcome.admits(charges) {
-            self.refusals.remember(charges, &places, &outcome, sent, time.local(Instant::now()));
-        }
-        Some(outcome)
-    }
-
-    pub(crate) fn time(&self) -> &StoreTime {
-        &self.shared.time
+    pub(crate) fn now(&self) -> u64 {
+        self.shared.now()
     }
 
     pub(crate) fn outage(&self) -> Option<String> {
-        self.shared
-            .link
-            .outage()
-            .or_else(|| self.shared.link.is_full().then(|| "it is out of memory".into()))
+        self.shared.router.outage()
     }
 
-    async fn ask(
+    pub(crate) fn fleet_size(&self) -> u64 {
+        self.shared.fleet_size.load(Relaxed)
+    }
+
+    pub(crate) async fn warnings(&self) -> Vec<String> {
+        self.shared.router.warnings().await
+    }
+}
+
+impl Shared {
+    /// The time of the server that has the records.
+    fn now(&self) -> u64 {
+        self.router
+            .link(&self.layout.records)
+            .map_or_else(|_| self.time.now(), |link| link.time.now())
+    }
+
+    /// Runs a command that no request waits for, on the server that has `key`.
+    async fn query<T: FromRedisValue>(&self, key: &str, command: &Cmd) -> Result<T, String> {
+        self.run(key, None, command).await
+    }
+
+    async fn eval<T: FromRedisValue>(
         &self,
-        charges: &[Charge<'_>],
-        places: &[Place],
-        started: Instant,
-    ) -> Option<Outcome> {
-        let items = charges.iter().zip(places);
-        let items = items.map(|(charge, place)| Item::new(charge, *place));
-        let (reply, outcome) = oneshot::channel();
-        self.jobs
-            .send(Job { items: items.collect(), deadline: started + self.shared.timeout, reply })
-            .ok()?;
-        outcome.await.ok()
+        key: &str,
+        script: &Lua,
+        call: &Cmd,
+    ) -> Result<T, String> {
+        self.run(key, Some(script), call).await
+    }
+
+    async fn run<T: FromRedisValue>(
+        &self,
+        key: &str,
+        script: Option<&Lua>,
+        command: &Cmd,
+    ) -> Result<T, String> {
+        let answer = self
+            .router
+            .run(key, script, Instant::now() + PATIENCE.max(self.timeout), |_, _| command.clone())
+            .await;
+        answer.map(|(value, _)| value).map_err(|cause| format!("cannot use {}: {cause}", self.name))
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Refusals {
     tables: [Mutex<HashMap<Field, Refusal>>; TABLES],
     /// From then on all are stale, and no table need be locked.
     all_stale: AtomicU64,
+    /// From then on, none would refuse even during an outage.
+    all_over: AtomicU64,
     hasher: DefaultHashBuilder,
 }
 
@@ -35,6 +37,8 @@ struct Refusal {
     sent: u64,
     received: u64,
     stale: u64,
+    /// When its wait ends. If Redis cannot be asked, it holds until then.
+    over: u64,
     /// Stands for all the charges of the refused request.
     request: u64,
     exact_answers_left: u8,
@@ -56,15 +60,7 @@ impl Refusals {
             let mut table = self.table(place).lock();
             let Some(refusal) = table.get_mut(&place.field) else { continue };
             let asks = matches!(charge.op, Op::Charge | Op::Look);
-            if charge.op == Op::Read || (asks && charge.cost == 0) {
-                continue;
-            }
-            if !asks
-                || !(refusal.sent..refusal.stale).contains(&now)
-                || charge.cost < refusal.cost
-                || charge.terms != refusal.terms
-            {
-                table.remove(&place.field);
+            if !asks || !refusal.covers(charge) || !(refusal.sent..refusal.stale).contains(&now) {
                 continue;
             }
             let request = *request.get_or_insert_with(|| self.fingerprint(charges, places));
@@ -75,7 +71,7 @@ impl Refusals {
             }
             // A blank reading fits, and a refusal shows only the rules that refuse.
             let outcome = outcome.get_or_insert_with(|| Outcome {
-                now: refusal.store_now + now.saturating_sub(refusal.received) / 1000,
+                now: refusal.store_time(now),
                 readings: charges.iter().map(|_| Reading::default()).collect(),
             });
             outcome.readings[index] = refusal.reading;
@@ -83,8 +79,43 @@ impl Refusals {
         outcome.filter(|_| settled)
     }
 
-    /// Keeps the refusals in an `outcome` that Redis gave between `sent` and `received`.
-    pub(super) fn remember(
+    /// A reading that still refuses `charge`, and the store's time for it, for use in an outage.
+    pub(super) fn known(
+        &self,
+        charge: &Charge<'_>,
+        place: &Place,
+        now: u64,
+    ) -> Option<(Reading, u64)> {
+        let table = self.table(place).lock();
+        let refusal = table
+            .get(&place.field)
+            .filter(|refusal| refusal.covers(charge) && now < refusal.over)?;
+        Some((refusal.reading, refusal.store_time(now)))
+    }
+
+    /// Keeps the refusals in an `outcome` that was asked for at `sent`, or forgets those that it
+    /// has overtaken.
+    pub(super) fn learn(
+        &self,
+        charges: &[Charge<'_>],
+        places: &[Place],
+        outcome: &Outcome,
+        sent: u64,
+        now: impl Fn() -> u64,
+    ) {
+        if !outcome.admits(charges) {
+            self.remember(charges, places, outcome, sent, now());
+        } else if sent < self.all_over.load(Relaxed) {
+            let applied = charges.iter().zip(places).zip(&outcome.readings);
+            for ((charge, place), _) in applied.filter(|(_, reading)| !reading.in_memory) {
+                if charge.cost > 0 || charge.op == Op::Clear {
+                    self.table(place).lock().remove(&place.field);
+                }
+            }
+        }
+    }
+
+    fn remember(
         &self,
         charges: &[Charge<'_>],
         places: &[Place],
@@ -100,14 +131,15 @@ impl Refusals {
             // or one that was just lifted would start again.
             let is_lasting =
                 charge.cell == Cell::Usage && outcome.settled(charges, index) == reading.used;
-            if charge.fits(reading) || !is_lasting || charge.rule.bans() {
+            if charge.fits(reading) || reading.in_memory || !is_lasting || charge.rule.bans() {
                 continue;
             }
             // Redis's time is cut to milliseconds, so the wait may be up to one shorter.
             let wait = terms
                 .fits_at(reading, *cost)
                 .map_or(u64::MAX, |at| at.saturating_sub(outcome.now + 1));
-            let stale = sent + wait.saturating_mul(1000).min(LONGEST_KEPT);
+            let over = sent.saturating_add(wait.saturating_mul(1000));
+            let stale = over.min(sent + LONGEST_KEPT);
             let mut table = self.table(place).lock();
             let earlier = table.get(&place.field).filter(|earlier| sent < earlier.stale);
             let (stale, exact_answers_left) = earlier.map_or((stale, EXACT_ANSWERS), |earlier| {
@@ -125,11 +157,13 @@ impl Refusals {
                 sent,
                 received,
                 stale,
+                over,
                 request,
                 exact_answers_left,
             };
             table.insert(place.field, refusal);
             self.all_stale.fetch_max(stale, Relaxed);
+            self.all_over.fetch_max(over, Relaxed);
         }
     }
 
@@ -142,5 +176,15 @@ impl Refusals {
         parts.fold(0, |sum, (charge, place)| {
             self.hasher.hash_one((sum, place.field, charge.cost, charge.terms.count))
         })
+    }
+}
+
+impl Refusal {
+    fn covers(&self, charge: &Charge<'_>) -> bool {
+        charge.cost >= self.cost && charge.terms == self.terms
+    }
+
+    fn store_time(&self, now: u64) -> u64 {
+        self.store_now + now.saturating_sub(self.received) / 1000
     }
 }

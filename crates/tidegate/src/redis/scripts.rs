@@ -2,12 +2,17 @@
 
 use std::sync::LazyLock;
 
-use redis::Script;
+use redis::{Cmd, Script};
+
+pub(super) struct Lua {
+    source: &'static str,
+    digest: String,
+}
 
 /// Redis has no `require`, so a script brings its own.
 macro_rules! script {
     ($main:literal requires $($module:literal),*) => {
-        LazyLock::new(|| Script::new(concat!(
+        LazyLock::new(|| Lua::new(concat!(
             "local modules = {} local function require(name) return modules[name] end\n",
             $("modules.", $module, " = (function()\n", include_str!(concat!("lua/", $module, ".lua")), "end)()\n",)*
             include_str!(concat!("lua/", $main, ".lua")),
@@ -15,7 +20,26 @@ macro_rules! script {
     };
 }
 
-pub(super) static DECIDE: LazyLock<Script> = script!("decide" requires "shard", "tally", "tokens");
-pub(super) static SWEEP: LazyLock<Script> = script!("sweep" requires "shard", "tally");
-pub(super) static LEDGER: LazyLock<Script> = script!("ledger" requires "shard");
-pub(super) static NODES: LazyLock<Script> = script!("nodes" requires "shard");
+pub(super) static DECIDE: LazyLock<Lua> = script!("decide" requires "shard", "tally", "tokens");
+pub(super) static SWEEP: LazyLock<Lua> = script!("sweep" requires "shard", "tally");
+pub(super) static LEDGER: LazyLock<Lua> = script!("ledger" requires "shard");
+pub(super) static NODES: LazyLock<Lua> = script!("nodes" requires "shard");
+
+impl Lua {
+    fn new(source: &'static str) -> Self {
+        Self { source, digest: Script::new(source).get_hash().into() }
+    }
+
+    /// A call with these keys, to which the arguments are still to be added.
+    pub(super) fn call(&self, keys: &[&str]) -> Cmd {
+        let mut call = redis::cmd("EVALSHA");
+        call.arg(&self.digest).arg(keys.len()).arg(keys);
+        call
+    }
+
+    pub(super) fn load(&self) -> Cmd {
+        let mut load = redis::cmd("SCRIPT");
+        load.arg("LOAD").arg(self.source);
+        load
+    }
+}

@@ -1,42 +1,44 @@
 //! A node's share of the upkeep: deleting expired counters, and agreeing on the number of shards.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use redis::RedisResult;
-use redis::aio::MultiplexedConnection;
-use tokio::time::{Instant, sleep_until, timeout};
+use futures_util::future::join_all;
+use tidegate_core::policy::StoreSettings;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Shared;
 use super::call::Packer;
+use super::dial::RETRY_PAUSE;
 use super::layout::{self, META};
-use super::link::{NO_ANSWER, PATIENCE, explain};
 use super::scripts::SWEEP;
 
 const FIRST_TURNS: Duration = Duration::from_secs(8);
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-/// Learns the store's time, and the number of shards that the stored counters are spread over.
-pub(super) async fn join_fleet(
-    shared: &Shared,
-    connection: &mut MultiplexedConnection,
-) -> RedisResult<()> {
+/// Learns the number of shards that the stored counters are spread over.
+pub(super) async fn join_fleet(shared: &Shared) -> Result<(), String> {
     // The first shard records the number, but it may have expired while others have not.
-    let mut metas = redis::pipe();
-    for shard in 0..shared.shards.load(Relaxed) {
-        metas.cmd("HGET").arg(shared.layout.key(shard.into())).arg(META);
-    }
-    let metas: Vec<Option<Vec<u8>>> = metas.query_async(connection).await?;
-    if let Some(recorded) = metas.iter().flatten().find_map(|meta| layout::recorded_shards(meta)) {
+    let metas = (0..shared.shards.load(Relaxed)).map(async |shard| {
+        let key = shared.layout.key(shard.into());
+        shared.query::<Option<Vec<u8>>>(key, redis::cmd("HGET").arg(key).arg(META)).await
+    });
+    let metas = join_all(metas).await;
+    if let Some(recorded) =
+        metas.iter().flatten().flatten().find_map(|meta| layout::recorded_shards(meta))
+    {
         adopt(shared, recorded);
     }
-    sweep(shared, connection, 0).await.map(drop)
+    sweep(shared, 0).await.map(drop)
 }
 
-/// Returns only when a call fails, with the cause.
-pub(super) async fn keep_sweeping(
-    shared: &Shared,
-    mut connection: MultiplexedConnection,
-) -> String {
+/// Runs until the task is aborted.
+pub(super) async fn keep_sweeping(shared: Arc<Shared>, mut joined: bool) {
+    while !joined {
+        sleep(RETRY_PAUSE).await;
+        joined = join_fleet(&shared).await.is_ok();
+    }
     let mut due: Vec<Instant> = Vec::new();
     loop {
         // The first turns are staggered, which keeps the calls apart.
@@ -51,28 +53,20 @@ pub(super) async fn keep_sweeping(
         if *next > start {
             sleep_until(*next).await;
         }
-        match timeout(PATIENCE, sweep(shared, &mut connection, shard)).await {
-            Ok(Ok(pause)) => *next = Instant::now() + pause,
-            Ok(Err(error)) => return explain(&error),
-            Err(_) => return NO_ANSWER.into(),
-        }
+        // The link logs why a call fails.
+        let pause = sweep(&shared, shard).await.unwrap_or(AFTER_FAILURE);
+        *next = Instant::now() + pause;
     }
 }
 
 /// One step of sweeping. Returns how long to wait before this shard's next.
-pub(super) async fn sweep(
-    shared: &Shared,
-    connection: &mut MultiplexedConnection,
-    shard: usize,
-) -> RedisResult<Duration> {
-    let mut argument = Packer(Vec::new());
+pub(super) async fn sweep(shared: &Shared, shard: usize) -> Result<Duration, String> {
+    let (key, mut argument) = (shared.layout.key(shard), Packer(Vec::new()));
     argument.doubles([shared.time.given().unwrap_or(0)]);
     argument.shorts([shared.shards.load(Relaxed).into()]);
     argument.0.extend(layout::slack(shard).to_le_bytes());
     argument.0.push(u8::from(shard == 0));
-    let mut call = SWEEP.key(shared.layout.key(shard));
-    let (now, recorded, pause) = call.arg(argument.0).invoke_async(connection).await?;
-    shared.time.observe(now);
+    let (recorded, pause) = shared.eval(key, &SWEEP, SWEEP.call(&[key]).arg(argument.0)).await?;
     if shard == 0 {
         adopt(shared, recorded);
     }
@@ -80,7 +74,7 @@ pub(super) async fn sweep(
 }
 
 fn adopt(shared: &Shared, recorded: u16) {
-    let recorded = recorded.clamp(1, tidegate_core::policy::StoreSettings::MAX_SHARDS);
+    let recorded = recorded.clamp(1, StoreSettings::MAX_SHARDS);
     let ours = shared.shards.swap(recorded, Relaxed);
     if ours != recorded {
         tracing::warn!(

@@ -6,9 +6,11 @@ use futures_util::future::join_all;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use tidegate_core::policy::StoreUrl;
-use tidegate_core::{Moment, Op, Plan, Policy, Request};
+use tidegate_core::{Moment, Op, Outcome, Plan, Policy, Request};
 use tidegate_testkit::Redis;
 
+use super::call::Item;
+use super::layout::Place;
 use super::*;
 use crate::memory::MemoryStore;
 use crate::parse_policy;
@@ -51,7 +53,11 @@ impl Twins {
         let asked = plans.iter().map(|plan| async {
             let places: Vec<Place> =
                 plan.charges.iter().map(|charge| self.redis.shared.layout.place(charge)).collect();
-            self.redis.ask(&plan.charges, &places, Instant::now()).await.expect("Redis answers")
+            self.redis
+                .lanes
+                .ask(&self.redis, &plan.charges, &places, Instant::now())
+                .await
+                .expect("Redis answers")
         });
         let in_lua = join_all(asked).await;
         let in_rust: Vec<Outcome> =
@@ -62,9 +68,8 @@ impl Twins {
 
     async fn sweep(&self) {
         let shared = &self.redis.shared;
-        let mut session = shared.link.session(Instant::now()).await.unwrap();
         for shard in 0..16 {
-            while sweeper::sweep(shared, &mut session.connection, shard).await.unwrap().is_zero() {}
+            while sweeper::sweep(shared, shard).await.unwrap().is_zero() {}
         }
     }
 }
@@ -233,17 +238,26 @@ async fn a_call_writes_nothing_after_its_deadline_and_a_jump_of_the_clock_is_fol
 
     let shared = &store.shared;
     let items = [Item::new(&charges[0], shared.layout.place(&charges[0]))];
-    let times = shared.time.times(Instant::now());
+    let link = shared.router.link("").unwrap();
+    let times = link.time.times(Instant::now());
     let late = call::Times { deadline: times.now, ..times };
-    let mut session = shared.link.session(Instant::now()).await.unwrap();
     let call = call::encode([&items[..]].into_iter(), &shared.layout, 16, &late);
-    let reply: Vec<u8> = call.invoke_async(&mut session.connection).await.unwrap();
+    let reply: Vec<u8> = shared.eval("", &scripts::DECIDE, &call).await.unwrap();
     assert_eq!(call::decode(&reply).unwrap().1.len(), 0);
     assert_eq!(server.counter_fields(), 0);
 
     const YEAR: u64 = 365 * 86_400_000;
     for (used, believed) in [(0, times.now - YEAR), (1, times.now + YEAR)] {
-        shared.time.observe(believed);
-        assert_eq!(store.apply(&charges).await.unwrap().readings[0].used, used);
+        link.time.observe(believed);
+        assert_eq!(
+            store
+                .lanes
+                .ask(&store, &charges, &[items[0].place], Instant::now())
+                .await
+                .unwrap()
+                .readings[0]
+                .used,
+            used
+        );
     }
 }

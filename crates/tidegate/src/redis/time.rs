@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::call::Times;
 use crate::Clock;
 
-pub(crate) struct StoreTime {
+pub(super) struct StoreTime {
     clock: Clock,
     origin: Instant,
     /// The store's time at `origin`, in microseconds. Replies take time, so it errs early.
@@ -19,7 +19,7 @@ impl StoreTime {
         Self { offset: (clock.now() as i64 * 1000).into(), clock, origin: Instant::now() }
     }
 
-    pub(crate) fn now(&self) -> u64 {
+    pub(super) fn now(&self) -> u64 {
         self.times(self.origin).now
     }
 

@@ -57,7 +57,7 @@ async fn a_malformed_entry_is_reported_and_ignored() {
     let nodes = fleet(&redis).await;
     let malformed = [
         ("rule r", "`action` must be"),
-        ("action limit rule r key a count 5 fro 1m", "but not \"fro\""),
+        ("action limit rule r key a count 5 fro 1m", "field 5 is none of"),
         ("action limit rule rr key a count 5", "did you mean `r`?"),
         ("action limit rule r key  count 5", "is empty"),
         ("action limit rule r key a count ten", "whole number"),

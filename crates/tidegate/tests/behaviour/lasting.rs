@@ -179,7 +179,7 @@ async fn a_redis_that_comes_back_empty_gets_the_records_back_and_those_of_the_ou
         "rule = [{{ name = 'r', match.path = '/trap', limit = '0/1m', ban = '1h' }}]\n{}",
         redis.store_table("shop")
     );
-    let node = Rig::open(&policy).await;
+    let node = Rig { expects_outage: true, ..Rig::open(&policy).await };
     node.limiter.operator("ana").ban(&["192.0.2.1"], None).await.unwrap();
     node.set(Some("192.0.2.2"), "7", None).await;
 

@@ -1,4 +1,6 @@
 //! One suite of behaviour, run on each store with an injected clock.
+//!
+//! With `TIDEGATE_TEST_CLUSTER` set, the tests `on_redis` run on a cluster.
 
 /// Makes a test for each store from each async function of a `Store`.
 macro_rules! on_each_store {
@@ -28,8 +30,10 @@ mod keys;
 mod lasting;
 mod memory_cap;
 mod operators;
+mod outages;
 mod overrides;
 mod redis_store;
 mod rig;
+mod topologies;
 mod waits;
 mod when;

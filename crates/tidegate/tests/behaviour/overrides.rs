@@ -179,6 +179,15 @@ async fn overrides_load_in_bulk_or_not_at_all(store: &Store) {
         assert!(error.starts_with("item 3001: ") && error.contains(cause), "{error}");
         limits.pop();
     }
+    let twice = [KeyLimit::new(["c"], 5, None), KeyLimit::new(["c"], 500, None)];
+    assert!(
+        operator
+            .set_limits("r", &twice)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("attr.customer=c is given twice")
+    );
     assert!(rig.limiter.limits(None, None, 1).await.unwrap().items.is_empty());
 
     operator.set_limits("r", &limits).await.unwrap();

@@ -183,5 +183,6 @@ async fn a_full_redis_is_swept_until_it_has_room() {
 
     rig.at(61_000);
     eventually("the counters are swept", || redis.counter_fields() < 1_000);
-    assert_eq!((remaining(&rig.limiter).await, rig.limiter.health().outage), (Some(2), None));
+    eventually("the outage is over", || rig.limiter.health().outage.is_none());
+    assert_eq!(rig.check(client()).await.remaining(), Some(2));
 }

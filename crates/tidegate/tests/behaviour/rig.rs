@@ -9,7 +9,7 @@ use tidegate::{
     BanEntry, Clock, CounterName, Error, KeyLimit, Limiter, Reason, Report, Request, Ticket,
     Verdict, parse_policy,
 };
-use tidegate_testkit::Redis;
+use tidegate_testkit::{Cluster, Redis, store_table};
 
 pub(crate) const ALGORITHMS: [&str; 5] =
     ["sliding-window", "sliding-log", "fixed-window", "calendar-window", "token-bucket"];
@@ -20,6 +20,7 @@ pub(crate) const MINUTE: u64 = 60_000;
 
 pub(crate) struct Store {
     pub redis: Option<Redis>,
+    cluster: Option<Cluster>,
     fleets: AtomicUsize,
 }
 
@@ -27,21 +28,27 @@ pub(crate) struct Store {
 pub(crate) struct Rig {
     pub limiter: Limiter,
     pub clock: Clock,
+    /// Otherwise, a decision that falls back to memory fails the test.
+    pub expects_outage: bool,
 }
 
 impl Store {
     pub(crate) fn memory() -> Self {
-        Self { redis: None, fleets: 0.into() }
+        Self { redis: None, cluster: None, fleets: 0.into() }
     }
 
     pub(crate) fn redis() -> Self {
-        Self { redis: Some(Redis::start()), fleets: 0.into() }
+        match std::env::var_os("TIDEGATE_TEST_CLUSTER") {
+            Some(_) => Self { cluster: Some(Cluster::start(false)), ..Self::memory() },
+            None => Self { redis: Some(Redis::start()), ..Self::memory() },
+        }
     }
 
     /// A limiter that shares nothing with earlier ones.
     pub(crate) async fn open(&self, policy: &str) -> Rig {
         let prefix = format!("fleet{}", self.fleets.fetch_add(1, Relaxed));
-        let store = self.redis.as_ref().map(|redis| redis.store_table(&prefix)).unwrap_or_default();
+        let url = self.redis.as_ref().map(Redis::url).or(self.cluster.as_ref().map(Cluster::url));
+        let store = url.map(|url| store_table(&url, &prefix)).unwrap_or_default();
         Rig::open(&format!("{policy}\n{store}")).await
     }
 
@@ -62,7 +69,7 @@ impl Rig {
             .open()
             .await
             .unwrap();
-        Self { limiter, clock }
+        Self { limiter, clock, expects_outage: false }
     }
 
     /// Sets the clock, in milliseconds from the start.
@@ -73,7 +80,7 @@ impl Rig {
 
     pub(crate) async fn check(&self, request: Request<'_>) -> Verdict {
         let verdict = self.limiter.check(&request).await.unwrap();
-        assert_eq!(self.limiter.health().outage, None);
+        assert_eq!(self.limiter.health().outage.filter(|_| !self.expects_outage), None);
         verdict
     }
 

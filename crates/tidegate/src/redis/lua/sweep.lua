@@ -1,5 +1,5 @@
 -- Deletes some expired counters of one shard, if it is time. The cursor is kept in the hash, so
--- the nodes share the work. Replies with the time, the recorded number of shards, and how long to
+-- the nodes share the work. Replies with the recorded number of shards, and how long to
 -- wait before the next call.
 
 local store, tally = require('shard'), require('tally')
@@ -18,7 +18,7 @@ local shard = store.open(KEYS[1], { PROGRESS, '' })
 if records_count == 1 then
   shard.needed = now
 elseif shard.shards == 0 then
-  return { now, 0, PASS_PAUSE }
+  return { 0, PASS_PAUSE }
 end
 
 local due, cursor = 0, '0' ---@type number, string
@@ -50,4 +50,4 @@ end
 -- A full Redis lets a script write only once it has deleted, and sweeping is what frees it.
 redis.call('HDEL', shard.key, '')
 store.commit(shard, now, shard_count, slack)
-return { now, shard.shards, due - now }
+return { shard.shards, due - now }

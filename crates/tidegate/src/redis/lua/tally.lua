@@ -13,6 +13,8 @@ local MORE, LONG, LONG_BYTES = '<I5I6I6I4I4I2', '<I6I6I5I5I6I6I4I4I2', 44
 -- A chunk starts with the sum of its buckets and the stamp of its last.
 local CHUNK, CHUNK_BYTES = '<I5I6', 11
 local LONGEST_RUN = 512
+-- So many chunks hold any failure rule's log.
+local WHOLLY_SEARCHED = 24
 
 local M = {}
 
@@ -188,35 +190,36 @@ function M.step(value, terms, cost, now, shard, slot)
   return used, stamp, freeing + life, 0, value, charged
 end
 
--- Lists the stamps and amounts of all a value's buckets.
+-- Lists the stamps and amounts of a value's buckets, from those of the chunk `first` on. Also gives
+-- the stamp of the bucket before them.
 ---@param value string
+---@param first integer
 ---@param shard Shard
 ---@param field string
----@return number[] stamps, number[] amounts
-local function list(value, shard, field)
-  local _, newest, part = read(SHORT, value)
-  local stamps, amounts, runs, stamp = {}, {}, {}, newest
-  if #value > SHORT_BYTES then
-    local first, limit, skip
-    part, stamp, _, first, limit, skip = read(MORE, value, SHORT_BYTES + 1)
-    for index = first, limit - 1 do
-      local chunk = store.get(shard, chunk_field(field, index)) --[[@as string]]
-      runs[#runs + 1], skip = chunk:sub(CHUNK_BYTES + 1 + skip), 0
-    end
-    runs[#runs + 1] = value:sub(LONG_BYTES + 1)
+---@return number[] stamps, number[] amounts, number before
+local function list(value, first, shard, field)
+  local _, newest, _, part, _, stamp, oldest_chunk, limit, skip = read(LONG, value)
+  local runs, amounts, gaps, stamps = {}, {}, {}, {} ---@type string[], number[], number[], number[]
+  for index = first, limit - 1 do
+    local chunk = store.get(shard, chunk_field(field, index)) --[[@as string]]
+    runs[#runs + 1] = chunk:sub(CHUNK_BYTES + 1 + (index == oldest_chunk and skip or 0))
   end
-  local run, at = table.concat(runs), 1
+  local run, at = table.concat(runs) .. value:sub(LONG_BYTES + 1), 1
   while at <= #run do
-    local amount, gap
-    amount, gap, at = read_bucket(run, at)
-    stamp = #stamps > 0 and stamp + gap or stamp
-    stamps[#stamps + 1], amounts[#amounts + 1] = stamp, amount
+    local index = #amounts + 1
+    amounts[index], gaps[index], at = read_bucket(run, at)
+    stamps[index] = 0
   end
-  stamps[#stamps + 1], amounts[#amounts + 1] = newest, part
-  return stamps, amounts
+  for index = #amounts, 1, -1 do
+    stamps[index], stamp = stamp, stamp - gaps[index]
+  end
+  stamps[#amounts + 1] = newest
+  amounts[#amounts + 1] = part
+  return stamps, amounts, stamp
 end
 
--- Takes back a cost that was recorded at `since`, if its bucket is still there.
+-- Takes back a cost that was recorded at `since`, if its bucket is still there. In a very long log
+-- only the newest chunks are searched, so that no call scans it.
 ---@param value string
 ---@param terms Terms
 ---@param cost number
@@ -227,10 +230,13 @@ end
 function M.take_back(value, terms, cost, since, _, shard, slot)
   local expires, newest, used = read(SHORT, value)
   local slice, field = terms.slice, shard.fields[slot]
-  if not slice then
-    return newest > since and value or used > cost and pack(SHORT, expires, newest, used - cost)
+  if #value == SHORT_BYTES then
+    local is_its = not slice and newest <= since or slice and newest >= since and newest - newest % slice <= since
+    return not is_its and value or used > cost and pack(SHORT, expires, newest, used - cost)
   end
-  local stamps, amounts = list(value, shard, field)
+  local _, oldest, _, first, limit, skip = read(MORE, value, SHORT_BYTES + 1)
+  local searched = math.max(first, limit - (limit - first > WHOLLY_SEARCHED and 1 or WHOLLY_SEARCHED)) --[[@as integer]]
+  local stamps, amounts, before = list(value, searched, shard, field)
   local found = 1
   while found <= #stamps and stamps[found] < since do
     found = found + 1
@@ -238,23 +244,26 @@ function M.take_back(value, terms, cost, since, _, shard, slot)
   if found > #stamps or stamps[found] - stamps[found] % slice > since then
     return value
   end
-  M.forget(value, shard, field)
+  drop_chunks(shard, field, searched, limit)
   local taken = math.min(cost, amounts[found])
   used, amounts[found] = used - taken, amounts[found] - taken
   if amounts[found] == 0 then
     table.remove(stamps, found)
     table.remove(amounts, found)
   end
+  if searched == first then
+    oldest, before, skip = stamps[1], stamps[1], 0
+  end
   local last, run = #stamps, {}
-  if last == 0 then
-    return false
+  for index = 1, last - 1 do
+    run[index], before = bucket(amounts[index], stamps[index] - before), stamps[index]
   end
   expires = expires - newest + stamps[last]
-  for index = 1, last - 1 do
-    run[index] = bucket(amounts[index], index > 1 and stamps[index] - stamps[index - 1] or 0)
+  if oldest == stamps[last] then
+    return pack(SHORT, expires, oldest, used)
   end
-  return last == 1 and pack(SHORT, expires, stamps[1], used)
-    or pack(LONG, expires, stamps[last], used, amounts[last], stamps[1], stamps[last - 1], 0, 0, 0) .. table.concat(run)
+  value = pack(LONG, expires, stamps[last], used, amounts[last], oldest, before, first, searched, skip)
+  return value .. table.concat(run)
 end
 
 return M

@@ -1,0 +1,131 @@
+//! Opening a connection to one server.
+
+use std::path::Path;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo,
+    RedisConnectionInfo, RedisError, TlsCertificates,
+};
+use tidegate_core::policy::{RedisUrl, Secret, Server, StoreSettings};
+use tokio::time::timeout;
+
+/// How long connecting, or any call that no request waits for, may take.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// The same, where another server can be asked instead.
+pub(super) const SHORT_PATIENCE: Duration = Duration::from_millis(500);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
+pub(super) const NO_ANSWER: &str = "it does not answer in time";
+
+pub(super) struct Dialer {
+    pub url: RedisUrl,
+    certificates: TlsCertificates,
+    sentinel_login: RedisConnectionInfo,
+}
+
+impl Dialer {
+    pub(super) fn new(url: &RedisUrl, settings: &StoreSettings) -> Result<Self, String> {
+        let read = |file: &Path| {
+            std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))
+        };
+        let identity = |tls: &tidegate_core::policy::TlsSettings| {
+            Ok::<_, String>(ClientTlsConfig {
+                client_cert: read(&tls.cert)?,
+                client_key: read(&tls.key)?,
+            })
+        };
+        let certificates = TlsCertificates {
+            root_cert: settings.ca.as_deref().map(read).transpose()?,
+            client_tls: settings.tls.as_ref().map(identity).transpose()?,
+        };
+        // An application may have chosen its own provider already.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let sentinel_login =
+            login(settings.sentinel_user.as_deref(), settings.sentinel_password.as_ref());
+        let dialer = Self { url: url.clone(), certificates, sentinel_login };
+        dialer
+            .client(&url.servers[0], RedisConnectionInfo::default())
+            .map_err(|error| format!("store.ca or store.tls: {error}"))?;
+        Ok(dialer)
+    }
+
+    pub(super) async fn connect(&self, server: &Server) -> Result<MultiplexedConnection, String> {
+        let url = &self.url;
+        self.open(
+            server,
+            login(url.user.as_deref(), url.password.as_ref()).set_db(url.database.into()),
+        )
+        .await
+    }
+
+    pub(super) async fn connect_to_sentinel(
+        &self,
+        server: &Server,
+    ) -> Result<MultiplexedConnection, String> {
+        self.open(server, self.sentinel_login.clone()).await
+    }
+
+    async fn open(
+        &self,
+        server: &Server,
+        login: RedisConnectionInfo,
+    ) -> Result<MultiplexedConnection, String> {
+        // Every call has a deadline of its own.
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        within(PATIENCE, async {
+            self.client(server, login)?.get_multiplexed_async_connection_with_config(&config).await
+        })
+        .await
+    }
+
+    fn client(&self, server: &Server, login: RedisConnectionInfo) -> Result<Client, RedisError> {
+        let address = match server.clone() {
+            Server::Unix(path) => ConnectionAddr::Unix(path),
+            Server::Tcp(host, port) if self.url.tls => {
+                ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
+            }
+            Server::Tcp(host, port) => ConnectionAddr::Tcp(host, port),
+        };
+        let info = address
+            .into_connection_info()?
+            .set_redis_settings(login)
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        if self.url.tls {
+            Client::build_with_tls(info, self.certificates.clone())
+        } else {
+            Client::open(info)
+        }
+    }
+}
+
+pub(super) async fn within<T>(
+    patience: Duration,
+    call: impl Future<Output = Result<T, RedisError>>,
+) -> Result<T, String> {
+    timeout(patience, call).await.map_err(|_| NO_ANSWER)?.map_err(|error| explain(&error))
+}
+
+pub(super) fn explain(error: &RedisError) -> String {
+    match error.code() {
+        Some("OOM") => "it is out of memory".into(),
+        Some("NOAUTH") => "it needs a password".into(),
+        _ => error.to_string(),
+    }
+}
+
+/// The value of a field in the reply to `INFO`.
+pub(super) fn info_field<'i>(info: &'i str, name: &str) -> &'i str {
+    info.lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+        .unwrap_or_default()
+        .trim()
+}
+
+fn login(user: Option<&str>, password: Option<&Secret>) -> RedisConnectionInfo {
+    let login = RedisConnectionInfo::default().set_skip_set_lib_name();
+    let login = user.into_iter().fold(login, RedisConnectionInfo::set_username);
+    password.map(Secret::reveal).into_iter().fold(login, RedisConnectionInfo::set_password)
+}

@@ -1,0 +1,144 @@
+//! `on_outage`, and connections that fail.
+
+use tidegate::{Reason, Report};
+use tidegate_testkit::{Redis, Relay, eventually};
+
+use crate::rig::{ALGORITHMS, Rig, client, from, wait};
+
+/// A fleet of two whose Redis is about to fail.
+async fn fleet(redis: &Redis, policy: &str) -> [Rig; 2] {
+    let policy = format!("{policy}\n{}", redis.store_table("shop"));
+    let nodes = [Rig::open(&policy).await, Rig::open(&policy).await];
+    eventually("the nodes know of each other", || {
+        nodes.iter().all(|node| node.limiter.health().fleet_size == 2)
+    });
+    nodes.map(|node| Rig { expects_outage: true, ..node })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_node_enforces_its_share_known_refusals_stay_and_failures_still_ban() {
+    let mut redis = Redis::start();
+    let rules = ALGORITHMS.map(|name| format!("[[rule]]\nname = '{name}'\nmatch.path = '/{name}'\nalgorithm = '{name}'\nlimit = '9/1h'\n"));
+    let login =
+        "[[rule]]\nname = 'r'\nmatch.path = '/login'\nfailure = true\nlimit = '5/10m'\nban = '1h'";
+    let [node, _other] = fleet(&redis, &(rules.concat() + login)).await;
+    let exhausted = || from("192.0.2.1").path("/sliding-log");
+    assert!(node.allows(exhausted().cost(9)).await && !node.allows(exhausted()).await);
+
+    redis.kill();
+    assert_eq!(wait(&node.at(5_000).check(exhausted()).await), 3_595_000);
+    for path in ALGORITHMS.map(|name| format!("/{name}")) {
+        for expected in
+            [Reason::Ok, Reason::Ok, Reason::Ok, Reason::Ok, Reason::Ok, Reason::Limited]
+        {
+            assert_eq!(node.reason(client().path(&path)).await, expected, "{path}");
+        }
+        assert!(
+            node.allows(from("192.0.2.2").path(&path).cost(8)).await,
+            "a cost that fits the whole fits a share"
+        );
+    }
+    assert!(node.attempt(client().path("/login"), Report::Success).await.is_allowed());
+    node.fail(3, client().path("/login")).await;
+    assert_eq!(node.reason(client().path("/login")).await, Reason::Banned);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rule_may_allow_or_deny_instead() {
+    let mut redis = Redis::start();
+    let rules = "rule = [{ name = 'open', limit = '1/1h' }, { name = 'r', match.path = '/pay', limit = '9/1h', on_outage = 'deny' },
+                         { name = 'share', match.method = 'POST', limit = '2/1h', on_outage = 'local' }]";
+    let node = Rig {
+        expects_outage: true,
+        ..Rig::open(&format!("{rules}\n{}on_outage = 'allow'", redis.store_table("shop"))).await
+    };
+    redis.kill();
+    assert_eq!(node.passes(5).await, 5);
+    for _ in 0..3 {
+        let denied = node.check(client().method("POST").path("/pay")).await;
+        assert_eq!(
+            (denied.reason(), denied.status().as_u16(), denied.rule()),
+            (Reason::Outage, 503, Some("r"))
+        );
+    }
+    assert_eq!(
+        node.check(client().method("POST").cost(0)).await.standings().last().unwrap().remaining(),
+        2
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_reply_never_counts_twice() {
+    let redis = Redis::start();
+    let relay = Relay::before(redis.port);
+    let store = format!(
+        "[store]\nurl = 'redis://127.0.0.1:{}'\nprefix = 'shop'\ntimeout = '1s'",
+        relay.port
+    );
+    let node = Rig {
+        expects_outage: true,
+        ..Rig::open(&format!("rule = [{{ name = 'r', limit = '9/1h' }}]\n{store}")).await
+    };
+    assert_eq!(node.passes(1).await, 1);
+    relay.lose(false, true);
+    assert_eq!(node.passes(1).await, 1);
+    eventually("the outage is known", || node.limiter.health().outage.is_some());
+    relay.lose(false, false);
+    eventually("the connection is replaced", || node.limiter.health().outage.is_none());
+    assert_eq!(node.usage().await, (2, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_redis_that_closes_idle_connections_still_counts_the_next_request() {
+    let redis = Redis::start_with(&["--timeout", "1"]);
+    let node = Rig::open(&format!(
+        "rule = [{{ name = 'r', limit = '9/1h' }}]\n{}",
+        redis.store_table("shop")
+    ))
+    .await;
+    assert_eq!(node.passes(1).await, 1);
+    let mut idle = std::net::TcpStream::connect(("127.0.0.1", redis.port)).unwrap();
+    assert_eq!(
+        std::io::Read::read(&mut idle, &mut [0]).unwrap(),
+        0,
+        "Redis has closed a connection that was as idle"
+    );
+    assert_eq!(
+        (node.check(client()).await.remaining(), node.limiter.health().memory_keys),
+        (Some(7), 0)
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_changed_password_is_named_and_the_node_joins_when_it_fits_again() {
+    let redis = Redis::start();
+    redis.query::<()>(&["ACL", "SETUSER", "gate", "on", ">other", "~*", "+@all"]);
+    let store = redis.store_table("shop").replace("redis://", "redis://gate:hunter2@");
+    let node = Rig::open(&store).await;
+    let cause = node.limiter.health().outage.unwrap();
+    assert!(cause.to_lowercase().contains("password") && !cause.contains("hunter2"), "{cause}");
+    redis.query::<()>(&["ACL", "SETUSER", "gate", ">hunter2"]);
+    eventually("the node joins", || node.limiter.health().outage.is_none());
+}
+
+#[tokio::test]
+async fn risky_settings_are_warned_of() {
+    let redis =
+        Redis::start_with(&["--maxmemory-policy", "volatile-lru", "--lazyfree-lazy-expire", "no"]);
+    let node = Rig::open(&redis.store_table("shop")).await;
+    let warnings = node.limiter.store_warnings().await.concat();
+    assert!(
+        warnings.contains("maxmemory-policy volatile-lru")
+            && warnings.contains("lazyfree-lazy-expire no"),
+        "{warnings}"
+    );
+    redis.query::<()>(&[
+        "CONFIG",
+        "SET",
+        "maxmemory-policy",
+        "noeviction",
+        "lazyfree-lazy-expire",
+        "yes",
+    ]);
+    assert!(node.limiter.store_warnings().await.is_empty());
+}

@@ -1,0 +1,65 @@
+//! A TCP relay that can lose bytes in silence.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+
+/// It stands before a loopback port. A connection that has lost bytes stays open, and stays dead.
+pub struct Relay {
+    /// Its own port.
+    pub port: u16,
+    /// Whether requests, and whether replies, are being lost.
+    losing: Arc<[AtomicBool; 2]>,
+    over: Arc<AtomicBool>,
+}
+
+impl Relay {
+    /// Starts one.
+    pub fn before(target: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay = Self {
+            port: listener.local_addr().unwrap().port(),
+            losing: Arc::default(),
+            over: Arc::default(),
+        };
+        let (losing, over) = (relay.losing.clone(), relay.over.clone());
+        thread::spawn(move || {
+            for client in listener.incoming().flatten().take_while(|_| !over.load(SeqCst)) {
+                let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
+                for (way, (from, to)) in
+                    [(&client, &server), (&server, &client)].into_iter().enumerate()
+                {
+                    let (from, to, losing) =
+                        (from.try_clone().unwrap(), to.try_clone().unwrap(), losing.clone());
+                    thread::spawn(move || pass(from, to, &losing[way]));
+                }
+            }
+        });
+        relay
+    }
+
+    /// Says what is lost from now on.
+    pub fn lose(&self, requests: bool, replies: bool) {
+        self.losing[0].store(requests, SeqCst);
+        self.losing[1].store(replies, SeqCst);
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.over.store(true, SeqCst);
+        // It only has to wake the thread.
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+fn pass(mut from: TcpStream, mut to: TcpStream, losing: &AtomicBool) {
+    let (mut buffer, mut dead) = ([0; 16_384], to.set_nodelay(true).is_err());
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        dead = dead || losing.load(SeqCst) || to.write_all(&buffer[..length]).is_err();
+    }
+    // The other end may have closed already.
+    let _ = to.shutdown(Shutdown::Both);
+}
