@@ -137,6 +137,7 @@ impl Status {
         let differing = nodes.iter().filter(|node| node.policy != nodes[0].policy);
         let differing =
             differing.map(|node| format!("the node {} has another policy", node.name)).collect();
+        let store_warnings = gate.limiter.store_warnings().await;
         Ok(Self {
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_s: gate.started.elapsed().as_secs(),
@@ -151,13 +152,8 @@ impl Status {
             shadow_refused: gate.shadow_refused.lock().clone(),
             signals,
             nodes,
-            warnings: [
-                gate.warnings(&health),
-                differing,
-                gate.limiter.store_warnings().await,
-                policy.warnings(),
-            ]
-            .concat(),
+            warnings: [gate.warnings(&health), differing, store_warnings, policy.warnings()]
+                .concat(),
             outage: health.outage,
         })
     }
