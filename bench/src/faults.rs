@@ -20,6 +20,22 @@ pub(crate) fn run() {
             result.recovery.as_millis(),
             fault.bound(DRILL_LIMIT, DRILL_NODES),
         );
-        println!("| {fault:?} | {slowest} | {} | {bound} | {recovery} |", result.admitted.1);
+        println!("| {} | {slowest} | {} | {bound} | {recovery} |", label(fault), result.admitted.1);
+    }
+}
+
+fn label(fault: Fault) -> &'static str {
+    match fault {
+        Fault::Kill => "killed, back with its data",
+        Fault::Freeze => "frozen",
+        Fault::RestartEmpty => "killed, back empty",
+        Fault::PacketLoss => "silent packet loss",
+        Fault::SentinelFailover => "Sentinel, primary killed",
+        Fault::SentinelDemotion => "Sentinel, primary demoted",
+        Fault::ClusterFailover => "Cluster, primary killed",
+        Fault::ClusterDemotion => "Cluster, primary demoted",
+        Fault::Resharding => "resharding",
+        Fault::Full => "full memory",
+        Fault::ScriptFlush => "`SCRIPT FLUSH`",
     }
 }

@@ -120,7 +120,7 @@ impl Gate {
             servers.serve(listener, None, Timeouts::default(), admin);
         }
         watched.map_or(Ok(()), |(file, hangup)| reload::watch(gate.clone(), file, hangup))?;
-        tracing::info!("ready, counting in {}", policy.store.url);
+        tracing::info!("ready; the store is {}", policy.store.url);
         Ok(Running { gate, proxy: proxy_address, admin: admin_address, terminate, interrupt })
     }
 

@@ -108,8 +108,10 @@ async fn keep_inbox(engine: Arc<Engine>, shared: Arc<Shared>) {
             Err(cause) => Err(cause),
         };
         shared.router.doubt();
+        // An outage is logged where it is found, whether it ends in the pause or begins there.
+        let was_up = shared.router.outage().is_none();
         sleep(RETRY_PAUSE).await;
-        if shared.router.outage().is_none() && reported.as_ref() != Some(&cause) {
+        if was_up && shared.router.outage().is_none() && reported.as_ref() != Some(&cause) {
             tracing::warn!("cannot read {}, and will try again: {cause}", shared.layout.inbox);
             reported = Some(cause);
         }
