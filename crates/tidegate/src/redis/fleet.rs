@@ -8,7 +8,7 @@ use redis::aio::MultiplexedConnection;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::dial::{PATIENCE, RETRY_PAUSE, within};
+use super::dial::{PATIENCE, within};
 use super::scripts::NODES;
 use super::{RedisStore, Shared};
 use crate::engine::Engine;
@@ -107,11 +107,7 @@ async fn keep_inbox(engine: Arc<Engine>, shared: Arc<Shared>) {
             Ok(connection) => read_inbox(&engine, &shared, connection).await,
             Err(cause) => Err(cause),
         };
-        shared.router.doubt();
-        // An outage is logged where it is found, whether it ends in the pause or begins there.
-        let was_up = shared.router.outage().is_none();
-        sleep(RETRY_PAUSE).await;
-        if was_up && shared.router.outage().is_none() && reported.as_ref() != Some(&cause) {
+        if shared.router.pause_after_failure().await && reported.as_ref() != Some(&cause) {
             tracing::warn!("cannot read {}, and will try again: {cause}", shared.layout.inbox);
             reported = Some(cause);
         }

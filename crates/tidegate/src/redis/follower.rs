@@ -6,10 +6,9 @@ use std::time::Duration;
 use redis::FromRedisValue;
 use redis::aio::MultiplexedConnection;
 use tidegate_core::live::{Live, Record, RecordId};
-use tokio::time::sleep;
 
 use super::Shared;
-use super::dial::{PATIENCE, RETRY_PAUSE, within};
+use super::dial::{PATIENCE, within};
 use super::ledger::{StreamEntry, StreamId};
 use crate::ledger::Change;
 
@@ -51,11 +50,9 @@ pub(super) async fn keep_following(shared: Arc<Shared>) {
             }
             Err(cause) => Err(cause),
         };
-        shared.router.doubt();
         // Until now, opening the store has waited for the first snapshot.
         shared.followed.send_modify(|seen| *seen = seen.or(Some(StreamId::default())));
-        sleep(RETRY_PAUSE).await;
-        if shared.router.outage().is_none() && reported.as_ref() != Some(&cause) {
+        if shared.router.pause_after_failure().await && reported.as_ref() != Some(&cause) {
             tracing::warn!(
                 "lost the stream of changes from {}, and will catch up: {cause}",
                 shared.name

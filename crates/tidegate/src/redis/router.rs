@@ -13,7 +13,9 @@ use tidegate_core::policy::Topology;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::cluster::Cluster;
-use super::dial::{Dialer, NO_ANSWER, PATIENCE, SHORT_PATIENCE, explain, info_field, within};
+use super::dial::{
+    Dialer, NO_ANSWER, PATIENCE, RETRY_PAUSE, SHORT_PATIENCE, explain, info_field, within,
+};
 use super::layout::slot_of;
 use super::link::{Link, Target};
 use super::scripts::Lua;
@@ -78,9 +80,13 @@ impl Router {
         self.link(key)?.connect().await
     }
 
-    /// Says that such a connection has failed, perhaps because its key has moved.
-    pub(super) fn doubt(&self) {
+    /// Waits after such a connection has failed, perhaps because its key has moved. Returns whether
+    /// the failure is news: an outage is logged by its link.
+    pub(super) async fn pause_after_failure(&self) -> bool {
         self.cluster().into_iter().for_each(Cluster::doubt);
+        let was_up = self.outage().is_none();
+        sleep(RETRY_PAUSE).await;
+        was_up && self.outage().is_none()
     }
 
     pub(super) fn outage(&self) -> Option<String> {
