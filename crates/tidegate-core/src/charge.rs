@@ -69,9 +69,15 @@ pub struct Outcome {
 }
 
 impl Op {
+    /// Whether a cost that does not fit refuses the request.
+    #[inline]
+    pub fn gates(self) -> bool {
+        matches!(self, Self::Charge | Self::Look)
+    }
+
     /// The operation that fits when this one does, but records nothing.
     pub fn unrecorded(self) -> Self {
-        if matches!(self, Self::Charge | Self::Look) { Self::Look } else { Self::Read }
+        if self.gates() { Self::Look } else { Self::Read }
     }
 }
 

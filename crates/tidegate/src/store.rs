@@ -44,6 +44,8 @@ impl Store {
         listener: Listener,
     ) -> Result<Self, String> {
         let settings = &policy.store;
+        // With the feature, opening Redis makes the same checks.
+        #[cfg(not(feature = "redis"))]
         Self::validate(settings)?;
         let mut memory = MemoryStore::new(settings.max_memory.0, clock.clone())?;
         let replica = Arc::new(Replica::default());

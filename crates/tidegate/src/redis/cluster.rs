@@ -10,7 +10,7 @@ use tidegate_core::policy::Server;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::dial::{Dialer, NO_ANSWER, RETRY_PAUSE, SHORT_PATIENCE, explain};
+use super::dial::{Dialer, RETRY_PAUSE, SHORT_PATIENCE, explain, in_time};
 use super::layout::CLUSTER_SLOTS;
 use super::link::{Link, Target};
 use crate::Clock;
@@ -110,10 +110,7 @@ impl Cluster {
         candidates.sort_by_key(|server| links.get(server).is_none_or(|link| link.is_down()));
         let mut cause = String::new();
         for server in candidates {
-            match timeout(SHORT_PATIENCE, self.read_slots(&server, links.get(&server)))
-                .await
-                .unwrap_or_else(|_| Err(NO_ANSWER.into()))
-            {
+            match in_time(SHORT_PATIENCE, self.read_slots(&server, links.get(&server))).await {
                 Ok(ranges) => return self.adopt(&ranges, &server),
                 Err(error) => cause = format!("{server}: {error}"),
             }

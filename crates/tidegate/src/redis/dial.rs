@@ -1,5 +1,6 @@
 //! Opening a connection to one server.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -105,7 +106,29 @@ pub(super) async fn within<T>(
     patience: Duration,
     call: impl Future<Output = Result<T, RedisError>>,
 ) -> Result<T, String> {
-    timeout(patience, call).await.map_err(|_| NO_ANSWER)?.map_err(|error| explain(&error))
+    in_time(patience, async { call.await.map_err(|error| explain(&error)) }).await
+}
+
+/// The same, for work whose errors are explained already.
+pub(super) async fn in_time<T>(
+    patience: Duration,
+    work: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    timeout(patience, work).await.map_err(|_| NO_ANSWER)?
+}
+
+/// The reply to `INFO`, and the value of one setting. Hosted services and ACLs may forbid either,
+/// and it is then empty.
+pub(super) async fn info_and_setting(
+    connection: &mut MultiplexedConnection,
+    setting: &str,
+    patience: Duration,
+) -> (String, String) {
+    let info = within(patience, redis::cmd("INFO").query_async(connection)).await;
+    let mut ask = redis::cmd("CONFIG");
+    let config = ask.arg("GET").arg(setting).query_async::<HashMap<String, String>>(connection);
+    let value = within(patience, config).await.ok().and_then(|mut config| config.remove(setting));
+    (info.unwrap_or_default(), value.unwrap_or_default())
 }
 
 pub(super) fn explain(error: &RedisError) -> String {

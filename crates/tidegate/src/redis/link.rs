@@ -1,6 +1,5 @@
 //! The connection to one primary, and its replacement when it fails.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use tidegate_core::policy::{Server, Topology};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::dial::{Dialer, NO_ANSWER, PATIENCE, RETRY_PAUSE, info_field, within};
+use super::dial::{Dialer, NO_ANSWER, PATIENCE, RETRY_PAUSE, info_and_setting, info_field, within};
 use super::sentinel::Sentinels;
 use super::time::StoreTime;
 use crate::Clock;
@@ -184,15 +183,8 @@ impl Link {
         let server = self.server().await?;
         let mut connection = self.dialer.connect(&server).await?;
         self.ping(&mut connection).await?;
-        // Hosted services and ACLs may forbid these two, and the first real call then tells.
-        let info: String = within(PATIENCE, redis::cmd("INFO").query_async(&mut connection))
-            .await
-            .unwrap_or_default();
-        let idle = within::<HashMap<String, u64>>(
-            PATIENCE,
-            redis::cmd("CONFIG").arg("GET").arg("timeout").query_async(&mut connection),
-        )
-        .await;
+        // If the server will not say, the first real call tells.
+        let (info, idle) = info_and_setting(&mut connection, "timeout", PATIENCE).await;
         match (
             info_field(&info, "cluster_enabled"),
             info_field(&info, "role"),
@@ -205,8 +197,7 @@ impl Link {
             (_, "slave", _) => return Err(format!("{server} is a read-only replica")),
             _ => {}
         }
-        let closes_soon =
-            idle.is_ok_and(|config| config.values().any(|seconds| (1..=3).contains(seconds)));
+        let closes_soon = idle.parse().is_ok_and(|seconds: u64| (1..=3).contains(&seconds));
         Ok((
             connection,
             server,

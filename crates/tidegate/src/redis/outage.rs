@@ -21,7 +21,7 @@ impl RedisStore {
         // Readings that stand in for the memory's, each with the time at which it holds.
         let mut instead: Vec<(usize, Reading, u64)> = Vec::new();
         for (index, (charge, place)) in charges.iter_mut().zip(places).enumerate() {
-            let gates = matches!(charge.op, Op::Charge | Op::Look) && charge.cost > 0;
+            let gates = charge.op.gates() && charge.cost > 0;
             match charge.rule.on_outage() {
                 _ if charge.cell != Cell::Usage => {}
                 OnOutage::Allow => charge.op = Op::Read,

@@ -59,8 +59,10 @@ impl Refusals {
         for (index, (charge, place)) in charges.iter().zip(places).enumerate() {
             let mut table = self.table(place).lock();
             let Some(refusal) = table.get_mut(&place.field) else { continue };
-            let asks = matches!(charge.op, Op::Charge | Op::Look);
-            if !asks || !refusal.covers(charge) || !(refusal.sent..refusal.stale).contains(&now) {
+            if !charge.op.gates()
+                || !refusal.covers(charge)
+                || !(refusal.sent..refusal.stale).contains(&now)
+            {
                 continue;
             }
             let request = *request.get_or_insert_with(|| self.fingerprint(charges, places));

@@ -3,7 +3,6 @@
 //! A command goes again only after an error that Redis gives before it runs anything. A timeout or
 //! a broken connection does not say whether it ran, and is never retried, so nothing counts twice.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::cluster::Cluster;
 use super::dial::{
-    Dialer, NO_ANSWER, PATIENCE, RETRY_PAUSE, SHORT_PATIENCE, explain, info_field, within,
+    Dialer, NO_ANSWER, PATIENCE, RETRY_PAUSE, SHORT_PATIENCE, explain, info_and_setting, info_field,
 };
 use super::layout::slot_of;
 use super::link::{Link, Target};
@@ -108,22 +107,14 @@ impl Router {
                 continue;
             };
             // What a server will not tell cannot be warned of.
-            let info: String =
-                within(SHORT_PATIENCE, redis::cmd("INFO").query_async(&mut connection))
-                    .await
-                    .unwrap_or_default();
-            let mut ask = redis::cmd("CONFIG");
-            let lazy = within::<HashMap<String, String>>(
-                SHORT_PATIENCE,
-                ask.arg("GET").arg("lazyfree-lazy-expire").query_async(&mut connection),
-            )
-            .await;
+            let (info, lazy) =
+                info_and_setting(&mut connection, "lazyfree-lazy-expire", SHORT_PATIENCE).await;
             let policy = info_field(&info, "maxmemory_policy");
             if !["", "noeviction"].contains(&policy) {
                 let evicted = info_field(&info, "evicted_keys");
                 warnings.push(format!("{} has maxmemory-policy {policy}, and has evicted {evicted} keys; eviction forgets counts and bans: set noeviction", link.name));
             }
-            if lazy.is_ok_and(|config| config.values().any(|value| value == "no")) {
+            if lazy == "no" {
                 warnings.push(format!("{} has lazyfree-lazy-expire no, so a large hash that expires would stall it: set yes", link.name));
             }
         }

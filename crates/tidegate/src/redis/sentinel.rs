@@ -3,9 +3,8 @@
 use redis::aio::MultiplexedConnection;
 use tidegate_core::policy::Server;
 use tokio::sync::Mutex;
-use tokio::time::timeout;
 
-use super::dial::{Dialer, NO_ANSWER, SHORT_PATIENCE, explain};
+use super::dial::{Dialer, SHORT_PATIENCE, explain, in_time};
 
 pub(super) struct Sentinels {
     name: String,
@@ -23,10 +22,7 @@ impl Sentinels {
         let (index, connection) = &mut *self.favourite.lock().await;
         for _ in sentinels {
             let sentinel = &sentinels[*index];
-            match timeout(SHORT_PATIENCE, self.ask(dialer, sentinel, connection))
-                .await
-                .unwrap_or_else(|_| Err(NO_ANSWER.into()))
-            {
+            match in_time(SHORT_PATIENCE, self.ask(dialer, sentinel, connection)).await {
                 Ok(primary) => return Ok(primary),
                 Err(error) => cause = format!("the sentinel {sentinel}: {error}"),
             }
