@@ -2,14 +2,26 @@
 
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// A child process that is killed when dropped.
 pub struct Process(pub Child);
 
 /// A loopback port that was free a moment ago.
+///
+/// Each is given once, from below the range that the system picks from. One of those could go to
+/// another test's server or connection before its own server starts, or while that is killed.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    const FIRST: u32 = 10_000;
+    const COUNT: u32 = 22_000;
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    // Test programs that run at once start far apart.
+    let start = std::process::id() % COUNT * 4_999;
+    (0..COUNT)
+        .map(|_| (FIRST + (start + TAKEN.fetch_add(1, Relaxed)) % COUNT) as u16)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .expect("a loopback port is free")
 }
 
 /// Waits for something that another process does.
