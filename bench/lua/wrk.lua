@@ -1,4 +1,5 @@
--- Requests from 50,000 clients, made beforehand. The argument `check` describes them to the API.
+-- Requests from 50,000 clients, made beforehand. The argument `check` describes them to the API, and
+-- `auth` to forward-auth.
 
 local CLIENTS = 50000
 local requests, sent = {}, 0 ---@type string[], integer
@@ -9,6 +10,8 @@ function init(arguments)
     local address = string.format('198.18.%d.%d', math.floor(index / 256), index % 256)
     requests[index] = arguments[1] == 'check'
         and wrk.format('POST', '/v1/check', { ['Content-Type'] = 'application/json' }, '{"ip":"' .. address .. '"}')
+      or arguments[1] == 'auth'
+      and wrk.format('GET', '/forward-auth', { ['X-Forwarded-For'] = address, ['X-Forwarded-Uri'] = '/' })
       or wrk.format('GET', '/', { ['X-Forwarded-For'] = address })
   end
 end

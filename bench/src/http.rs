@@ -38,6 +38,8 @@ pub(crate) fn run() {
     for (case, listener, store, mode, nginx) in [
         ("`/v1/check`, memory", "[api]", "", "check", &answering),
         ("`/v1/check`, Redis", "[api]", &on_redis, "check", &answering),
+        ("forward-auth, memory", "[api]", "", "auth", &answering),
+        ("forward-auth, Redis", "[api]", &on_redis, "auth", &answering),
         ("proxy, memory", &proxy, "", "get", &proxying),
         ("proxy, Redis", &proxy, &on_redis, "get", &proxying),
     ] {
@@ -57,7 +59,7 @@ pub(crate) fn run() {
 }
 
 /// `tables` ends in the listener's.
-fn gate(tables: &str) -> (Process, u16, TempDir) {
+pub(crate) fn gate(tables: &str) -> (Process, u16, TempDir) {
     let folder = TempDir::new().unwrap();
     let (process, port) = Process::serve(|port| {
         let rules =

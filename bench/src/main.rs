@@ -1,7 +1,9 @@
 //! Tidegate beside its baselines. `bench/run` builds and runs this; arguments pick sections.
 
 mod faults;
+mod grpc;
 mod http;
+mod layer;
 mod live;
 mod measure;
 mod memory;
@@ -11,14 +13,21 @@ mod redis;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let sections: [(&str, fn()); 5] = [
+    let sections: [(&str, fn()); 7] = [
         ("redis", redis::run),
         ("memory", memory::run),
+        ("tower", layer::run),
         ("live", live::run),
         ("http", http::run),
+        ("grpc", grpc::run),
         ("faults", faults::run),
     ];
     let wanted: Vec<String> = std::env::args().skip(1).collect();
+    if let [role, port] = &wanted[..]
+        && role == grpc::IDLE_SERVER
+    {
+        return grpc::serve_idly(port.parse().unwrap());
+    }
     let names = sections.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");
     for (name, run) in sections {

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
+use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
+use tidegate::Slots;
 use tidegate_core::units::Size;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
@@ -18,6 +20,7 @@ use crate::reply::Fault;
 pub(crate) enum Body {
     Whole(Bytes),
     Stream(Stream),
+    Other(UnsyncBoxBody<Bytes, BodyError>),
 }
 
 /// A body that is passed on as it arrives.
@@ -36,7 +39,7 @@ pub(crate) struct Progress(Arc<Mutex<Option<Instant>>>);
 #[derive(Debug)]
 pub(crate) enum BodyError {
     Stalled,
-    Broken(hyper::Error),
+    Broken(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl Body {
@@ -51,11 +54,20 @@ impl Body {
         }
     }
 
+    /// Keeps `slots` until the body ends.
+    pub(crate) async fn holding(self, slots: Slots) -> Self {
+        if !matches!(self, Self::Stream(_)) {
+            slots.free().await;
+            return self;
+        }
+        Self::Other(tidegate::tower::Body::holding(self, Some(slots)).boxed_unsync())
+    }
+
     /// The bytes of a body that is held whole; none of a stream.
     pub(crate) fn held(&self) -> &[u8] {
         match self {
             Self::Whole(bytes) => bytes,
-            Self::Stream(_) => &[],
+            _ => &[],
         }
     }
 
@@ -131,7 +143,9 @@ impl Stream {
         }
         if let Poll::Ready(frame) = polled {
             self.stall = None;
-            return Poll::Ready(frame.map(|frame| frame.map_err(BodyError::Broken)));
+            return Poll::Ready(
+                frame.map(|frame| frame.map_err(|error| BodyError::Broken(error.into()))),
+            );
         }
         let Some(patience) = self.patience else { return Poll::Pending };
         ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
@@ -151,6 +165,7 @@ impl hyper::body::Body for Body {
             Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
             Self::Stream(stream) => stream.poll(context),
+            Self::Other(body) => Pin::new(body).poll_frame(context),
         }
     }
 
@@ -158,6 +173,7 @@ impl hyper::body::Body for Body {
         match self {
             Self::Whole(bytes) => bytes.is_empty(),
             Self::Stream(stream) => stream.source.is_end_stream(),
+            Self::Other(body) => body.is_end_stream(),
         }
     }
 
@@ -165,6 +181,7 @@ impl hyper::body::Body for Body {
         match self {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Stream(stream) => stream.source.size_hint(),
+            Self::Other(body) => body.size_hint(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, ensure};
@@ -14,13 +14,16 @@ use tidegate_core::policy::Listen;
 use tidegate_core::request::printable;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::admin::Admin;
 use crate::api::Api;
 use crate::commands::wording::deed;
+use crate::envoy::Envoy;
 use crate::occasional::Occasional;
-use crate::proxy::Proxy;
+use crate::proxy::{Proxy, Sites};
 use crate::reload;
+use crate::reply::Fault;
 use crate::server::{Listener, Servers, Timeouts};
 use crate::webhook::Webhook;
 
@@ -34,8 +37,9 @@ pub(crate) struct Gate {
     /// How many requests each shadow rule would have refused.
     pub shadow_refused: Mutex<BTreeMap<String, u64>>,
     shadow_reports: Occasional,
+    rejections: Occasional,
     webhook: Option<Arc<Webhook>>,
-    draining: AtomicBool,
+    pub draining: CancellationToken,
     ignored_forwarding: OnceLock<String>,
 }
 
@@ -84,33 +88,40 @@ impl Gate {
             reload_trouble: Mutex::default(),
             shadow_refused: Mutex::default(),
             shadow_reports: Occasional::default(),
+            rejections: Occasional::default(),
             servers: servers.clone(),
             webhook,
-            draining: false.into(),
+            draining: CancellationToken::new(),
             ignored_forwarding: OnceLock::new(),
         });
         let (mut proxy_address, mut admin_address) = (None, None);
         if let Some(settings) = &policy.proxy {
-            let (proxy, tls) = Proxy::new(gate.clone(), settings)?;
+            let sites = Arc::new(Sites::prepare(settings)?);
+            let tls = sites.acceptor()?;
             let scheme = if tls.is_some() { "https" } else { "http" };
             let listener = Listener::bind(settings.listen).context("[proxy]")?;
             tracing::info!(
                 "proxy listening on {scheme}://{}, for {}",
                 listener.address,
-                settings.upstream
+                settings.sites_in_words()
             );
             proxy_address = Some(Listen(listener.address).reachable());
             let timeouts = Timeouts {
                 client: settings.client_timeout.duration(),
                 idle: settings.idle_timeout.duration(),
             };
-            servers.serve(listener, tls, timeouts, proxy);
+            servers.serve(listener, tls, timeouts, Proxy { gate: gate.clone(), sites });
         }
         if let Some(settings) = &policy.api {
             let listener = Listener::bind(settings.listen).context("[api]")?;
             tracing::info!("api listening on http://{}", listener.address);
             let api = Api::new(gate.clone(), listener.address);
             servers.serve(listener, None, Timeouts::default(), api);
+        }
+        if let Some(settings) = &policy.envoy {
+            let listener = Listener::bind(settings.listen).context("[envoy]")?;
+            tracing::info!("envoy listening on http://{}", listener.address);
+            servers.serve(listener, None, Timeouts::default(), Envoy::new(gate.clone()).await);
         }
         if let Some(settings) = &policy.admin {
             let listener = Listener::bind(settings.listen).context("[admin]")?;
@@ -125,7 +136,7 @@ impl Gate {
     }
 
     pub(crate) fn is_draining(&self) -> bool {
-        self.draining.load(Relaxed)
+        self.draining.is_cancelled()
     }
 
     /// What the operator should know of, from the traffic so far.
@@ -155,6 +166,13 @@ impl Gate {
                     "the shadow rule {rule} would have refused a request ({count} so far)"
                 );
             }
+        }
+    }
+
+    /// The proxy may show its operator nothing but a refusal.
+    pub(crate) fn notice_rejected_proxy(&self, peer: IpAddr, fault: &Fault) {
+        if self.rejections.is_due() {
+            tracing::warn!("turned away a call from {peer}: {}", fault.cause);
         }
     }
 
@@ -190,7 +208,7 @@ impl Running {
     pub(crate) async fn until_stopped(mut self) -> anyhow::Result<()> {
         let terminated = self.next_signal().await;
         let shutdown = self.gate.limiter.policy().shutdown.clone();
-        self.gate.draining.store(true, Relaxed);
+        self.gate.draining.cancel();
         if terminated {
             tracing::info!("draining for {}, so that load balancers stop sending", shutdown.drain);
             tokio::select! {

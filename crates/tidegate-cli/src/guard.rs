@@ -1,13 +1,13 @@
 //! What a caller of a JSON API must get right before its request is looked at.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN};
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
-use tidegate_core::policy::Secret;
+use tidegate_core::policy::{ApiSettings, Secret};
 use tidegate_core::units::Size;
 
 use crate::body;
@@ -17,9 +17,28 @@ use crate::server::{Request, Timeouts};
 pub(crate) fn bears(headers: &HeaderMap, token: &Secret) -> bool {
     let given = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
     given.is_some_and(|(scheme, given)| {
-        scheme.eq_ignore_ascii_case(b"bearer ")
-            && given.trim_ascii().ct_eq(token.reveal().as_bytes()).into()
+        scheme.eq_ignore_ascii_case(b"bearer ") && is_token(given, token)
     })
+}
+
+pub(crate) fn is_token(given: &[u8], token: &Secret) -> bool {
+    given.trim_ascii().ct_eq(token.reveal().as_bytes()).into()
+}
+
+/// `settings` are those of the policy in force, so that a reload can revoke a token.
+pub(crate) fn admit<const PORT: u16>(
+    settings: Option<&ApiSettings<PORT>>,
+    peer: IpAddr,
+    has_token: impl FnOnce(&Secret) -> bool,
+) -> Result<(), Fault> {
+    let settings = settings.ok_or_else(Fault::stopping)?;
+    if !settings.admits(peer) {
+        return Err(Fault::new(
+            StatusCode::FORBIDDEN,
+            format!("{peer} is not in this listener's allow_from"),
+        ));
+    }
+    if settings.token.as_ref().is_none_or(has_token) { Ok(()) } else { Err(unauthorized()) }
 }
 
 pub(crate) fn unauthorized() -> Fault {

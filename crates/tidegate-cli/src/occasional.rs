@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 const PAUSE: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Occasional(Mutex<Option<Instant>>);
 
 impl Occasional {

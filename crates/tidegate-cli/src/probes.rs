@@ -1,23 +1,40 @@
 //! `/healthz` and `/readyz`.
 
-use http::StatusCode;
-use serde_json::json;
+use http::{Method, StatusCode};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::gate::Gate;
-use crate::reply::{self, Response};
+use crate::reply::{self, Fault, Response};
+use crate::server::Request;
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Alive {
+    alive: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Ready {
+    ready: bool,
+    /// `ok`, or why the store cannot be used.
+    store: String,
+    warnings: Vec<String>,
+}
 
 /// Store trouble goes in the body: as a failure, one outage would take every node out of service.
-pub(crate) fn answer(gate: &Gate, path: &str) -> Option<Response> {
-    match path {
-        "/healthz" => Some(reply::json(StatusCode::OK, &json!({ "alive": true }))),
+pub(crate) fn answer(gate: &Gate, request: &Request) -> Option<Response> {
+    // HAProxy probes with OPTIONS.
+    let only_asks = matches!(*request.method(), Method::GET | Method::HEAD | Method::OPTIONS);
+    match request.uri().path() {
+        "/healthz" | "/readyz" if !only_asks => Some(Fault::wrong_method("GET").into_json()),
+        "/healthz" => Some(reply::json(StatusCode::OK, &Alive { alive: true })),
         "/readyz" => {
-            let ready = !gate.is_draining();
-            let health = gate.limiter.health();
-            let store = health.outage.as_deref().unwrap_or("ok");
+            let (ready, health) = (!gate.is_draining(), gate.limiter.health());
             let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+            let warnings = gate.warnings(&health);
             Some(reply::json(
                 status,
-                &json!({ "ready": ready, "store": store, "warnings": gate.warnings(&health) }),
+                &Ready { ready, store: health.outage.unwrap_or("ok".into()), warnings },
             ))
         }
         _ => None,

@@ -152,6 +152,12 @@ fn keep_what_is_open(new: &mut Policy, running: &Policy) -> Vec<&'static str> {
             }),
         ),
         (
+            "[envoy]",
+            keep(&mut new.envoy, &running.envoy, |a, b| {
+                a.as_ref().map(|envoy| envoy.listen) == b.as_ref().map(|envoy| envoy.listen)
+            }),
+        ),
+        (
             "[admin]",
             keep(&mut new.admin, &running.admin, |a, b| {
                 a.as_ref().map(|admin| admin.listen) == b.as_ref().map(|admin| admin.listen)

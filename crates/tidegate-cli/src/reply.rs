@@ -3,18 +3,19 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::header::{ALLOW, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, StatusCode};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tidegate::{Error, RequestError};
+use tidegate_core::answer::{self, Audience};
+pub(crate) use tidegate_core::answer::{HTML, JSON, page, wait_in_words};
 
 use crate::body::Body;
 
 pub(crate) type Response = http::Response<Body>;
 
 pub(crate) const FLAGGED: HeaderName = HeaderName::from_static("tidegate-flagged");
-pub(crate) const HTML: &str = "text/html; charset=utf-8";
-pub(crate) const JSON: &str = "application/json";
 
 /// Why a request gets no decision, or no answer from the site.
 #[derive(Debug)]
@@ -24,37 +25,24 @@ pub(crate) struct Fault {
     allow: Option<HeaderValue>,
 }
 
+/// Why a call was not carried out.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename = "Error")]
+pub(crate) struct ErrorReply {
+    error: Cow<'static, str>,
+}
+
 /// A response that no cache may keep.
 pub(crate) fn whole(
     status: StatusCode,
     content_type: &'static str,
     body: impl Into<Bytes>,
 ) -> Response {
-    let mut response = Response::new(Body::Whole(body.into()));
-    *response.status_mut() = status;
-    let headers = response.headers_mut();
-    headers.reserve(8);
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
+    answer::whole(status, content_type, body).map(Body::Whole)
 }
 
 pub(crate) fn json(status: StatusCode, value: &impl Serialize) -> Response {
     whole(status, JSON, serde_json::to_vec(value).expect("replies have only string keys"))
-}
-
-/// A small page. Both arguments are HTML, so text from elsewhere must be escaped first.
-pub(crate) fn page(title: &str, content: &str) -> String {
-    format!(include_str!("page.html"), title = title, content = content)
-}
-
-/// Rounds up, so that a retry at the time said passes.
-pub(crate) fn wait_in_words(seconds: u64) -> String {
-    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
-    let (length, unit) =
-        units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, "second"));
-    let number = seconds.div_ceil(length);
-    format!("{number} {unit}{}", if number == 1 { "" } else { "s" })
 }
 
 impl Fault {
@@ -77,9 +65,14 @@ impl Fault {
         }
     }
 
+    /// As a site's clients are answered.
+    pub(crate) fn tell(&self, audience: Audience) -> Response {
+        audience.fault(self.status, &self.cause).map(Body::Whole)
+    }
+
     /// As the APIs answer.
     pub(crate) fn into_json(self) -> Response {
-        let mut response = json(self.status, &serde_json::json!({ "error": self.cause }));
+        let mut response = json(self.status, &ErrorReply { error: self.cause });
         if let Some(allow) = self.allow {
             response.headers_mut().insert(ALLOW, allow);
         }

@@ -31,6 +31,7 @@ const LONGEST_CONNECT: Duration = Duration::from_secs(10);
 /// seldom written to one that is closing.
 const LONGEST_IDLE: Duration = Duration::from_secs(4);
 
+#[derive(Debug)]
 pub(crate) struct Upstream {
     origin: policy::Upstream,
     client: Client<HttpsConnector<HttpConnector>, Body>,

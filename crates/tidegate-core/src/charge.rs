@@ -2,9 +2,10 @@
 
 use smallvec::SmallVec;
 
-use crate::algorithm::{Reading, Terms};
+use crate::algorithm::{NEWEST, Reading, Terms};
 use crate::key::Key;
 use crate::policy::Rule;
+use crate::units::MAX_COUNT;
 
 /// One operation on one counter. A store applies a list of them atomically: if any does not fit,
 /// none has effect.
@@ -48,6 +49,8 @@ pub enum Op {
     Look,
     /// The cost is recorded if it fits.
     Try,
+    /// The cost is recorded whether or not it fits, up to the greatest count.
+    Force,
     /// Nothing: the counter is only read.
     Read,
     /// The counter must have been opened at this time, and is deleted. It comes first in a list.
@@ -69,6 +72,9 @@ pub struct Outcome {
 }
 
 impl Op {
+    /// Takes a cost back from the newest hits, whenever they were.
+    pub const TAKE_BACK_NEWEST: Self = Self::TakeBack(NEWEST);
+
     /// Whether a cost that does not fit refuses the request.
     #[inline]
     pub fn gates(self) -> bool {
@@ -102,16 +108,19 @@ impl Charge<'_> {
                 !reading.unavailable && self.terms.fits(reading.used, self.cost)
             }
             Op::Claim(at) => reading.used > 0 && reading.stamp == at,
-            Op::Try | Op::Read | Op::TakeBack(_) | Op::Clear => true,
+            Op::Try | Op::Force | Op::Read | Op::TakeBack(_) | Op::Clear => true,
         }
     }
 
     /// Whether its cost is recorded, if its list has effect.
     #[inline]
     pub fn records(&self, reading: &Reading) -> bool {
-        matches!(self.op, Op::Charge | Op::Try)
-            && self.cost > 0
-            && self.terms.fits(reading.used, self.cost)
+        self.cost > 0
+            && match self.op {
+                Op::Charge | Op::Try => self.terms.fits(reading.used, self.cost),
+                Op::Force => reading.used < MAX_COUNT,
+                _ => false,
+            }
     }
 
     /// Whether it is a rule's own, and over the limit, whether or not that refuses the request.

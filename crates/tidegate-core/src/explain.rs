@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -14,7 +15,7 @@ use crate::request::facts::Facts;
 use crate::request::{Listing, Request, RequestError};
 
 /// How a policy sees a request.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Analysis {
     /// The client's address.
@@ -28,7 +29,7 @@ pub struct Analysis {
 }
 
 /// How one rule sees a request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RuleAnalysis {
     /// Its name.
@@ -40,7 +41,7 @@ pub struct RuleAnalysis {
 }
 
 /// One counter that a request meets.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct KeyAnalysis {
     /// The key.

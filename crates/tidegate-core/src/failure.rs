@@ -1,4 +1,4 @@
-//! Failure rules: how an attempt ended, and whether that is a failure.
+//! How a request ended, and whether that is a failure.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -20,6 +20,15 @@ pub enum Report<'a> {
     Response(StatusCode, &'a HeaderMap),
     /// It was never tried, or its result is known to nobody.
     Unanswered,
+    /// It has ended, and how is not said. It is neither a failure nor refunded.
+    Untold,
+}
+
+/// A report, and perhaps the request's true cost. A [`Report`] converts into one.
+#[derive(Clone, Copy, Debug)]
+pub struct Ending<'a> {
+    pub(crate) report: Report<'a>,
+    pub(crate) cost: Option<u64>,
 }
 
 /// A rule's `failure`, `reserve`, `reset_on_success` and `last_chance`.
@@ -47,13 +56,26 @@ pub(crate) enum Judgement {
     Neither,
 }
 
+impl<'a> Report<'a> {
+    /// Adds what the request really cost, for the rules with `true_cost`.
+    pub fn costing(self, cost: u64) -> Ending<'a> {
+        Ending { report: self, cost: Some(cost) }
+    }
+}
+
+impl<'a> From<Report<'a>> for Ending<'a> {
+    fn from(report: Report<'a>) -> Self {
+        Self { report, cost: None }
+    }
+}
+
 impl Failures {
     /// `bare` says that the request had no `Authorization` and no body.
     pub(crate) fn judge(&self, report: Report<'_>, bare: bool) -> Judgement {
         match report {
             Report::Failure => Judgement::Failure,
             Report::Success => Judgement::Success,
-            Report::Unanswered => Judgement::Neither,
+            Report::Unanswered | Report::Untold => Judgement::Neither,
             Report::Response(status, headers) if bare && asks_for_password(status, headers) => {
                 Judgement::Neither
             }
@@ -69,7 +91,7 @@ impl Failures {
 }
 
 impl Sign {
-    fn shows(&self, status: StatusCode, headers: &HeaderMap) -> bool {
+    pub(crate) fn shows(&self, status: StatusCode, headers: &HeaderMap) -> bool {
         let has = |(name, wanted): &(HeaderName, Wanted)| match wanted {
             Wanted::Present => headers.contains_key(name),
             Wanted::Absent => !headers.contains_key(name),

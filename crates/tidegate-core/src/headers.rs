@@ -14,6 +14,8 @@ const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
 const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 
+const SITE_REMAINING: HeaderName = HeaderName::from_static("tidegate-remaining");
+const FLAGGED: HeaderName = HeaderName::from_static("tidegate-flagged");
 /// Proxies in front refuse large headers, so only the tightest rules are listed.
 const MOST_LISTED: usize = 8;
 
@@ -35,7 +37,7 @@ impl Verdict {
         let window = |period: u64| period.is_multiple_of(1000).then_some(period / 1000);
         headers.append(
             POLICY,
-            self.list(|item| [("q", Some(item.limit())), ("w", window(item.period))]),
+            self.list(|item| [("q", Some(item.limit())), ("w", item.period.and_then(window))]),
         );
 
         let theirs =
@@ -45,6 +47,15 @@ impl Verdict {
             headers.insert(REMAINING, tightest.remaining().into());
             headers.insert(RESET, seconds(self.now + tightest.reset.unwrap_or(0)).into());
         }
+    }
+
+    /// Adds what the site is told of an allowed request: `Tidegate-Remaining` and `Tidegate-Flagged`.
+    #[doc(hidden)]
+    pub fn write_site_headers(&self, headers: &mut HeaderMap) {
+        if let Some(remaining) = self.remaining() {
+            headers.insert(SITE_REMAINING, remaining.into());
+        }
+        headers.extend(self.flagged_header().map(|rules| (FLAGGED, rules)));
     }
 
     /// The value of `Tidegate-Flagged`, if a rule has flagged the request.

@@ -7,6 +7,7 @@
 //! Times are milliseconds since 1970 on the store's clock, and lengths of time are milliseconds.
 
 pub mod algorithm;
+pub mod answer;
 pub mod ban;
 mod charge;
 mod count;
@@ -28,7 +29,7 @@ mod verdict;
 mod when;
 
 pub use charge::{Cell, Charge, Op, Outcome};
-pub use failure::Report;
+pub use failure::{Ending, Report};
 pub use key::{Key, KeySpec, Subject};
 pub use moment::{Moment, timestamp};
 pub use offence::Offence;

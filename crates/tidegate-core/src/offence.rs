@@ -50,7 +50,9 @@ impl<'p> Plan<'p> {
     fn usages<'s>(&'s self, outcome: &Outcome) -> impl Iterator<Item = (&'s Charge<'p>, u64)> {
         let charges = self.charges.iter().enumerate();
         let own = charges.filter(|(index, charge)| {
-            charge.cell == Cell::Usage && !outcome.readings[*index].shared
+            charge.cell == Cell::Usage
+                && !outcome.readings[*index].shared
+                && !charge.rule.counts_slots()
         });
         own.map(|(index, charge)| (charge, outcome.settled(&self.charges, index)))
     }

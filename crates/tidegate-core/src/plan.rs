@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -13,14 +15,17 @@ use crate::live::Live;
 use crate::moment::Moment;
 use crate::policy::{Mode, OnMissing, Policy, Rule};
 use crate::request::facts::Facts;
+use crate::request::text::is_named;
 use crate::request::{Listing, Request, RequestError};
-use crate::ticket::{Attempt, Claims, Origin};
+use crate::ticket::{Attempt, Awaited, Claims};
 use crate::units::{MAX_COUNT, MINUTE};
 
 /// How many counters one request may meet. It bounds the work of an atomic step.
 pub(crate) const MAX_CHARGES: usize = 2_048;
 /// How long a ticket can be settled, beyond the time for which its reservations count.
 const TICKET_GRACE: u64 = 10 * MINUTE;
+/// How long a request may take and still have its cost settled, under a rule with a longer period.
+const LONGEST_REQUEST: u64 = 60 * MINUTE;
 
 /// What the policy asks of the store for one request or report.
 #[derive(Debug, Default)]
@@ -29,7 +34,7 @@ pub struct Plan<'p> {
     pub charges: SmallVec<[Charge<'p>; 2]>,
     /// What refuses the request whatever the store says. The charges then only look.
     pub(crate) bar: Option<Bar<'p>>,
-    /// Only where a rule has `failure`, `ban` or `throttle`.
+    /// Only where a rule awaits an outcome, or has `ban` or `throttle`.
     pub(crate) claims: Option<Box<Claims>>,
     pub(crate) skipped: Vec<SmolStr>,
     /// Flagging and shadow rules that would have denied the request, or could not read it.
@@ -77,7 +82,7 @@ impl Policy {
             live.attrs().attach(&mut facts)?;
             ban = live.bans().covering(&facts, self, moment)?;
         }
-        let charged = self.add_charges(&facts, request.cost, moment, plan);
+        let charged = self.add_charges(&facts, request, moment, plan);
         let Some(ban) = ban else { return charged };
 
         // Only a rule that can outlast the ban may lengthen its wait.
@@ -117,11 +122,15 @@ impl Policy {
     pub(crate) fn add_charges<'p>(
         &'p self,
         facts: &Facts<'_>,
-        cost: Option<u64>,
+        request: &Request<'_>,
         moment: &Moment<'_>,
         plan: &mut Plan<'p>,
     ) -> Result<(), RequestError> {
         let mut keys = SmallVec::new();
+        let only_looks = request.cost == Some(0) && !request.zero_must_fit;
+        // An estimate of thousands of tokens is not meant for a rule that counts requests.
+        let is_estimate = request.cost.is_some()
+            && self.estimators.iter().any(|index| self.rules[*index].applies(facts));
         for rule in self.rules.iter().filter(|rule| rule.applies(facts)) {
             let read =
                 rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys);
@@ -140,22 +149,23 @@ impl Policy {
                 plan.note_origin(rule, facts, self);
             }
             let op = if rule.mode == Mode::Refuse { Op::Charge } else { Op::Try };
+            let given = rule
+                .cost_by_attrs(request.attr_costs)
+                .or(request.cost.filter(|_| !is_estimate || rule.true_cost.is_some()));
+            let (op, cost) = match given {
+                _ if only_looks => (op, 0),
+                _ if rule.failures.is_some() || rule.counts_slots() => (op, rule.cost),
+                Some(0) => (op.unrecorded(), 1),
+                given => (op, given.unwrap_or(rule.cost)),
+            };
             for key in keys.drain(..) {
                 let count = rule.count(&key, facts, moment, |_| {});
-                match &rule.failures {
-                    // Every cost above the greatest count is equally too costly.
-                    None => plan.charges.push(rule.charge(
-                        Cell::Usage,
-                        key,
-                        op,
-                        cost.unwrap_or(rule.cost).min(MAX_COUNT + 1),
-                        count,
-                    )),
-                    Some(_) if cost == Some(0) => {}
-                    Some(failures) => plan.attempt(
-                        rule.charge(Cell::Usage, key, op, rule.cost, count),
-                        failures.reserve,
-                    ),
+                // Every cost above the greatest count is equally too costly.
+                let charge = rule.charge(Cell::Usage, key, op, cost.min(MAX_COUNT + 1), count);
+                match rule.awaited() {
+                    Some(Awaited::Failure { .. }) if only_looks => {}
+                    Some(awaited) if !only_looks => plan.attempt(charge, awaited),
+                    _ => plan.charges.push(charge),
                 }
             }
             if plan.charges.len() > MAX_CHARGES {
@@ -163,6 +173,21 @@ impl Policy {
             }
         }
         Ok(())
+    }
+}
+
+impl BodyNeed {
+    /// Whether to read a body that has these headers, and this `length` if that is known.
+    pub fn is_met_by_reading(self, headers: &HeaderMap, length: Option<u64>, cap: usize) -> bool {
+        let is_form = || {
+            let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+            let content_type = content_type.unwrap_or("").to_ascii_lowercase();
+            content_type.contains("form") || content_type.contains("json")
+        };
+        self == Self::Yes
+            || (self == Self::IfSmall
+                && length.is_some_and(|length| length <= cap as u64)
+                && is_form())
     }
 }
 
@@ -184,9 +209,17 @@ impl<'p> Plan<'p> {
 
     /// Has the store keep a hold, so that the ticket can leave this process. `nonce` is random.
     pub fn hold(&mut self, nonce: [u8; 16]) {
-        let reserved = self.charges.iter().filter(|charge| charge.cell == Cell::Pending);
-        let life = reserved.map(|charge| charge.terms.period).max().unwrap_or(0) + TICKET_GRACE;
-        let first = self.charges.iter().find(|charge| charge.rule.failures.is_some());
+        let reserved = self
+            .charges
+            .iter()
+            .filter(|charge| charge.cell == Cell::Pending || charge.rule.is_provisional());
+        // Callers often report only what needs mending, and each of the rest leaves its hold behind.
+        let lasts = |charge: &Charge<'_>| match charge.rule.awaited() {
+            Some(Awaited::Cost) => charge.terms.life().min(LONGEST_REQUEST),
+            _ => charge.terms.period,
+        };
+        let life = reserved.map(lasts).max().unwrap_or(0) + TICKET_GRACE;
+        let first = self.charges.iter().find(|charge| charge.rule.awaited().is_some());
         if let Some((claims, first)) = self.claims.as_mut().zip(first) {
             claims.nonce = nonce;
             self.charges.push(hold(first.rule, claims, Op::Try, life));
@@ -199,33 +232,55 @@ impl<'p> Plan<'p> {
         self.claims = None;
     }
 
-    fn attempt(&mut self, mut usage: Charge<'p>, reserved: bool) {
+    /// Makes it a plan for a front end that will never learn the outcome: what would have to be given
+    /// back is only looked at, and there is no ticket.
+    pub fn reserve_nothing(&mut self) {
+        let Some(claims) = &mut self.claims else { return };
+        claims.attempts.clear();
+        for charge in &mut self.charges {
+            if charge.rule.failures.is_some() || charge.rule.counts_slots() {
+                charge.op = charge.op.unrecorded();
+            }
+        }
+    }
+
+    fn attempt(&mut self, mut usage: Charge<'p>, awaited: Awaited) {
         let Charge { rule, ref key, cost, ref terms, .. } = usage;
-        self.claims.get_or_insert_default().attempts.push(Attempt {
-            rule: rule.id.0,
-            key: key.clone(),
-            cost,
-            count: terms.count,
-            reserved,
-        });
-        let pending = reserved.then(|| usage.sibling(Cell::Pending, Op::Try, cost));
-        if !reserved {
+        let attempt =
+            Attempt { rule: rule.id.0, key: key.clone(), cost, count: terms.count, awaited };
+        self.claims.get_or_insert_default().attempts.push(attempt);
+        let pending = (awaited == Awaited::Failure { reserved: true })
+            .then(|| usage.sibling(Cell::Pending, Op::Try, cost));
+        if awaited == (Awaited::Failure { reserved: false }) {
             usage.op = usage.op.unrecorded();
         }
         self.charges.extend([usage].into_iter().chain(pending));
     }
 
     fn note_origin(&mut self, rule: &Rule, facts: &Facts<'_>, policy: &Policy) {
-        let claims = self.claims.get_or_insert_with(|| {
-            let origin = Origin {
-                host: String::new(),
-                is_trusted_proxy: policy.clients.is_trusted(facts.client),
-            };
-            Box::new(Claims { bare: facts.is_bare(), origin, ..Claims::default() })
-        });
+        let claims = self.claims.get_or_insert_default();
+        claims.bare |= rule.failures.is_some() && facts.is_bare();
+        claims.origin.is_trusted_proxy = policy.clients.is_trusted(facts.client);
         if rule.sentence.as_ref().is_some_and(|sentence| sentence.scope == ScopeKind::Host) {
             claims.origin.host = Scope::host(facts.host()).into();
         }
+    }
+}
+
+impl Rule {
+    #[inline]
+    pub(crate) fn awaited(&self) -> Option<Awaited> {
+        match &self.failures {
+            Some(failures) => Some(Awaited::Failure { reserved: failures.reserve }),
+            None if self.counts_slots() => Some(Awaited::Slot),
+            None => self.is_provisional().then_some(Awaited::Cost),
+        }
+    }
+
+    #[inline]
+    fn cost_by_attrs(&self, costs: &[(&str, u64)]) -> Option<u64> {
+        let is_read = |name| self.attrs().any(|read| is_named(name, read));
+        costs.iter().filter(|(name, _)| is_read(name)).map(|(_, cost)| *cost).max()
     }
 }
 

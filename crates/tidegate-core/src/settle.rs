@@ -1,18 +1,23 @@
 //! From a report to the charges that settle it.
 
+use http::{HeaderMap, StatusCode};
+
 use crate::charge::{Cell, Charge, Op};
-use crate::failure::{Judgement, Report};
+use crate::failure::{Ending, Failures, Judgement, Report};
 use crate::moment::Moment;
 use crate::plan::{MAX_CHARGES, Plan, hold};
-use crate::policy::Policy;
+use crate::policy::{Policy, Rule};
 use crate::request::facts::Facts;
 use crate::request::{Listing, Request, RequestError};
-use crate::ticket::{Claims, Receipt, Ticket};
+use crate::ticket::{Attempt, Awaited, Claims, Receipt, Ticket};
 use crate::units::MAX_COUNT;
+
+/// An operation on one of an attempt's counters, and its cost.
+type Step = (Cell, Op, u64);
 
 impl Policy {
     /// The charges that settle `ticket`. If they do not fit, it was settled already.
-    pub fn settlement(&self, ticket: &Ticket, report: Report<'_>) -> Plan<'_> {
+    pub fn settlement(&self, ticket: &Ticket, ending: Ending<'_>) -> Plan<'_> {
         let mut plan = Plan::default();
         // The claim is the same under any rule, and the ticket's own may be gone.
         if let Some(rule) = self.rules.first().filter(|_| !ticket.unheld) {
@@ -20,31 +25,59 @@ impl Policy {
             plan.charges
                 .push(Charge { in_memory, ..hold(rule, &ticket.claims, Op::Claim(at), MAX_COUNT) });
         }
-        self.settle(ticket.claims.clone(), Some(ticket), report, plan)
+        self.settle(ticket.claims.clone(), Some(ticket), ending, plan)
     }
 
-    /// The charges that record the outcome of a request for which nothing was reserved; `None` if
-    /// no failure rule counts that request.
+    /// The charges that record the failure or the cost of a request for which nothing was
+    /// reserved; `None` if no rule awaits either of that request.
     pub fn unreserved_settlement(
         &self,
         request: &Request<'_>,
-        report: Report<'_>,
+        ending: Ending<'_>,
         moment: &Moment<'_>,
     ) -> Result<Option<Plan<'_>>, RequestError> {
-        let (mut facts, mut asked) = (Facts::new(request, &self.clients), Plan::default());
+        let claims = self.regardless_of_bans(request, moment)?.claims.map(|mut claims| {
+            claims.attempts.retain(|attempt| attempt.awaited != Awaited::Slot);
+            claims
+        });
+        let claims = claims.filter(|claims| !claims.attempts.is_empty());
+        Ok(claims.map(|claims| self.settle(*claims, None, ending, Plan::default())))
+    }
+
+    /// The charges that give back what `request` would be charged, from the newest hits.
+    pub fn refund(
+        &self,
+        request: &Request<'_>,
+        moment: &Moment<'_>,
+    ) -> Result<Plan<'_>, RequestError> {
+        let mut charges = self.regardless_of_bans(request, moment)?.charges;
+        charges.retain(|charge| {
+            matches!(charge.op, Op::Charge | Op::Try)
+                && charge.rule.failures.is_none()
+                && !charge.rule.counts_slots()
+        });
+        charges.iter_mut().for_each(|charge| charge.op = Op::TAKE_BACK_NEWEST);
+        Ok(Plan { charges, ..Plan::default() })
+    }
+
+    fn regardless_of_bans(
+        &self,
+        request: &Request<'_>,
+        moment: &Moment<'_>,
+    ) -> Result<Plan<'_>, RequestError> {
+        let (mut facts, mut plan) = (Facts::new(request, &self.clients), Plan::default());
         moment.live.map_or(Ok(()), |live| live.attrs().attach(&mut facts))?;
         if self.clients.listing(facts.client) == Listing::Neither {
-            self.add_charges(&facts, None, moment, &mut asked)?;
+            self.add_charges(&facts, request, moment, &mut plan)?;
         }
-        let claims = asked.claims.filter(|claims| !claims.attempts.is_empty());
-        Ok(claims.map(|claims| self.settle(*claims, None, report, Plan::default())))
+        Ok(plan)
     }
 
     fn settle<'p>(
         &'p self,
         claims: Claims,
         ticket: Option<&Ticket>,
-        report: Report<'_>,
+        ending: Ending<'_>,
         mut plan: Plan<'p>,
     ) -> Plan<'p> {
         // The cut only stops an invented ticket from making a call too large.
@@ -52,39 +85,97 @@ impl Policy {
             let Some(rule) = self.rules.iter().find(|rule| rule.id.0 == attempt.rule) else {
                 continue;
             };
-            let Some(failures) = &rule.failures else { continue };
             let receipt = ticket.map(|ticket| ticket.receipts[index]);
-            let (reservation, in_memory) = (
-                receipt.filter(|_| attempt.reserved),
-                receipt.is_some_and(|receipt| receipt.in_memory),
-            );
-            let recorded = reservation.filter(|receipt| !receipt.over);
-            let take_back = |receipt: Receipt| Op::TakeBack(receipt.at);
-            let keeps_times = rule.sentence.is_some();
-            let (usage, times) = match failures.judge(report, claims.bare) {
-                Judgement::Failure => (
-                    Some(if recorded.is_some() { Op::Read } else { Op::Try }),
-                    keeps_times.then_some(Op::Try),
-                ),
-                Judgement::Success if failures.reset_on_success => {
-                    (Some(Op::Clear), keeps_times.then_some(Op::Clear))
+            let steps = match (attempt.awaited, &rule.failures) {
+                (Awaited::Failure { reserved }, Some(failures)) => {
+                    let judgement = failures.judge(ending.report, claims.bare);
+                    failure_steps(rule, failures, attempt, receipt.filter(|_| reserved), judgement)
                 }
-                Judgement::Success | Judgement::Neither => (recorded.map(take_back), None),
+                (Awaited::Slot, _) => [cost_step(rule, attempt, receipt, 0), None, None],
+                (Awaited::Cost, None) => [
+                    rule.true_cost(ending).and_then(|cost| cost_step(rule, attempt, receipt, cost)),
+                    None,
+                    None,
+                ],
+                // The rule has changed its kind since.
+                _ => continue,
             };
-            let pending = reservation
-                .map(take_back)
-                .or((failures.reserve && usage == Some(Op::Try)).then_some(Op::Read));
-            for (cell, op) in
-                [(Cell::Usage, usage), (Cell::Pending, pending), (Cell::Failures, times)]
-            {
-                let cost = if cell == Cell::Failures { 1 } else { attempt.cost.min(MAX_COUNT) };
-                plan.charges.extend(op.map(|op| Charge {
-                    in_memory,
-                    ..rule.charge(cell, attempt.key.clone(), op, cost, attempt.count)
-                }));
-            }
+            plan.charges.extend(steps.into_iter().flatten().map(|(cell, op, cost)| Charge {
+                in_memory: receipt.is_some_and(|receipt| receipt.in_memory),
+                ..rule.charge(cell, attempt.key.clone(), op, cost.min(MAX_COUNT), attempt.count)
+            }));
         }
         plan.claims = Some(Box::new(claims));
         plan
     }
+}
+
+impl Rule {
+    /// What the request cost in the end, unless the estimate stands.
+    fn true_cost(&self, Ending { report, cost }: Ending<'_>) -> Option<u64> {
+        let refunds = |status, headers| self.refunds.iter().any(|sign| sign.shows(status, headers));
+        let in_header = match report {
+            Report::Response(status, headers) if refunds(status, headers) => return Some(0),
+            // The gate answers for a site that does not.
+            Report::Unanswered
+                if [StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT].into_iter().any(
+                    |status| self.refunds.iter().any(|sign| sign.shows(status, &HeaderMap::new())),
+                ) =>
+            {
+                return Some(0);
+            }
+            Report::Response(_, headers) => headers.get(self.true_cost.as_ref()?),
+            _ => None,
+        };
+        self.true_cost.as_ref()?;
+        cost.or_else(|| in_header?.to_str().ok()?.trim().parse().ok())
+    }
+}
+
+/// Brings what was recorded for an attempt to `cost`.
+fn cost_step(rule: &Rule, attempt: &Attempt, receipt: Option<Receipt>, cost: u64) -> Option<Step> {
+    match receipt.filter(|receipt| !receipt.over) {
+        Some(Receipt { at, used, .. }) if cost < attempt.cost => {
+            // A bucket's refill goes first to the usage that stays.
+            let at = at.saturating_add(
+                rule.terms_for(attempt.count).refill_time(used.saturating_add(cost)),
+            );
+            Some((Cell::Usage, Op::TakeBack(at), attempt.cost - cost))
+        }
+        recorded => {
+            let more = cost - recorded.map_or(0, |_| attempt.cost);
+            (more > 0).then_some((Cell::Usage, Op::Force, more))
+        }
+    }
+}
+
+fn failure_steps(
+    rule: &Rule,
+    failures: &Failures,
+    attempt: &Attempt,
+    reservation: Option<Receipt>,
+    judgement: Judgement,
+) -> [Option<Step>; 3] {
+    let recorded = reservation.filter(|receipt| !receipt.over);
+    let take_back = |receipt: Receipt| Op::TakeBack(receipt.at);
+    let keeps_times = rule.sentence.is_some();
+    let (usage, times) = match judgement {
+        Judgement::Failure => (
+            Some(if recorded.is_some() { Op::Read } else { Op::Try }),
+            keeps_times.then_some(Op::Try),
+        ),
+        Judgement::Success if failures.reset_on_success => {
+            (Some(Op::Clear), keeps_times.then_some(Op::Clear))
+        }
+        Judgement::Success | Judgement::Neither => (recorded.map(take_back), None),
+    };
+    let pending = reservation
+        .map(take_back)
+        .or((failures.reserve && usage == Some(Op::Try)).then_some(Op::Read));
+    [
+        (Cell::Usage, usage, attempt.cost),
+        (Cell::Pending, pending, attempt.cost),
+        (Cell::Failures, times, 1),
+    ]
+    .map(|(cell, op, cost)| op.map(|op| (cell, op, cost)))
 }

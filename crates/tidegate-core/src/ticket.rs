@@ -36,7 +36,7 @@ pub(crate) struct Claims {
     pub origin: Origin,
 }
 
-/// A request under one failure rule.
+/// A request under one rule that awaits its outcome.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Attempt {
     pub rule: u64,
@@ -44,7 +44,18 @@ pub(crate) struct Attempt {
     pub cost: u64,
     /// The count that was in force.
     pub count: u64,
-    pub reserved: bool,
+    pub awaited: Awaited,
+}
+
+/// What a rule waits to learn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Awaited {
+    /// Whether the request failed.
+    Failure { reserved: bool },
+    /// That it is no longer in flight.
+    Slot,
+    /// What it cost in the end.
+    Cost,
 }
 
 /// What the store did with an attempt.
@@ -52,6 +63,8 @@ pub(crate) struct Attempt {
 pub(crate) struct Receipt {
     /// When, on the clock of the server that has its counters.
     pub at: u64,
+    /// How much was in use before it.
+    pub used: u64,
     pub in_memory: bool,
     /// It was over a flagging or shadow rule's limit, and so was not recorded.
     pub over: bool,
@@ -69,6 +82,34 @@ pub(crate) struct Origin {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("this is not a ticket that Tidegate gave out")]
 pub struct InvalidTicket;
+
+impl Ticket {
+    /// Whether a failure rule is among those that await it, so that a report must say how it ended.
+    pub fn awaits_judgement(&self) -> bool {
+        self.claims
+            .attempts
+            .iter()
+            .any(|attempt| matches!(attempt.awaited, Awaited::Failure { .. }))
+    }
+
+    /// Parts a ticket that has no hold into its slots and the rest, which are settled at different
+    /// times.
+    pub(crate) fn split(self) -> [Option<Self>; 2] {
+        let Self { claims: Claims { attempts, nonce, bare, origin }, receipts, unheld } = self;
+        let (slots, rest): (Vec<_>, _) = attempts
+            .into_iter()
+            .zip(receipts)
+            .partition(|(attempt, _)| attempt.awaited == Awaited::Slot);
+        [slots, rest].map(|part| {
+            let (attempts, receipts): (Vec<_>, _) = part.into_iter().unzip();
+            (!attempts.is_empty()).then(|| Self {
+                claims: Claims { attempts, nonce, bare, origin: origin.clone() },
+                receipts,
+                unheld,
+            })
+        })
+    }
+}
 
 impl Claims {
     pub(crate) fn digest(&self) -> u128 {

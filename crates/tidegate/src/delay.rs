@@ -12,6 +12,10 @@ use crate::engine::Engine;
 
 /// The first in a line asks again this often, in milliseconds, in case its limit has been raised.
 const LOOK_AGAIN: u64 = 500;
+/// The same for a slot, which may be freed at any moment.
+const LOOK_FOR_SLOT: u64 = 10;
+/// One key may have this part of the queue for slots: one in so many.
+const SLOT_QUEUE_SHARE: u64 = 10;
 
 /// The requests that a node holds, by rule.
 #[derive(Default)]
@@ -56,7 +60,11 @@ impl Engine {
             return false;
         };
         let (fits_at, deadline) = (
-            refusal.fits_at(),
+            if refusing().all(|charge| charge.rule.counts_slots()) {
+                outcome.now + LOOK_FOR_SLOT
+            } else {
+                refusal.fits_at()
+            },
             place.as_ref().map_or(outcome.now + longest, |place| place.deadline),
         );
         if fits_at > deadline || tokio::runtime::Handle::try_current().is_err() {
@@ -85,9 +93,13 @@ impl Queues {
         let mut queues = self.0.lock();
         let queue = queues.entry(charge.rule.id()).or_default();
         let ahead = queue.lines.get(&charge.key).map_or(0, |(held, _)| *held);
-        if queue.held >= charge.rule.delay()?.queue
-            || ahead >= charge.terms.most_within(longest, charge.cost)
-        {
+        let room = charge.rule.delay()?.queue;
+        let most = match charge.rule.counts_slots() {
+            true if charge.key.as_bytes().is_empty() => u64::MAX,
+            true => charge.terms.capacity.max(room as u64 / SLOT_QUEUE_SHARE),
+            false => charge.terms.most_within(longest, charge.cost),
+        };
+        if queue.held >= room || ahead >= most {
             return None;
         }
         let (held, turn) = queue.lines.entry(charge.key.clone()).or_default();

@@ -17,13 +17,24 @@ pub(crate) struct Engine {
     pub queues: Queues,
 }
 
+/// How the outcome of a request will come back.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Settling {
+    /// With a ticket that can leave the process.
+    ByTicket,
+    /// From the code that asked.
+    ByCaller,
+    Never,
+    /// Nor can the caller wait for `max_delay`.
+    NeverAndAtOnce,
+}
+
 impl Engine {
-    /// With `travels`, a ticket can leave the process.
     #[inline]
     pub(crate) async fn decide(
         &self,
         request: &Request<'_>,
-        travels: bool,
+        settling: Settling,
     ) -> Result<Verdict, RequestError> {
         self.pulse.count_request();
         let mut place = None;
@@ -33,7 +44,9 @@ impl Engine {
             if let Some(ban) = plan.ban().cloned() {
                 return Ok(self.refuse_banned(&ban, &mut plan).await);
             }
-            if travels && plan.awaits_outcome() {
+            if matches!(settling, Settling::Never | Settling::NeverAndAtOnce) {
+                plan.reserve_nothing();
+            } else if settling == Settling::ByTicket && plan.awaits_outcome() {
                 let mut nonce = [0; 16];
                 getrandom::fill(&mut nonce)
                     .expect("the system gave random bytes when the store opened");
@@ -48,6 +61,7 @@ impl Engine {
                 return Ok(verdict);
             }
             if verdict.reason() != Reason::Limited
+                || settling == Settling::NeverAndAtOnce
                 || !self.hold(&plan, &outcome, &verdict, &mut place).await
             {
                 return Ok(self.punish(&policy, &plan, &outcome, verdict).await);

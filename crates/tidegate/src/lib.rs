@@ -34,6 +34,7 @@
 //! prefix = "shop"
 //! ```
 
+mod attempt;
 mod clock;
 mod delay;
 mod engine;
@@ -49,20 +50,24 @@ mod pulse;
 mod redis;
 mod state;
 mod store;
+#[cfg(feature = "tower")]
+pub mod tower;
 mod upkeep;
 
+pub use attempt::{Attempt, Slots};
 pub use clock::Clock;
 pub use error::{Error, OpenError};
 pub use files::{load_policy, load_some, parse_policy};
 pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
-pub use limiter::{Attempt, Builder, Health, Limiter};
+pub use limiter::{Builder, Health, Limiter};
 pub use operator::{
     AttrEntry, CounterName, Explanation, KeyLimit, LimitEntry, Operator, SignalEntry, SubjectAttrs,
     Usage,
 };
 pub use pulse::{Node, UpstreamCall};
 pub use tidegate_core::explain::{Analysis, KeyAnalysis, RuleAnalysis};
+pub use tidegate_core::policy::{PolicyDraft, RuleDraft, Setting};
 pub use tidegate_core::{
-    BodyNeed, InvalidTicket, Policy, PolicyError, Reason, Report, Request, RequestError, Standing,
-    Ticket, Verdict,
+    BodyNeed, Ending, InvalidTicket, Policy, PolicyError, Reason, Report, Request, RequestError,
+    Standing, Ticket, Verdict,
 };

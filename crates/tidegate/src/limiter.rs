@@ -4,14 +4,15 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tidegate_core::{BodyNeed, Policy, Report, Request, RequestError, Ticket, Verdict};
+use tidegate_core::policy::PolicyDraft;
+use tidegate_core::{BodyNeed, Ending, Policy, Request, RequestError, Ticket, Verdict};
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Settling};
 use crate::ledger::{AuditEntry, Listener};
 use crate::pulse::{Node, Pulse, UpstreamCall};
 use crate::store::Store;
 use crate::upkeep::Upkeep;
-use crate::{Clock, Error, OpenError, load_policy, parse_policy};
+use crate::{Attempt, Clock, Error, OpenError, load_policy, parse_policy};
 
 /// Decides requests by a policy. Clones share their counts, so make one and hand it round.
 #[derive(Clone)]
@@ -27,12 +28,6 @@ pub struct Builder {
     clock: Clock,
     listener: Listener,
 }
-
-/// A decision whose outcome is reported by the code that asked for it, once. It costs the store
-/// less than a ticket that can travel. If it is dropped, what it reserved stays counted.
-#[derive(Debug)]
-#[must_use]
-pub struct Attempt(Verdict);
 
 /// How the store is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,20 +62,60 @@ impl Limiter {
         Self::builder(load_policy(file)?).open().await
     }
 
+    /// Opens a limiter with a policy that is written in code.
+    ///
+    /// ```
+    /// # use tidegate::{Limiter, PolicyDraft, Request, RuleDraft};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let policy = PolicyDraft::new()
+    ///     .rule(RuleDraft::new("api", "100/1m").key("attr.user").path("/api/**"))
+    ///     .rule(RuleDraft::new("login", "5/10m").path("/login").set("failure.status", [401, 403]));
+    /// let limiter = Limiter::from_draft(&policy).await?;
+    ///
+    /// let verdict = limiter.check(&Request::new().path("/api/items").attr("user", "alice")).await?;
+    /// assert_eq!(verdict.remaining(), Some(99));
+    /// # Ok(()) }
+    /// ```
+    pub async fn from_draft(draft: &PolicyDraft) -> Result<Self, OpenError> {
+        Self::from_toml(&draft.to_string()).await
+    }
+
     /// Prepares a limiter with `policy`.
     pub fn builder(policy: Policy) -> Builder {
         Builder { policy, clock: Clock::default(), listener: Arc::new(|_| {}) }
     }
 
     /// Decides `request`. If it passes it is charged to every rule that it matches; if not, or
-    /// on an error, to none. Under a failure rule, the verdict has a ticket to
+    /// on an error, to none. If a rule awaits the outcome, the verdict has a ticket to
     /// [`report`](Self::report).
     #[inline]
     pub fn check(
         &self,
         request: &Request<'_>,
     ) -> impl Future<Output = Result<Verdict, RequestError>> + Send {
-        self.engine.decide(request, true)
+        self.engine.decide(request, Settling::ByTicket)
+    }
+
+    /// Like [`check`](Self::check), for code that will never learn the outcome. There is no ticket:
+    /// failure and `concurrency` rules refuse but count nothing, and estimates stand.
+    pub async fn check_unreserved(&self, request: &Request<'_>) -> Result<Verdict, RequestError> {
+        self.engine.decide(request, Settling::Never).await
+    }
+
+    /// The same, but `max_delay` holds nothing.
+    #[doc(hidden)]
+    pub async fn check_unreserved_at_once(
+        &self,
+        request: &Request<'_>,
+    ) -> Result<Verdict, RequestError> {
+        self.engine.decide(request, Settling::NeverAndAtOnce).await
+    }
+
+    /// Gives back what `request` costs, from the newest hits of the rules that it matches.
+    pub async fn refund(&self, request: &Request<'_>) -> Result<(), Error> {
+        let policy = self.engine.policy.load();
+        let mut plan = self.engine.at_this_moment(|moment| policy.refund(request, moment))?;
+        self.engine.store.apply(&mut plan.charges).await.map(drop)
     }
 
     /// Settles a ticket, from any node of the fleet. Returns the refusal to answer with in place
@@ -103,42 +138,49 @@ impl Limiter {
     /// assert_eq!(limiter.check(&login).await?.reason(), Reason::Banned);
     /// # Ok(()) }
     /// ```
-    pub async fn report(
+    pub async fn report<'r>(
         &self,
         ticket: &Ticket,
-        report: Report<'_>,
+        report: impl Into<Ending<'r>>,
     ) -> Result<Option<Verdict>, Error> {
         let (policy, store) = (self.engine.policy.load(), &self.engine.store);
-        let mut plan = policy.settlement(ticket, report);
+        let mut plan = policy.settlement(ticket, report.into());
         let outcome = store.apply(&mut plan.charges).await?;
         self.engine.after_settlement(&policy, &plan, &outcome).await
     }
 
-    /// Records the outcome of a request that was never checked, so that nothing was reserved. If
-    /// no failure rule counts that request, that is [`Error::NotFound`].
-    pub async fn report_unreserved(
+    /// Records the failure or the cost of a request for which nothing was reserved. If no rule
+    /// awaits either of that request, that is [`Error::NotFound`].
+    pub async fn report_unreserved<'r>(
         &self,
         request: &Request<'_>,
-        report: Report<'_>,
+        report: impl Into<Ending<'r>>,
     ) -> Result<Option<Verdict>, Error> {
         let Self { engine, .. } = self;
         let policy = engine.policy.load();
-        let plan = engine
-            .at_this_moment(|moment| policy.unreserved_settlement(request, report, moment))?;
-        let mut plan =
-            plan.ok_or_else(|| Error::NotFound("no failure rule counts this request".into()))?;
+        let plan = engine.at_this_moment(|moment| {
+            policy.unreserved_settlement(request, report.into(), moment)
+        })?;
+        let mut plan = plan.ok_or_else(|| {
+            Error::NotFound("no rule counts this request's failure or true cost".into())
+        })?;
         let outcome = engine.store.apply_anywhere(&mut plan.charges).await;
         engine.after_settlement(&policy, &plan, &outcome).await
     }
 
     /// Like [`check`](Self::check), for code that will [`settle`](Self::settle) the outcome itself.
     pub async fn attempt(&self, request: &Request<'_>) -> Result<Attempt, RequestError> {
-        self.engine.decide(request, false).await.map(Attempt)
+        let verdict = self.engine.decide(request, Settling::ByCaller).await?;
+        Ok(Attempt::new(&self.engine, verdict))
     }
 
     /// Settles an attempt, and returns the verdict to answer with: the attempt's own, or a refusal
     /// if it was a `last_chance` that failed.
-    pub async fn settle(&self, Attempt(verdict): Attempt, report: Report<'_>) -> Verdict {
+    pub async fn settle<'r>(&self, attempt: Attempt, report: impl Into<Ending<'r>>) -> Verdict {
+        let Attempt { verdict, slots } = attempt;
+        if let Some(slots) = slots {
+            slots.free().await;
+        }
         let Some(ticket) = verdict.ticket() else { return verdict };
         // Sent again, a give-back might count twice; lost, it errs on the strict side.
         self.report(ticket, report).await.ok().flatten().unwrap_or(verdict)
@@ -192,18 +234,6 @@ impl Limiter {
 
     pub(crate) fn engine(&self) -> &Engine {
         &self.engine
-    }
-}
-
-impl Attempt {
-    /// The decision.
-    pub fn verdict(&self) -> &Verdict {
-        &self.0
-    }
-
-    /// Whether there is anything to settle.
-    pub fn awaits_outcome(&self) -> bool {
-        self.0.ticket().is_some()
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::Policy;
 use tidegate_core::live::{Live, Record, Signal};
@@ -19,7 +20,7 @@ const BEATS_AVERAGED: usize = 10;
 const SIGNAL_LIFE: u64 = 5_000;
 
 /// A node of the fleet.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Node {
     /// Made up at its start.
@@ -55,7 +56,7 @@ pub(crate) struct Pulse {
 }
 
 /// Sums, which can be added up over nodes. In a [`Node`], all but `in_flight` are for one second.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Load {
     requests: f64,
     in_flight: f64,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tidegate_core::policy::{StoreSettings, StoreUrl};
 use tidegate_core::{Charge, Outcome, Policy};
+use tokio::runtime::Handle;
 
 use crate::ledger::local::LocalLedger;
 use crate::ledger::{AuditEntry, Change, Listener, Page, Replica, Trail};
@@ -76,6 +77,15 @@ impl Store {
     #[inline]
     pub(crate) fn is_shared(&self) -> bool {
         !matches!(self.kind, Kind::Memory(_))
+    }
+
+    /// Where Redis's tasks run. The memory store needs none.
+    pub(crate) fn runtime(&self) -> Option<&Handle> {
+        match &self.kind {
+            Kind::Memory(_) => None,
+            #[cfg(feature = "redis")]
+            Kind::Redis(redis) => Some(&redis.runtime),
+        }
     }
 
     /// Applies charges in the store that the policy names.

@@ -1,153 +1,213 @@
-//! The calls of the admin API.
+//! The calls of the admin API. Keys go in bodies, never in URLs, since they may be secrets.
 
-use std::sync::Arc;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tidegate::KeyLimit;
-use tidegate_core::policy::{Lifetime, Role};
+use tidegate_core::policy::Lifetime;
+use tidegate_core::policy::Role::{self, Admin, Support, Viewer};
 
+use super::call::{Call, Caller};
 use super::messages::{
-    AddBans, Counter, ListQuery, OfSubject, SetAttrs, SetLimits, SetSignal, Status, UnsetLimit,
+    AddBans, Counter, Done, Items, ListQuery, OfSubject, SetAttrs, SetLimits, SetSignal, Status,
+    UnsetLimit,
 };
 use crate::api::Described;
-use crate::gate::Gate;
 use crate::guard;
+use crate::openapi::Document;
 use crate::reply::Fault;
 
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Status,
-    Audit,
-    Explain,
-    Usage,
-    Reset,
-    Bans,
-    Ban,
-    Unban,
-    Limits,
-    SetLimits,
-    UnsetLimit,
-    Attrs,
-    FindAttrs,
-    SetAttrs,
-    UnsetAttrs,
-    Signals,
-    SetSignal,
-    UnsetSignal,
+pub(super) static CALLS: LazyLock<Vec<Call>> = LazyLock::new(|| {
+    [looks(), bans(), overrides(), attrs(), signals()].into_iter().flatten().collect()
+});
+
+#[derive(Deserialize, JsonSchema)]
+struct NoQuery {}
+
+/// It borrows from the body, so its call parses that itself.
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+struct Request(#[schemars(with = "Described")] IgnoredAny);
+
+pub(crate) fn document() -> Value {
+    let mut document = Document::new();
+    CALLS.iter().for_each(|call| call.describe(&mut document));
+    document.finish("Tidegate admin API", 8082, json!([{ "token": [] }]))
 }
 
-/// Keys go in bodies, never in URLs, since they may be secrets.
-pub(super) static CALLS: [(Method, &str, Role, Kind); 18] = [
-    (Method::GET, "/v1/status", Role::Viewer, Kind::Status),
-    (Method::GET, "/v1/audit", Role::Viewer, Kind::Audit),
-    (Method::POST, "/v1/explain", Role::Viewer, Kind::Explain),
-    (Method::POST, "/v1/usage", Role::Viewer, Kind::Usage),
-    (Method::POST, "/v1/reset", Role::Support, Kind::Reset),
-    (Method::GET, "/v1/bans", Role::Viewer, Kind::Bans),
-    (Method::POST, "/v1/bans", Role::Admin, Kind::Ban),
-    (Method::POST, "/v1/bans/remove", Role::Support, Kind::Unban),
-    (Method::GET, "/v1/limits", Role::Viewer, Kind::Limits),
-    (Method::POST, "/v1/limits", Role::Admin, Kind::SetLimits),
-    (Method::POST, "/v1/limits/remove", Role::Admin, Kind::UnsetLimit),
-    (Method::GET, "/v1/attrs", Role::Viewer, Kind::Attrs),
-    (Method::POST, "/v1/attrs/find", Role::Viewer, Kind::FindAttrs),
-    (Method::POST, "/v1/attrs", Role::Admin, Kind::SetAttrs),
-    (Method::POST, "/v1/attrs/remove", Role::Admin, Kind::UnsetAttrs),
-    (Method::GET, "/v1/signals", Role::Viewer, Kind::Signals),
-    (Method::POST, "/v1/signals", Role::Admin, Kind::SetSignal),
-    (Method::POST, "/v1/signals/remove", Role::Admin, Kind::UnsetSignal),
-];
-
-/// A call from a user who may make it.
-pub(super) struct Call {
-    pub gate: Arc<Gate>,
-    pub user: String,
-    pub query: String,
-    pub body: Bytes,
+fn looks() -> Vec<Call> {
+    vec![
+        Call::new(
+            get("/v1/status"),
+            "The node's health, and the fleet's nodes",
+            async |caller: &Caller, NoQuery {}| Status::of(&caller.gate).await,
+        ),
+        Call::new(
+            get("/v1/audit"),
+            "Who changed what",
+            async |caller: &Caller, page: ListQuery| {
+                Ok(caller.limiter().audit(page.trail, page.after(), page.length()).await?)
+            },
+        ),
+        Call::new(
+            post("/v1/explain", Viewer),
+            "How a request would be decided",
+            async |caller: &Caller, _: Request| {
+                Ok(caller
+                    .limiter()
+                    .explain(&guard::parse::<Described<'_>>(&caller.body)?.request())
+                    .await?)
+            },
+        ),
+        Call::new(
+            post("/v1/usage", Viewer),
+            "What a key has used",
+            async |caller: &Caller, counter: Counter| {
+                Ok(caller.limiter().usage(&(&counter).into()).await?)
+            },
+        ),
+    ]
 }
 
-impl Call {
-    pub(super) async fn answer(&self, kind: Kind) -> Result<Value, Fault> {
-        let limiter = &self.gate.limiter;
-        let operator = limiter.operator(&self.user);
-        let query: ListQuery = serde_urlencoded::from_str(&self.query)
-            .map_err(|error| Fault::bad_request(format!("in the query: {error}")))?;
-        let (after, page) = (query.after.as_deref(), query.limit.unwrap_or(100));
-        Ok(match kind {
-            Kind::Status => json!(Status::of(&self.gate).await?),
-            Kind::Audit => json!(limiter.audit(query.trail, after, page).await?),
-            Kind::Bans => json!(limiter.bans(after, page).await?),
-            Kind::Limits => json!(limiter.limits(query.rule.as_deref(), after, page).await?),
-            Kind::Attrs => json!(limiter.attrs(after, page).await?),
-            Kind::Signals => json!(limiter.signals(after, page).await?),
-            Kind::Explain => {
-                json!(limiter.explain(&self.body::<Described<'_>>()?.request()).await?)
-            }
-            Kind::Usage => json!(limiter.usage(&(&self.body::<Counter>()?).into()).await?),
-            Kind::FindAttrs => {
-                json!({ "items": limiter.attrs_of(&self.body::<OfSubject>()?.subject).await? })
-            }
-            Kind::Reset => {
-                let counter: Counter = self.body()?;
-                json!(operator.because(&counter.reason).reset(&(&counter).into()).await?)
-            }
-            Kind::Ban => {
-                let add: AddBans = self.body()?;
-                json!({ "items": operator.because(&add.reason).ban(&add.subjects, length(add.length.as_deref())?).await? })
-            }
-            Kind::Unban => {
-                let remove: OfSubject = self.body()?;
-                json!({ "items": operator.because(&remove.reason).unban(&remove.subject).await? })
-            }
-            Kind::SetLimits => {
-                let set: SetLimits = self.body()?;
+fn bans() -> Vec<Call> {
+    vec![
+        Call::new(
+            post("/v1/reset", Support),
+            "Clear what a key has used",
+            async |caller: &Caller, counter: Counter| {
+                Ok(caller.because(&counter.reason).reset(&(&counter).into()).await?)
+            },
+        ),
+        Call::new(get("/v1/bans"), "List bans", async |caller: &Caller, page: ListQuery| {
+            Ok(caller.limiter().bans(page.after(), page.length()).await?)
+        }),
+        Call::new(
+            post("/v1/bans", Admin),
+            "Ban subjects",
+            async |caller: &Caller, add: AddBans| {
+                Ok(Items {
+                    items: caller
+                        .because(&add.reason)
+                        .ban(&add.subjects, length(&add.length)?)
+                        .await?,
+                })
+            },
+        ),
+        Call::new(
+            post("/v1/bans/remove", Support),
+            "Lift a subject's bans",
+            async |caller: &Caller, of: OfSubject| {
+                Ok(Items { items: caller.because(&of.reason).unban(&of.subject).await? })
+            },
+        ),
+    ]
+}
+
+fn overrides() -> Vec<Call> {
+    vec![
+        Call::new(get("/v1/limits"), "List overrides", async |caller: &Caller, page: ListQuery| {
+            Ok(caller.limiter().limits(page.rule.as_deref(), page.after(), page.length()).await?)
+        }),
+        Call::new(
+            post("/v1/limits", Admin),
+            "Set overrides",
+            async |caller: &Caller, set: SetLimits| {
                 let limits = set.limits.iter().map(|limit| {
-                    Ok(KeyLimit::new(&limit.key, &limit.count, length(limit.length.as_deref())?))
+                    Ok(KeyLimit::new(&limit.key, &limit.count, length(&limit.length)?))
                 });
                 let limits = limits.collect::<Result<Vec<_>, Fault>>()?;
-                operator.because(&set.reason).set_limits(&set.rule, &limits).await?;
-                json!({ "set": limits.len() })
-            }
-            Kind::UnsetLimit => {
-                let unset: UnsetLimit = self.body()?;
-                json!({ "items": operator.because(&unset.reason).unset_limit(&unset.rule, &unset.key, unset.only_timed).await? })
-            }
-            Kind::SetAttrs => {
-                let set: SetAttrs = self.body()?;
-                operator.because(&set.reason).set_attrs(&set.subjects).await?;
-                json!({ "set": set.subjects.iter().map(|subject| subject.attrs.len()).sum::<usize>() })
-            }
-            Kind::UnsetAttrs => {
-                let unset: OfSubject = self.body()?;
-                json!({ "items": operator.because(&unset.reason).unset_attrs(&unset.subject, &unset.names).await? })
-            }
-            Kind::SetSignal => {
-                let set: SetSignal = self.body()?;
-                let value = set.value.ok_or_else(|| Fault::bad_request("missing field `value`"))?;
-                json!(
-                    operator
-                        .because(&set.reason)
-                        .set_signal(&set.name, value, length(set.length.as_deref())?)
-                        .await?
-                )
-            }
-            Kind::UnsetSignal => {
-                let unset: SetSignal = self.body()?;
-                json!(operator.because(&unset.reason).unset_signal(&unset.name).await?)
-            }
-        })
-    }
-
-    fn body<'b, T: Deserialize<'b>>(&'b self) -> Result<T, Fault> {
-        guard::parse(&self.body)
-    }
+                caller.because(&set.reason).set_limits(&set.rule, &limits).await?;
+                Ok(Done { set: limits.len() })
+            },
+        ),
+        Call::new(
+            post("/v1/limits/remove", Admin),
+            "Remove overrides",
+            async |caller: &Caller, unset: UnsetLimit| {
+                Ok(Items {
+                    items: caller
+                        .because(&unset.reason)
+                        .unset_limit(&unset.rule, &unset.key, unset.only_timed)
+                        .await?,
+                })
+            },
+        ),
+    ]
 }
 
-fn length(written: Option<&str>) -> Result<Option<Duration>, Fault> {
+fn attrs() -> Vec<Call> {
+    vec![
+        Call::new(get("/v1/attrs"), "List attrs", async |caller: &Caller, page: ListQuery| {
+            Ok(caller.limiter().attrs(page.after(), page.length()).await?)
+        }),
+        Call::new(
+            post("/v1/attrs/find", Viewer),
+            "A subject's attrs",
+            async |caller: &Caller, of: OfSubject| {
+                Ok(Items { items: caller.limiter().attrs_of(&of.subject).await? })
+            },
+        ),
+        Call::new(
+            post("/v1/attrs", Admin),
+            "Attach attrs",
+            async |caller: &Caller, set: SetAttrs| {
+                caller.because(&set.reason).set_attrs(&set.subjects).await?;
+                Ok(Done { set: set.subjects.iter().map(|subject| subject.attrs.len()).sum() })
+            },
+        ),
+        Call::new(
+            post("/v1/attrs/remove", Admin),
+            "Remove attrs",
+            async |caller: &Caller, of: OfSubject| {
+                Ok(Items {
+                    items: caller.because(&of.reason).unset_attrs(&of.subject, &of.names).await?,
+                })
+            },
+        ),
+    ]
+}
+
+fn signals() -> Vec<Call> {
+    vec![
+        Call::new(get("/v1/signals"), "List signals", async |caller: &Caller, page: ListQuery| {
+            Ok(caller.limiter().signals(page.after(), page.length()).await?)
+        }),
+        Call::new(
+            post("/v1/signals", Admin),
+            "Give a signal a value",
+            async |caller: &Caller, set: SetSignal| {
+                let value = set.value.ok_or_else(|| Fault::bad_request("missing field `value`"))?;
+                Ok(caller
+                    .because(&set.reason)
+                    .set_signal(&set.name, value, length(&set.length)?)
+                    .await?)
+            },
+        ),
+        Call::new(
+            post("/v1/signals/remove", Admin),
+            "Take a signal's value away",
+            async |caller: &Caller, unset: SetSignal| {
+                Ok(caller.because(&unset.reason).unset_signal(&unset.name).await?)
+            },
+        ),
+    ]
+}
+
+fn get(path: &'static str) -> (Method, &'static str, Role) {
+    (Method::GET, path, Viewer)
+}
+
+fn post(path: &'static str, role: Role) -> (Method, &'static str, Role) {
+    (Method::POST, path, role)
+}
+
+fn length(written: &Option<String>) -> Result<Option<Duration>, Fault> {
     written
+        .as_ref()
         .map_or(Ok(None), |text| text.parse().map(Lifetime::duration).map_err(Fault::bad_request))
 }

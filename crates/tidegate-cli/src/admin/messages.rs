@@ -3,22 +3,27 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use tidegate::{CounterName, Node, SignalEntry, SubjectAttrs, Trail};
 
 use crate::gate::Gate;
 use crate::reply::Fault;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ListQuery {
+    /// The `next` of the page before.
     pub after: Option<String>,
+    /// How many items, up to 1,000. The default is 100.
     pub limit: Option<usize>,
+    /// For the audit trail.
     pub trail: Trail,
+    /// For overrides.
     pub rule: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AddBans {
     pub subjects: Vec<String>,
@@ -28,7 +33,7 @@ pub(crate) struct AddBans {
     pub reason: String,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OfSubject {
     pub subject: String,
@@ -39,7 +44,7 @@ pub(crate) struct OfSubject {
     pub reason: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SetLimits {
     pub rule: String,
@@ -48,18 +53,20 @@ pub(crate) struct SetLimits {
     pub reason: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OneLimit {
     #[serde(default)]
     pub key: Vec<String>,
+    /// Such as 500 or "50%".
     #[serde(deserialize_with = "number_or_text")]
+    #[schemars(extend("type" = ["string", "integer"]))]
     pub count: String,
     #[serde(rename = "for", skip_serializing_if = "Option::is_none")]
     pub length: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct UnsetLimit {
     pub rule: String,
@@ -71,7 +78,7 @@ pub(crate) struct UnsetLimit {
     pub reason: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SetAttrs {
     pub subjects: Vec<SubjectAttrs>,
@@ -79,7 +86,7 @@ pub(crate) struct SetAttrs {
     pub reason: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SetSignal {
     pub name: String,
@@ -90,7 +97,7 @@ pub(crate) struct SetSignal {
     pub reason: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Counter {
     pub rule: String,
@@ -101,7 +108,7 @@ pub(crate) struct Counter {
     pub reason: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Status {
     pub version: String,
     pub uptime_s: u64,
@@ -121,6 +128,31 @@ pub(crate) struct Status {
     /// This one first.
     pub nodes: Vec<Node>,
     pub warnings: Vec<String>,
+    /// The rules that a listener cannot enforce by itself.
+    pub notes: Vec<String>,
+}
+
+/// What a change was made to.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{T}Items")]
+pub(crate) struct Items<T> {
+    pub items: Vec<T>,
+}
+
+/// How many were set.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Done {
+    pub set: usize,
+}
+
+impl ListQuery {
+    pub(super) fn after(&self) -> Option<&str> {
+        self.after.as_deref()
+    }
+
+    pub(super) fn length(&self) -> usize {
+        self.limit.unwrap_or(100)
+    }
 }
 
 impl From<&Counter> for CounterName {
@@ -154,6 +186,7 @@ impl Status {
             nodes,
             warnings: [gate.warnings(&health), differing, store_warnings, policy.warnings()]
                 .concat(),
+            notes: policy.notes(),
             outage: health.outage,
         })
     }

@@ -1,5 +1,6 @@
 //! The admin listener: who may call it, and for what.
 
+mod call;
 mod calls;
 pub(crate) mod messages;
 pub(crate) mod token;
@@ -11,13 +12,14 @@ use http::{HeaderMap, Method, StatusCode};
 use tidegate::Policy;
 use tidegate_core::policy::{AdminSettings, Role, Secret};
 use tidegate_core::units::Size;
-use tokio::runtime::Handle;
 
 use crate::gate::Gate;
 use crate::reply::{self, Fault, Response};
 use crate::server::{Handler, Request};
 use crate::{guard, probes};
-use calls::{CALLS, Call};
+use call::Caller;
+use calls::CALLS;
+pub(crate) use calls::document;
 
 /// Room for overrides and attrs in bulk.
 pub(crate) const MAX_BODY: Size = Size(16 << 20);
@@ -58,25 +60,27 @@ impl Admin {
     }
 
     async fn route(&self, request: Request) -> Result<Response, Fault> {
-        if let Some(response) = probes::answer(&self.gate, request.uri().path()) {
+        if let Some(response) = probes::answer(&self.gate, &request) {
             return Ok(response);
         }
         let (user, role) = self.user(request.headers()).ok_or_else(guard::unauthorized)?;
         guard::refuse_foreign_origin(request.headers(), self.address)?;
-        let here = || CALLS.iter().filter(|(_, path, ..)| *path == request.uri().path());
-        let Some(&(_, _, needed, kind)) = here().find(|(method, ..)| method == request.method())
-        else {
-            return Err(match here().map(|(method, ..)| method.as_str()).collect::<Vec<_>>() {
+        if request.uri().path() == "/openapi.json" {
+            return Ok(reply::json(StatusCode::OK, &document()));
+        }
+        let here = || CALLS.iter().filter(|call| call.path == request.uri().path());
+        let Some(call) = here().find(|call| call.method == request.method()) else {
+            return Err(match here().map(|call| call.method.as_str()).collect::<Vec<_>>() {
                 methods if methods.is_empty() => {
                     Fault::new(StatusCode::NOT_FOUND, "there is nothing here; see GET /v1/status")
                 }
                 methods => Fault::wrong_method(&methods.join(", ")),
             });
         };
-        if role < needed {
+        if role < call.role {
             return Err(Fault::new(
                 StatusCode::FORBIDDEN,
-                format!("this needs the role {needed}, and {user} has the role {role}"),
+                format!("this needs the role {}, and {user} has the role {role}", call.role),
             ));
         }
         let query = request.uri().query().unwrap_or_default().to_owned();
@@ -85,11 +89,7 @@ impl Admin {
         } else {
             guard::json_body(request, MAX_BODY).await?
         };
-        // A bulk change or a long list must not hold up the threads that serve requests.
-        let (call, runtime) =
-            (Call { gate: self.gate.clone(), user, query, body }, Handle::current());
-        let answer = tokio::task::spawn_blocking(move || runtime.block_on(call.answer(kind))).await;
-        Ok(reply::json(StatusCode::OK, &answer.map_err(|_| Fault::stopping())??))
+        call.answer(Caller { gate: self.gate.clone(), user, query, body }).await
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use tidegate::Request;
@@ -13,34 +14,43 @@ use tidegate_core::request::parse_address;
 /// The most headers, and the most attrs.
 const MAX_PAIRS: usize = 256;
 
-/// The body of `POST /v1/check`.
-#[derive(Deserialize)]
+/// A request to decide. Every field is optional.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Described<'a> {
+    /// The address that it came from. Without one there is none: the caller's is not used.
     #[serde(default, deserialize_with = "address")]
+    #[schemars(with = "Option<String>", example = &"203.0.113.7")]
     ip: Option<IpAddr>,
     #[serde(default, deserialize_with = "method")]
+    #[schemars(with = "Option<String>", example = &"POST")]
     method: Option<Method>,
     #[serde(borrow)]
     host: Option<Text<'a>>,
+    /// With its query, as it was sent.
     #[serde(borrow)]
     path: Option<Text<'a>>,
     #[serde(default, deserialize_with = "headers")]
+    #[schemars(with = "Option<Pairs>")]
     headers: HeaderMap,
+    /// What the caller knows, such as the user or the plan.
     #[serde(borrow)]
     attrs: Option<Pairs<'a>>,
+    /// For `form` and `json` keys.
     #[serde(borrow)]
     body: Option<Text<'a>>,
+    /// 0 looks without charging.
     cost: Option<u64>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// An object of strings. A name may repeat, or have a list of them.
-#[derive(Default)]
-struct Pairs<'a>(Vec<(Text<'a>, Text<'a>)>);
+#[derive(Default, JsonSchema)]
+#[schemars(transparent)]
+pub(super) struct Pairs<'a>(#[schemars(schema_with = "pairs_schema")] Vec<(Text<'a>, Text<'a>)>);
 
 impl Described<'_> {
     pub(crate) fn request(&self) -> Request<'_> {
@@ -66,6 +76,10 @@ impl Described<'_> {
         let attrs = self.attrs.iter().flat_map(|attrs| &attrs.0);
         attrs.fold(request, |request, (name, value)| request.attr(&name.0, &value.0))
     }
+}
+
+fn pairs_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "type": "object", "additionalProperties": { "type": ["string", "array", "null"], "items": { "type": "string" } } })
 }
 
 fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<IpAddr>, D::Error> {

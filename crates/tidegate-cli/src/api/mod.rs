@@ -1,7 +1,9 @@
 //! The API listener: decisions for programs in any language.
 
 mod check;
+mod forward_auth;
 mod report;
+pub(crate) mod spec;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use crate::reply::{self, FLAGGED, Fault, Response};
 use crate::server::{Handler, Request};
 use crate::{guard, probes};
 pub(crate) use check::Described;
+use forward_auth::Caller;
 
 const MAX_BODY: Size = Size(1 << 20);
 
@@ -28,28 +31,23 @@ impl Api {
     }
 
     async fn route(&self, request: Request, peer: IpAddr) -> Result<Response, Fault> {
-        if let Some(response) = probes::answer(&self.gate, request.uri().path()) {
+        if let Some(response) = probes::answer(&self.gate, &request) {
             return Ok(response);
         }
-        // From the policy in force, so that a reload can revoke a token.
-        let policy = self.gate.limiter.policy();
-        let settings = policy.api.as_ref().ok_or_else(Fault::stopping)?;
-        if !settings.admits(peer) {
-            return Err(Fault::new(
-                StatusCode::FORBIDDEN,
-                format!("{peer} is not in this listener's allow_from"),
-            ));
+        if let Some(caller) = Caller::at(request.uri().path()) {
+            return Ok(self.forward_auth(caller, request, peer).await);
         }
-        if settings.token.as_ref().is_some_and(|token| !guard::bears(request.headers(), token)) {
-            return Err(guard::unauthorized());
-        }
+        guard::admit(self.gate.limiter.policy().api.as_ref(), peer, |token| {
+            guard::bears(request.headers(), token)
+        })?;
         guard::refuse_foreign_origin(request.headers(), self.address)?;
         match (request.method(), request.uri().path()) {
             (&Method::POST, "/v1/check") => self.check(request).await,
             (&Method::POST, "/v1/report") => {
-                report::report(&self.gate.limiter, &guard::json_body(request, MAX_BODY).await?)
-                    .await
+                let body = guard::json_body(request, MAX_BODY).await?;
+                Ok(reply::json(StatusCode::OK, &report::report(&self.gate.limiter, &body).await?))
             }
+            (&Method::GET, "/openapi.json") => Ok(reply::json(StatusCode::OK, &spec::document())),
             (_, "/v1/check" | "/v1/report") => Err(Fault::wrong_method("POST")),
             _ => Err(Fault::new(
                 StatusCode::NOT_FOUND,

@@ -8,7 +8,7 @@ use tidegate::{Limiter, Policy, PolicyError};
 use tidegate_core::policy::StoreUrl;
 
 use super::{PolicyFile, say};
-use crate::proxy::Proxy;
+use crate::proxy::Sites;
 
 #[derive(Args)]
 pub(super) struct Check {
@@ -40,7 +40,7 @@ fn load(file: &PolicyFile) -> Result<Policy, PolicyError> {
     let policy = file.load()?;
     let invalid = |error: anyhow::Error| PolicyError::new(Some(file.path()), format!("{error:#}"));
     Limiter::builder(policy.clone()).validate().map_err(|error| invalid(error.into()))?;
-    policy.proxy.as_ref().map(Proxy::prepare).transpose().map_err(invalid)?;
+    policy.proxy.as_ref().map(Sites::prepare).transpose().map_err(invalid)?;
     Ok(policy)
 }
 
@@ -57,9 +57,10 @@ fn in_words(policy: &Policy) -> String {
         policy
             .proxy
             .iter()
-            .map(|proxy| format!("proxy: {}, for {}", proxy.listen.0, proxy.upstream)),
+            .map(|proxy| format!("proxy: {}, for {}", proxy.listen.0, proxy.sites_in_words())),
     );
     lines.extend(policy.api.iter().map(|api| format!("api: {}", api.listen.0)));
+    lines.extend(policy.envoy.iter().map(|envoy| format!("envoy: {}", envoy.listen.0)));
     lines.extend(policy.admin.iter().map(|admin| format!("admin: {}", admin.listen.0)));
     for (name, list) in [
         ("never limited or banned", &policy.clients.allow),
@@ -77,6 +78,7 @@ fn in_words(policy: &Policy) -> String {
         format!("\nrule {}\n  {}", rule.name(), rule.to_string().replace(". ", ".\n  "))
     }));
     lines.extend(policy.warnings().iter().map(|warning| format!("\nwarning: {warning}")));
+    lines.extend(policy.notes().iter().map(|note| format!("\nnote: {note}")));
     lines.join("\n")
 }
 
@@ -91,5 +93,5 @@ fn as_json(policy: &Policy) -> Value {
             "description": rule.to_string(),
         })
     });
-    json!({ "valid": true, "store": policy.store.url.to_string(), "rules": rules.collect::<Value>(), "warnings": policy.warnings() })
+    json!({ "valid": true, "store": policy.store.url.to_string(), "rules": rules.collect::<Value>(), "warnings": policy.warnings(), "notes": policy.notes() })
 }

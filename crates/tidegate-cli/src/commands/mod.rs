@@ -14,7 +14,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, ValueEnum};
 use serde::Serialize;
 use tidegate::{Policy, PolicyError};
 use tidegate_core::request::printable;
@@ -57,6 +57,18 @@ enum Command {
     Explain(explain::Explain),
     #[command(flatten)]
     Operate(operate::Operate),
+    /// Print the JSON Schema of a policy file, or a listener's OpenAPI document
+    Schema {
+        #[arg(value_enum, default_value = "policy")]
+        of: SchemaOf,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SchemaOf {
+    Policy,
+    Api,
+    Admin,
 }
 
 /// The `-c` flag.
@@ -70,10 +82,21 @@ impl Cli {
             Command::Operate(operate) => return runtime()?.block_on(operate.run(&file)),
             Command::Explain(explain) => runtime()?.block_on(explain.run(&file)),
             Command::Init => init::run(&file),
+            Command::Schema { of } => Ok(say(format_args!("{:#}", of.document()))?),
             Command::Demo(demo) => runtime()?.block_on(demo.run()),
             Command::Serve(serve) => runtime()?.block_on(serve.run(&file)),
         }?;
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl SchemaOf {
+    fn document(self) -> serde_json::Value {
+        match self {
+            Self::Policy => Policy::schema().into(),
+            Self::Api => crate::api::spec::document(),
+            Self::Admin => crate::admin::document(),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use clap::Subcommand;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tidegate::{AttrEntry, LimitEntry, Page, SignalEntry, SubjectAttrs};
 use tidegate_core::live;
 
@@ -12,7 +12,7 @@ use super::operate::{PageFlags, Why};
 use super::remote::Remote;
 use super::{bulk, wording};
 use crate::admin::messages::{
-    ListQuery, OfSubject, OneLimit, SetAttrs, SetLimits, SetSignal, UnsetLimit,
+    Done, ListQuery, OfSubject, OneLimit, SetAttrs, SetLimits, SetSignal, UnsetLimit,
 };
 
 #[derive(Subcommand)]
@@ -117,11 +117,6 @@ pub(super) enum Signal {
     },
     /// List the signals that have a value
     List(PageFlags),
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Done {
-    set: usize,
 }
 
 impl Limit {

@@ -121,6 +121,7 @@ pub(super) fn status(status: &Status) -> Vec<String> {
         )
     }));
     lines.extend(status.warnings.iter().map(|warning| format!("warning: {warning}")));
+    lines.extend(status.notes.iter().map(|note| format!("note: {note}")));
     lines
 }
 

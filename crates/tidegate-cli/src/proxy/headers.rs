@@ -3,23 +3,22 @@
 use std::net::IpAddr;
 
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE,
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE,
     PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
 };
 use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
+use hyper::body::Body as _;
 use tidegate::Verdict;
-use tidegate_core::units::Size;
 
 use crate::body::Body;
-use crate::reply::{FLAGGED, Fault};
+use crate::reply::Fault;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
-const REMAINING: HeaderName = HeaderName::from_static("tidegate-remaining");
 
 /// How a request reached the gate.
 pub(super) struct Hop {
@@ -45,23 +44,6 @@ pub(super) fn settle_host(head: &mut Parts) -> Result<(), Fault> {
         (None, _) if head.version <= Version::HTTP_10 => Ok(()),
         _ => Err(Fault::bad_request("a request needs exactly one valid Host header")),
     }
-}
-
-/// Over HTTP/2 a body needs no header to announce it, but the rules must know that there is one.
-pub(super) fn announce_body(headers: &mut HeaderMap, body: &impl hyper::body::Body) {
-    if !body.is_end_stream() && body.size_hint().exact().is_none() {
-        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
-}
-
-pub(super) fn is_small_form(headers: &HeaderMap, body: &impl hyper::body::Body, cap: Size) -> bool {
-    let content_type = headers
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or("")
-        .to_ascii_lowercase();
-    let is_small = body.size_hint().exact().is_some_and(|length| length <= cap.0 as u64);
-    is_small && (content_type.contains("form") || content_type.contains("json"))
 }
 
 /// No other upgrade is passed on: behind one to `h2c`, requests would go uncounted.
@@ -107,15 +89,15 @@ pub(super) fn for_upstream(
     if let Some(host) = headers.get(HOST).cloned() {
         headers.entry(FORWARDED_HOST).or_insert(host);
     }
-    if let Some(remaining) = verdict.remaining() {
-        headers.insert(REMAINING, remaining.into());
-    }
-    headers.extend(verdict.flagged_header().map(|rules| (FLAGGED, rules)));
+    verdict.write_site_headers(headers);
     // HTTP/2 lets a client split its cookies; HTTP/1.1 does not.
     if head.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
         headers.insert(COOKIE, bytes(joined(headers, &COOKIE, b"; ")));
     }
-    announce_body(headers, body);
+    // Over HTTP/2 a body needs no header to announce it.
+    if !body.is_end_stream() && body.size_hint().exact().is_none() {
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
     if websocket {
         switch_to_websocket(headers);
     } else if takes_trailers {

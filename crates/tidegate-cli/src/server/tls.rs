@@ -7,20 +7,27 @@ use anyhow::{Context, ensure};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::ResolvesServerCert;
+use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tidegate_core::policy::TlsSettings;
 use tokio_rustls::TlsAcceptor;
 
-pub(crate) fn acceptor(settings: &TlsSettings) -> anyhow::Result<TlsAcceptor> {
+pub(crate) fn identity(settings: &TlsSettings) -> anyhow::Result<Arc<CertifiedKey>> {
     let TlsSettings { cert, key, .. } = settings;
     let secret = PrivateKeyDer::from_pem_slice(pem(key)?.as_bytes());
     let secret = secret.with_context(|| format!("{} holds no private key", key.display()))?;
-    let config = ServerConfig::builder_with_provider(provider())
+    let identity = CertifiedKey::from_der(certificates(cert)?, secret, &provider());
+    identity
+        .map(Arc::new)
+        .with_context(|| format!("cannot use {} with {}", cert.display(), key.display()))
+}
+
+pub(crate) fn acceptor(identities: Arc<dyn ResolvesServerCert>) -> anyhow::Result<TlsAcceptor> {
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(certificates(cert)?, secret);
-    let mut config =
-        config.with_context(|| format!("cannot use {} with {}", cert.display(), key.display()))?;
+        .with_cert_resolver(identities);
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }

@@ -58,6 +58,32 @@ pub(crate) async fn send(
     Answer::of(over_http1(connect(to).await, request(line, headers, body)).await).await
 }
 
+/// The same from another loopback address: 127.0.0.`client`.
+pub(crate) async fn send_from(
+    client: u8,
+    to: SocketAddr,
+    line: &str,
+    headers: &[(&str, &str)],
+    body: &str,
+) -> Answer {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, client], 0).into()).unwrap();
+    Answer::of(over_http1(socket.connect(to).await.unwrap(), request(line, headers, body)).await)
+        .await
+}
+
+/// Asks until another process has done its part.
+pub(crate) async fn until(what: &str, holds: impl AsyncFn() -> bool) {
+    let asking = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), asking)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting until {what}"));
+}
+
 pub(crate) async fn get(to: SocketAddr, target: &str) -> Answer {
     send(to, &format!("GET {target}"), &[], "").await
 }

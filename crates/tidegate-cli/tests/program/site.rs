@@ -121,6 +121,10 @@ impl Site {
                     .header("www-authenticate", "Basic realm=\"x\"")
                     .body(Body::default())
             }
+            "/costs" => {
+                let (status, cost) = request.uri().query().unwrap().split_once('&').unwrap();
+                response.status(status).header("tidegate-cost", cost).body(Body::default())
+            }
             "/drops-odd" if nth % 2 == 1 => return Err("hanging up"),
             path => {
                 if path == "/slow" {

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use crate::client::{Answer, connect, get, over_http1, over_http2, request};
 use crate::gate::{Gate, folder, run};
@@ -28,21 +31,8 @@ async fn a_tls_listener_speaks_both_versions_and_an_https_upstream_is_verified()
     );
     let secure = Gate::start(files(&policy), &["serve"], &[]);
 
-    let mut roots = RootCertStore::empty();
-    roots.add(identity.cert.der().clone()).unwrap();
     for protocol in ["h2", "http/1.1"] {
-        let config = ClientConfig::builder_with_provider(Arc::new(
-            rustls::crypto::aws_lc_rs::default_provider(),
-        ));
-        let mut config = config
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots.clone())
-            .with_no_client_auth();
-        config.alpn_protocols = vec![protocol.into()];
-        let connecting = TlsConnector::from(Arc::new(config))
-            .connect("localhost".try_into().unwrap(), connect(secure.proxy()).await);
-        let stream = connecting.await.unwrap();
+        let stream = connect_trusting(&secure, "localhost", identity.cert.der(), protocol).await;
         assert_eq!(stream.get_ref().1.alpn_protocol(), Some(protocol.as_bytes()));
         let answer = match protocol {
             "h2" => over_http2(stream, request("GET https://localhost/", &[], "")).await,
@@ -63,4 +53,52 @@ async fn a_tls_listener_speaks_both_versions_and_an_https_upstream_is_verified()
 
     let (code, said) = run(files(&policy.replace("cert.pem", "stranger.pem")).path(), &["check"]);
     assert!(code == 1 && said.contains("cannot use stranger.pem with key.pem"), "{said}");
+}
+
+#[tokio::test]
+async fn each_site_shows_its_own_certificate() {
+    let hosts = ["a.test", "b.test"];
+    let identities = hosts.map(|host| rcgen::generate_simple_self_signed([host.into()]).unwrap());
+    let (site, files) = (Site::start().await, folder(&[]));
+    let mut policy = "[proxy]\nlisten = 0\n".to_owned();
+    for (host, identity) in hosts.iter().zip(&identities) {
+        std::fs::write(
+            files.path().join(host),
+            identity.cert.pem() + &identity.signing_key.serialize_pem(),
+        )
+        .unwrap();
+        policy += &format!(
+            "[[proxy.site]]\nhost = '{host}'\nupstream = 'http://{}'\ntls = {{ cert = '{host}', key = '{host}' }}\n",
+            site.address
+        );
+    }
+    std::fs::write(files.path().join("tidegate.toml"), policy).unwrap();
+    let gate = Gate::start(files, &["serve"], &[]);
+    for (host, identity) in hosts.into_iter().zip(&identities) {
+        let stream = connect_trusting(&gate, host, identity.cert.der(), "http/1.1").await;
+        assert_eq!(over_http1(stream, request("GET /", &[("host", host)], "")).await.status(), 200);
+    }
+}
+
+async fn connect_trusting(
+    gate: &Gate,
+    host: &'static str,
+    root: &CertificateDer<'static>,
+    protocol: &str,
+) -> TlsStream<TcpStream> {
+    let mut roots = RootCertStore::empty();
+    roots.add(root.clone()).unwrap();
+    let config = ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let mut config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.alpn_protocols = vec![protocol.into()];
+    TlsConnector::from(Arc::new(config))
+        .connect(host.try_into().unwrap(), connect(gate.proxy()).await)
+        .await
+        .unwrap()
 }

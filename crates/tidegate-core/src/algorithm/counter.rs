@@ -6,7 +6,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reading, Shape, Terms};
+use super::{MAX_FILL, NEWEST, Reading, Shape, Terms};
+use crate::units::MAX_COUNT;
 
 /// The usage of one key under one rule. It holds usage, never the limit.
 ///
@@ -52,7 +53,13 @@ impl Counter {
     /// Records a `cost` above 0, after the [`read`](Self::read) that gave `reading`.
     #[inline]
     pub fn record(&mut self, terms: &Terms, cost: u64, now: u64, reading: &Reading) {
+        let cost = cost.min(MAX_COUNT - reading.used);
         let life = match &terms.shape {
+            // A debt beyond the burst takes longer to pay off.
+            Shape::Tokens { fill } if reading.used + cost > terms.capacity => {
+                let bursts = (reading.used + cost).div_ceil(terms.capacity.max(1));
+                fill.saturating_mul(bursts).min(MAX_FILL)
+            }
             Shape::Tokens { fill } => *fill,
             Shape::Sliding { .. } | Shape::Fixed => terms.period,
             Shape::Calendar(calendar) => {
@@ -92,6 +99,7 @@ impl Counter {
                 (self.used, self.part, self.stamp) =
                     (reading.used.saturating_sub(owed), reading.carry, reading.stamp);
             }
+
             Shape::Sliding { slice } => self.take_from_slice(cost, at, slice),
             // A later window owes nothing to an earlier one.
             Shape::Fixed | Shape::Calendar(_) if self.stamp > at => {}
@@ -118,18 +126,26 @@ impl Counter {
         })
     }
 
-    fn take_from_slice(&mut self, cost: u64, at: u64, slice: u64) {
+    fn take_from_slice(&mut self, mut cost: u64, at: u64, slice: u64) {
         let mut buckets = self.older.take().unwrap_or_default();
         buckets.push_back(Bucket { stamp: self.stamp, amount: self.part });
-        let index = buckets.partition_point(|bucket| bucket.stamp < at);
-        if let Some(bucket) =
-            buckets.get_mut(index).filter(|bucket| bucket.stamp / slice == at / slice)
-        {
-            let taken = cost.min(bucket.amount);
-            (bucket.amount, self.used) = (bucket.amount - taken, self.used - taken);
-            if bucket.amount == 0 {
-                buckets.remove(index);
+        let sharing = match buckets.partition_point(|bucket| bucket.stamp < at) {
+            _ if at == NEWEST => 0..buckets.len(),
+            index
+                if buckets.get(index).is_some_and(|bucket| bucket.stamp / slice == at / slice) =>
+            {
+                index..index + 1
             }
+            _ => 0..0,
+        };
+        for index in sharing.rev() {
+            let taken = cost.min(buckets[index].amount);
+            (cost, self.used) = (cost - taken, self.used - taken);
+            buckets[index].amount -= taken;
+            if buckets[index].amount > 0 {
+                break;
+            }
+            buckets.remove(index);
         }
         if let Some(newest) = buckets.pop_back() {
             self.expires -= self.stamp - newest.stamp;

@@ -8,11 +8,17 @@ mod counter;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::units::MAX_COUNT;
+use crate::units::{DAY, MAX_COUNT};
 pub use calendar::{Calendar, Window};
 pub use counter::Counter;
 
 pub(crate) const DEFAULT_BUCKETS: u64 = 20;
+/// The longest that a token bucket takes to fill.
+pub(crate) const MAX_FILL: u64 = 3_660 * DAY;
+/// Stands for the time of a counter's newest hits. It is after every real time, and exact in Lua.
+pub(crate) const NEWEST: u64 = 1 << 48;
+/// A lease may run over by one of these parts of itself, which bounds a counter's size.
+const LEASE_SLICES: u64 = 100;
 
 /// How a rule counts.
 #[derive(Clone, Debug)]
@@ -33,6 +39,8 @@ pub enum Algorithm {
         /// How many tokens the full bucket holds.
         burst: u64,
     },
+    /// Requests in flight: hits that count until they are taken back, or the period (their lease) ends.
+    Concurrency,
 }
 
 /// All that the atomic step needs to know of a rule and the count in force.
@@ -107,6 +115,7 @@ impl Algorithm {
             Self::FixedWindow => "fixed-window",
             Self::CalendarWindow(_) => "calendar-window",
             Self::TokenBucket { .. } => "token-bucket",
+            Self::Concurrency => "concurrency",
         }
     }
 
@@ -118,6 +127,7 @@ impl Algorithm {
             }
             Self::SlidingLog => (count + spare, Shape::Sliding { slice: 1 }),
             Self::FixedWindow => (count + spare, Shape::Fixed),
+            Self::Concurrency => (count, Shape::Sliding { slice: period.div_ceil(LEASE_SLICES) }),
             Self::CalendarWindow(calendar) => (count + spare, Shape::Calendar(calendar.clone())),
             Self::TokenBucket { .. } if count == 0 => (spare, Shape::Tokens { fill: period }),
             Self::TokenBucket { burst } => {
@@ -194,6 +204,13 @@ impl Terms {
             _ => u128::from(span.div_ceil(self.period)) * u128::from(self.capacity),
         };
         u64::try_from(most.div_ceil(cost.max(1).into())).unwrap_or(u64::MAX)
+    }
+
+    /// How long so many tokens take to come back; 0 for any other shape.
+    pub(crate) fn refill_time(&self, tokens: u64) -> u64 {
+        let time = (u128::from(tokens) * u128::from(self.period)).checked_div(self.count.into());
+        time.filter(|_| matches!(self.shape, Shape::Tokens { .. }))
+            .map_or(0, |time| time.min(MAX_FILL.into()) as u64)
     }
 
     /// When a refused `cost` will fit, or `None` if it never can.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use http::Uri;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::error::{At, Mistake};
@@ -11,7 +12,7 @@ use super::settings::loopback;
 use super::values::{Listen, Secret, Upstream, choose, deserialize_from_str, one_or_many};
 
 /// The `[admin]` table.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an [admin] table")]
 #[non_exhaustive]
 pub struct AdminSettings {
@@ -22,11 +23,12 @@ pub struct AdminSettings {
     pub token: Option<Secret>,
     /// Further users.
     #[serde(default, rename = "user", deserialize_with = "one_or_many")]
+    #[schemars(with = "super::values::List<AdminUser>")]
     pub users: Vec<AdminUser>,
 }
 
 /// An `[[admin.user]]` table.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an [[admin.user]] table")]
 pub struct AdminUser {
     /// What the audit trail calls them.
@@ -49,7 +51,7 @@ pub enum Role {
 }
 
 /// The `[webhook]` table.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [webhook] table")]
 #[non_exhaustive]
 pub struct WebhookSettings {

@@ -6,6 +6,7 @@ use super::rule::Throttle;
 use super::{Mode, OnMissing, Policy, Rule};
 use crate::algorithm::Algorithm;
 use crate::ban::ScopeKind;
+use crate::failure::Sign;
 use crate::key::Source;
 use crate::live::Amount;
 use crate::units::Span;
@@ -87,8 +88,8 @@ impl Policy {
             {
                 warn("has a ban shorter than its period: a client that tries again as soon as the ban ends is banned again".into());
             }
-            if self.api.is_some() && self.proxy.is_none() && rule.key.reads_body() {
-                warn("has its key in the body: callers of /v1/check must send `body`".into());
+            if rule.counts_slots() && (rule.sentence.is_some() || rule.throttle.is_some()) {
+                warn("counts requests in flight, which earn no ban or throttle: put those in another rule".into());
             }
         }
         warnings
@@ -125,8 +126,8 @@ impl Rule {
 
     fn describe_failures(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(failures) = &self.failures else { return Ok(()) };
-        let signs: Vec<String> = failures.signs.iter().map(ToString::to_string).collect();
-        write!(f, " Only failures count: responses where {}.", signs.join(", or where "))?;
+
+        write!(f, " Only failures count: responses where {}.", either(&failures.signs))?;
         for (applies, words) in [
             (
                 !failures.reserve,
@@ -138,6 +139,22 @@ impl Rule {
             f.write_str(if applies { words } else { "" })?;
         }
         Ok(())
+    }
+
+    fn describe_costs(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.true_cost {
+            Some(header) => write!(
+                f,
+                " A request reserves {}, until a report or the response header {header} gives its true cost.",
+                self.cost
+            )?,
+            None if self.cost != 1 => write!(f, " A request costs {}.", self.cost)?,
+            None => {}
+        }
+        match self.refunds.is_empty() {
+            true => Ok(()),
+            false => write!(f, " The charge is given back where {}.", either(&self.refunds)),
+        }
     }
 
     fn describe_changes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -205,6 +222,9 @@ impl Rule {
             Algorithm::SlidingWindow { .. } | Algorithm::SlidingLog => {
                 write!(f, "Never more in any {period}, exactly")
             }
+            Algorithm::Concurrency => {
+                write!(f, "A slot is freed when its response ends, or else after {period}")
+            }
             Algorithm::FixedWindow => {
                 write!(
                     f,
@@ -236,8 +256,8 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = self.key.sources().map(describe_source).collect::<Vec<_>>();
         match parts.is_empty() {
-            true => write!(f, "{} for all clients together", self.limit)?,
-            false => write!(f, "{} for each {}", self.limit, parts.join(" and "))?,
+            true => write!(f, "{} for all clients together", self.limit_in_words())?,
+            false => write!(f, "{} for each {}", self.limit_in_words(), parts.join(" and "))?,
         }
         match self.matcher.as_ref().filter(|matcher| !matcher.is_empty()) {
             Some(matcher) => write!(f, ", on {matcher}")?,
@@ -255,9 +275,7 @@ impl fmt::Display for Rule {
         self.describe_changes(f)?;
         self.describe_failures(f)?;
         self.describe_ban(f)?;
-        if self.cost != 1 {
-            write!(f, " A request costs {}.", self.cost)?;
-        }
+        self.describe_costs(f)?;
         if self.key.sources().all(Source::is_address) {
             return Ok(());
         }
@@ -267,6 +285,10 @@ impl fmt::Display for Rule {
             OnMissing::Deny => " A request without the key is denied.",
         })
     }
+}
+
+fn either(signs: &[Sign]) -> String {
+    signs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", or where ")
 }
 
 fn describe_source(source: &Source) -> String {

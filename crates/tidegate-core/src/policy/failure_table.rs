@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, Visitor};
@@ -18,15 +19,15 @@ use crate::units::{DAY, Span};
 /// One entry of `failure`: a table, or `true` for the usual statuses.
 pub(super) struct SignEntry(SignTable);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct SignTable {
+pub(super) struct SignTable {
     status: Option<List<Statuses>>,
     #[serde(default)]
     header: BTreeMap<String, List<FieldValue>>,
 }
 
-struct Statuses(RangeInclusive<u16>);
+pub(super) struct Statuses(RangeInclusive<u16>);
 
 /// How long a ban or another change lasts, such as `30m` or `forever`.
 pub struct Lifetime(Option<Span>);
@@ -43,9 +44,13 @@ deserialize_from_str! {
     Lifetime: "a length of time such as \"30m\", or \"forever\"",
 }
 
-pub(super) fn signs(entries: List<SignEntry>) -> Result<Vec<Sign>, Mistake> {
+/// An entry that names nothing stands for the `usual` statuses.
+pub(super) fn signs(
+    entries: List<SignEntry>,
+    usual: &[RangeInclusive<u16>],
+) -> Result<Vec<Sign>, Mistake> {
     let sign = |SignEntry(table)| {
-        let usual = if table.header.is_empty() { vec![401..=401, 403..=403] } else { Vec::new() };
+        let usual = if table.header.is_empty() { usual.to_vec() } else { Vec::new() };
         let header = |(name, values): (String, _)| {
             header_name(&name)
                 .and_then(|header| Ok((header, wanted(values, false)?)))
@@ -132,11 +137,7 @@ impl<'de> Visitor<'de> for SignEntry {
     }
 
     fn visit_bool<E: de::Error>(self, truth: bool) -> Result<Self, E> {
-        if truth {
-            Ok(self)
-        } else {
-            Err(E::custom("for a rule that counts every request, leave `failure` out"))
-        }
+        if truth { Ok(self) } else { Err(E::custom("to turn this off, leave the key out")) }
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {

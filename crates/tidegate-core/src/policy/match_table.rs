@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Context;
@@ -11,7 +12,7 @@ use crate::matcher::{FieldMatcher, Matcher, Place, Strictness, Wanted};
 use crate::request::path::PathPattern;
 use crate::request::text;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { path = \"/login\" }")]
 pub(super) struct MatchTable {
     method: Option<List<Text>>,
@@ -26,7 +27,7 @@ pub(super) struct MatchTable {
     attr: BTreeMap<String, List<FieldValue>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(
     untagged,
     expecting = "expected a string, a list of them, or true or false for present or absent"
@@ -86,7 +87,7 @@ fn method(text: &str) -> Result<String, String> {
     }
 }
 
-fn host(text: &str) -> Result<String, String> {
+pub(super) fn host(text: &str) -> Result<String, String> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.*:[]".contains(&byte);
     match !text.is_empty() && text.bytes().all(allowed) {
         true => Ok(text::host(text).into()),

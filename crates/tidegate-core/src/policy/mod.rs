@@ -3,11 +3,15 @@
 mod admin_table;
 mod describe;
 mod document;
+mod draft;
 mod error;
 mod failure_table;
 mod match_table;
+mod notes;
+mod proxy_table;
 mod rule;
 mod rule_table;
+mod schema;
 mod settings;
 mod store_url;
 mod values;
@@ -19,6 +23,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use smol_str::SmolStr;
 
@@ -28,16 +33,16 @@ use crate::request::Clients;
 use crate::units::Size;
 pub use admin_table::{AdminSettings, AdminUser, Role, WebhookSettings};
 use document::Document;
+pub use draft::{PolicyDraft, RuleDraft, Setting};
 pub use error::PolicyError;
 pub(crate) use error::nearest;
 use error::{At, Mistake};
 pub use failure_table::Lifetime;
+pub use proxy_table::{ProxySettings, SiteSettings};
 pub use rule::{Delay, RefusalPages, Rule, RuleId};
 pub(crate) use rule::{Mode, OnMissing, digest};
 use rule_table::RuleTable;
-pub use settings::{
-    ApiSettings, OnOutage, ProxySettings, ShutdownSettings, StoreSettings, TlsSettings,
-};
+pub use settings::{ApiSettings, OnOutage, ShutdownSettings, StoreSettings, TlsSettings};
 pub use store_url::{RedisUrl, Server, StoreUrl, Topology};
 pub(crate) use values::header_name;
 use values::{AddressList, Text};
@@ -59,6 +64,8 @@ pub struct Policy {
     pub proxy: Option<ProxySettings>,
     /// The decision API, if there is one.
     pub api: Option<ApiSettings>,
+    /// Envoy's rate limit service, if there is one.
+    pub envoy: Option<ApiSettings<8083>>,
     /// The admin API, if there is one.
     pub admin: Option<AdminSettings>,
     /// Whom the program tells of bans, if anyone.
@@ -68,6 +75,8 @@ pub struct Policy {
     pub(crate) rules: Vec<Rule>,
     /// Which rules have a key in the body.
     pub(crate) body_readers: Vec<usize>,
+    /// Which rules have `true_cost`.
+    pub(crate) estimators: Vec<usize>,
     /// Which signals the rules test.
     signals: Vec<SmolStr>,
     files: Vec<PathBuf>,
@@ -83,9 +92,11 @@ pub trait Surroundings {
     fn read(&self, path: &Path) -> io::Result<String>;
 }
 
-#[derive(Deserialize)]
+/// A Tidegate policy.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct PolicyFile {
+    /// An IANA name, for schedules and calendar windows. The default is UTC.
     timezone: Option<Text>,
     #[serde(default)]
     store: StoreSettings,
@@ -93,20 +104,26 @@ struct PolicyFile {
     clients: ClientsTable,
     proxy: Option<ProxySettings>,
     api: Option<ApiSettings>,
+    envoy: Option<ApiSettings<8083>>,
     admin: Option<AdminSettings>,
     webhook: Option<WebhookSettings>,
     #[serde(default)]
     shutdown: ShutdownSettings,
     #[serde(default, deserialize_with = "values::one_or_many")]
+    #[schemars(with = "values::List<RuleTable>")]
     rule: Vec<RuleTable>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [clients] table")]
 struct ClientsTable {
+    /// Peers whose word on the client's address is believed.
     trusted_proxies: AddressList,
+    /// The header in which they give it. The default is X-Forwarded-For.
     header: Option<Text>,
+    /// Clients that are never limited or banned.
     allow: AddressList,
+    /// Clients that are always refused.
     deny: AddressList,
 }
 
@@ -166,7 +183,7 @@ impl Policy {
 
     /// Whether the program would have anything to serve.
     pub fn has_listener(&self) -> bool {
-        self.proxy.is_some() || self.api.is_some() || self.admin.is_some()
+        self.proxy.is_some() || self.api.is_some() || self.envoy.is_some() || self.admin.is_some()
     }
 
     /// The files that it names with `@`, which it was read from too.
@@ -227,6 +244,7 @@ impl PolicyFile {
             clients: self.clients.build(&context).at("clients")?,
             proxy: self.proxy.map(|proxy| proxy.checked(&context)).transpose().at("proxy")?,
             api: self.api.map(|api| api.checked(&context)).transpose().at("api")?,
+            envoy: self.envoy.map(|envoy| envoy.checked(&context)).transpose().at("envoy")?,
             admin: self.admin.map(AdminSettings::checked).transpose().at("admin")?,
             webhook: self.webhook.map(WebhookSettings::checked).transpose().at("webhook")?,
             shutdown: self.shutdown,
@@ -242,6 +260,9 @@ impl PolicyFile {
                 .iter()
                 .enumerate()
                 .map(|(index, rule)| (rule.name.to_ascii_lowercase(), index))
+                .collect(),
+            estimators: (0..rules.len())
+                .filter(|index| rules[*index].true_cost.is_some())
                 .collect(),
             body_readers: (0..rules.len()).filter(|index| rules[*index].key.reads_body()).collect(),
             rules,

@@ -1,14 +1,15 @@
 //! A rule, as the engine uses it.
 
+use http::HeaderName;
 use smol_str::SmolStr;
 
 use super::OnOutage;
 use crate::algorithm::{Algorithm, Terms};
 use crate::ban::Sentence;
 use crate::charge::{Cell, Charge, Op};
-use crate::failure::Failures;
-use crate::key::{Key, KeySpec};
-use crate::matcher::Matcher;
+use crate::failure::{Failures, Sign};
+use crate::key::{Key, KeySpec, Source};
+use crate::matcher::{Matcher, Place};
 use crate::request::facts::Facts;
 use crate::units::{Limit, MAX_COUNT, Span};
 use crate::when::When;
@@ -37,6 +38,10 @@ pub struct Rule {
     pub(crate) terms: Terms,
     pub(crate) cost: u64,
     pub(crate) failures: Option<Failures>,
+    /// Responses for which the charge is given back.
+    pub(crate) refunds: Vec<Sign>,
+    /// If its cost is an estimate, the response header that has the true one.
+    pub(crate) true_cost: Option<HeaderName>,
     pub(crate) sentence: Option<Sentence>,
     pub(crate) pages: RefusalPages,
 }
@@ -125,10 +130,31 @@ impl Rule {
         self.failures.is_some()
     }
 
+    /// Whether it counts requests in flight.
+    #[inline]
+    pub fn counts_slots(&self) -> bool {
+        matches!(self.algorithm, Algorithm::Concurrency)
+    }
+
+    /// Whether what it has charged may yet be given back.
+    #[inline]
+    pub fn is_provisional(&self) -> bool {
+        self.counts_slots() || self.true_cost.is_some() || !self.refunds.is_empty()
+    }
+
+    /// Its limit in words, such as `100 per minute` or `10 at once`.
+    pub fn limit_in_words(&self) -> String {
+        if self.counts_slots() {
+            format!("{} at once", self.limit.count)
+        } else {
+            self.limit.to_string()
+        }
+    }
+
     /// Whether a refusal by it can start a ban.
     #[inline]
     pub fn bans(&self) -> bool {
-        self.sentence.is_some() && self.mode == Mode::Refuse
+        self.sentence.is_some() && self.mode == Mode::Refuse && !self.counts_slots()
     }
 
     /// How it holds requests that do not fit yet, if it does.
@@ -149,11 +175,8 @@ impl Rule {
     /// An operation on one of its counters, with `count` in force.
     #[inline]
     pub fn charge(&self, cell: Cell, key: Key, op: Op, cost: u64, count: u64) -> Charge<'_> {
-        let terms = if count == self.limit.count {
-            self.terms.clone()
-        } else {
-            self.terms_for(count.min(self.greatest_count))
-        };
+        let terms =
+            if count == self.limit.count { self.terms.clone() } else { self.terms_for(count) };
         Charge {
             in_memory: false,
             rule: self,
@@ -166,7 +189,8 @@ impl Rule {
     }
 
     /// A token bucket's rate and burst scale together.
-    fn terms_for(&self, count: u64) -> Terms {
+    pub(crate) fn terms_for(&self, count: u64) -> Terms {
+        let count = count.min(self.greatest_count);
         let spare = if self.failures.as_ref().is_some_and(|failures| failures.last_chance) {
             self.cost
         } else {
@@ -180,6 +204,18 @@ impl Rule {
             .unwrap_or(count.into());
         let burst = scaled.clamp(1, (MAX_COUNT - spare).max(1).into()) as u64;
         Algorithm::TokenBucket { burst }.terms(count, spare, self.terms.period)
+    }
+
+    /// The attrs in its key and its `match`.
+    pub(crate) fn attrs(&self) -> impl Iterator<Item = &str> {
+        let keyed = self
+            .key
+            .sources()
+            .filter_map(|source| if let Source::Attr(name) = source { Some(name) } else { None });
+        let fields = self.matcher.iter().flat_map(|matcher| &matcher.fields);
+        keyed
+            .chain(fields.filter(|field| field.place == Place::Attr).map(|field| &field.name))
+            .map(String::as_str)
     }
 
     #[inline]

@@ -2,77 +2,120 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::error::{At, Mistake};
 use super::failure_table::{self, Lifetime, SignEntry};
-use super::match_table::MatchTable;
+use super::match_table::{FieldValue, MatchTable};
 use super::rule::{Delay, Mode, OnMissing, RefusalPages, Rule, RuleId, Throttle, digest};
-use super::values::{Count, List, Text, choose, deserialize_from_str, one_or_many};
+use super::values::{Count, List, Text, choose, deserialize_from_str, header_name, one_or_many};
 use super::when_table::WhenTable;
 use super::{Context, OnOutage};
-use crate::algorithm::{Algorithm, Calendar, DEFAULT_BUCKETS, Shape};
+use crate::algorithm::{Algorithm, Calendar, DEFAULT_BUCKETS, MAX_FILL, Shape};
 use crate::failure::Failures;
 use crate::key::{KeySpec, Normalize, Source};
 use crate::matcher::Strictness;
-use crate::units::{DAY, Limit, MAX_COUNT, MINUTE, Span};
+use crate::units::{Limit, MAX_COUNT, MAX_PERIOD, MINUTE, Span, parse_count};
 
 const MAX_BUCKETS: u64 = 1_000;
 /// A log keeps an entry for each hit.
 const MAX_LOG: u64 = 10_000_000;
 /// Giving an attempt back rewrites the whole log.
 const MAX_FAILURE_LOG: u64 = 1_000;
-const MAX_FILL: u64 = 3_660 * DAY;
+
 const MAX_DELAY: u64 = 5 * MINUTE;
+const DEFAULT_LEASE: Span = Span::from_secs(60);
+const COST_HEADER: &str = "tidegate-cost";
 const DEFAULT_QUEUE: u64 = 1_000;
 const MAX_KEY_PARTS: usize = 8;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[rule]] table")]
 pub(super) struct RuleTable {
+    /// Clients see it.
     name: Text,
-    limit: Limit,
+    /// A count and a period, such as "100/1m"; for `concurrency`, a count alone.
+    limit: Text,
+    /// Which requests it counts. The default is all.
     #[serde(rename = "match")]
     matcher: Option<MatchTable>,
+    /// Requests that it lets off.
     #[serde(default, deserialize_with = "one_or_many")]
+    #[schemars(with = "List<MatchTable>")]
     except: Vec<MatchTable>,
+    /// What it counts by: one source or a list. The default is "ip".
     key: Option<List<Source>>,
+    /// How a key's values are spelt.
+    #[schemars(extend("examples" = ["fold", "exact", "phone"]))]
     normalize: Option<Text>,
+    /// Keep only a digest of the key's values.
     #[serde(default)]
     secret: bool,
+    /// What becomes of a request without the key.
+    #[schemars(extend("examples" = ["ip", "skip", "deny"]))]
     on_missing: Option<Text>,
+    /// How it counts.
+    #[schemars(extend("examples" = ["sliding-window", "sliding-log", "fixed-window", "calendar-window", "token-bucket", "concurrency"]))]
     algorithm: Option<Text>,
+    /// How many slices a `sliding-window` has.
     buckets: Option<Count>,
+    /// How many tokens a `token-bucket` holds.
     burst: Option<Count>,
+    /// What a request costs.
     cost: Option<Count>,
+    /// Makes `cost` an estimate: true, or the response header that has the true one.
+    true_cost: Option<FieldValue>,
+    /// Responses for which the charge is given back.
+    refund: Option<List<SignEntry>>,
+    /// When a `concurrency` slot comes back by itself.
+    lease: Option<Span>,
+    /// Count only the requests that get these responses.
     failure: Option<List<SignEntry>>,
+    /// False counts failures afterwards.
     reserve: Option<bool>,
+    /// A success clears the key's failures.
     reset_on_success: Option<bool>,
+    /// Try one more attempt, and refuse it only if it fails.
     last_chance: Option<bool>,
+    /// How long a refusal bans the key; a list for repeat offenders.
     ban: Option<List<Lifetime>>,
+    /// Which requests a ban covers.
+    #[schemars(extend("examples" = ["all", "rule", "host"]))]
     ban_scope: Option<Text>,
+    /// When a repeat offender starts over.
     ban_forget: Option<Span>,
+    /// Other counts, for some times, loads or requests.
     #[serde(default, deserialize_with = "one_or_many")]
+    #[schemars(with = "List<WhenTable>")]
     when: Vec<WhenTable>,
+    /// In place of the store's.
     on_outage: Option<OnOutage>,
+    /// What becomes of a request over the limit.
+    #[schemars(extend("examples" = ["refuse", "flag"]))]
     action: Option<Text>,
+    /// Count and report, but refuse nobody.
     #[serde(default)]
     shadow: bool,
+    /// Lower another rule for a key that goes over this one.
     throttle: Option<ThrottleTable>,
+    /// Hold a request this long until it fits.
     max_delay: Option<Span>,
+    /// How many requests a node holds.
     max_queue: Option<Count>,
+    /// The rule's own answers.
     #[serde(default)]
     refusal: RefusalTable,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `html` or `json`")]
 struct RefusalTable {
     html: Option<String>,
     json: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
     expecting = "a table such as { rule = \"api\", limit = 10, for = \"15m\" }"
@@ -89,12 +132,13 @@ deserialize_from_str!(Source: "a key such as \"ip\" or \"header.x-api-key\"");
 impl RuleTable {
     pub(super) fn build(self, context: &Context<'_>) -> Result<Rule, Mistake> {
         let name = rule_name(&self.name.0).at("name")?;
-        let algorithm = self.algorithm(context)?;
+        let limit = self.limit()?;
+        let algorithm = self.algorithm(limit, context)?;
         self.check_companions()?;
         let mode = self.mode()?;
         let cost = self.cost.map_or(1, |cost| cost.0);
         let spare = if self.last_chance == Some(true) { cost } else { 0 };
-        let terms = algorithm.terms(self.limit.count, spare, self.limit.period.millis());
+        let terms = algorithm.terms(limit.count, spare, limit.period.millis());
         let (greatest_count, advice) = match algorithm {
             Algorithm::SlidingLog if self.failure.is_some() => {
                 (MAX_FAILURE_LOG, "; use sliding-window")
@@ -102,7 +146,7 @@ impl RuleTable {
             Algorithm::SlidingLog => (MAX_LOG, "; use sliding-window"),
             _ => (MAX_COUNT - spare, ""),
         };
-        if self.limit.count > greatest_count || terms.capacity > MAX_COUNT {
+        if limit.count > greatest_count || terms.capacity > MAX_COUNT {
             return Err(format!("this rule counts to at most {greatest_count}{advice}"))
                 .at("limit");
         }
@@ -110,19 +154,21 @@ impl RuleTable {
             .when
             .into_iter()
             .enumerate()
-            .map(|(index, table)| table.build(self.limit, greatest_count, context).at(index));
+            .map(|(index, table)| table.build(limit, greatest_count, context).at(index));
         let whens = whens.collect::<Result<_, _>>().at("when")?;
         if self.max_delay.is_some_and(|delay| !(1..=MAX_DELAY).contains(&delay.millis())) {
             return Err("max_delay must be from 1ms to 5m").at("max_delay");
         }
-        let failures =
-            self.failure.map(failure_table::signs).transpose().at("failure")?.map(|signs| {
-                Failures {
-                    signs,
-                    reserve: self.reserve.unwrap_or(true),
-                    reset_on_success: self.reset_on_success.unwrap_or(false),
-                    last_chance: spare > 0,
-                }
+        let failures = self
+            .failure
+            .map(|entries| failure_table::signs(entries, &[401..=401, 403..=403]))
+            .transpose()
+            .at("failure")?
+            .map(|signs| Failures {
+                signs,
+                reserve: self.reserve.unwrap_or(true),
+                reset_on_success: self.reset_on_success.unwrap_or(false),
+                last_chance: spare > 0,
             });
         if matches!(terms.shape, Shape::Tokens { fill } if fill > MAX_FILL) {
             return Err("this burst would take more than 10 years to come back").at("burst");
@@ -132,6 +178,16 @@ impl RuleTable {
                 [("ip", OnMissing::Ip), ("skip", OnMissing::Skip), ("deny", OnMissing::Deny)];
             choose("a way to treat a missing key", &text.0, &choices)
         });
+        let refunds = self.refund.map(|entries| failure_table::signs(entries, &[500..=599]));
+        let true_cost = match self.true_cost {
+            None | Some(FieldValue::Present(false)) => None,
+            Some(_) if cost == 0 => {
+                return Err("with `true_cost`, `cost` is the estimate and must be at least 1")
+                    .at("cost");
+            }
+            Some(FieldValue::Present(true)) => Some(header_name(COST_HEADER)),
+            Some(FieldValue::Text(name)) => Some(header_name(&name.0)),
+        };
         let key = key_spec(self.key, self.normalize, self.secret)?;
         let exceptions = self.except.into_iter().enumerate();
         let exceptions =
@@ -162,17 +218,39 @@ impl RuleTable {
             exceptions: exceptions.collect::<Result<_, _>>().at("except")?,
             key,
             on_missing: on_missing.at("on_missing")?,
-            limit: self.limit,
+            limit,
             algorithm,
             terms,
             cost,
             failures,
+            refunds: refunds.transpose().at("refund")?.unwrap_or_default(),
+            true_cost: true_cost.transpose().at("true_cost")?,
             sentence: self
                 .ban
                 .map(|lengths| failure_table::sentence(lengths, self.ban_scope, self.ban_forget))
                 .transpose()?,
             pages: self.refusal.build(context).at("refusal")?,
         })
+    }
+
+    fn is_concurrency(&self) -> bool {
+        self.algorithm
+            .as_ref()
+            .is_some_and(|name| name.0.trim().eq_ignore_ascii_case("concurrency"))
+    }
+
+    /// The period of requests in flight is their lease.
+    fn limit(&self) -> Result<Limit, Mistake> {
+        if !self.is_concurrency() {
+            return self.limit.0.parse().at("limit");
+        }
+        let count = parse_count(self.limit.0.trim())
+            .map_err(|_| "a concurrency limit is a count with no period, such as 10");
+        let period = self.lease.unwrap_or(DEFAULT_LEASE);
+        if !(1..=MAX_PERIOD).contains(&period.millis()) {
+            return Err("a lease must be from 1 ms to 366 days").at("lease");
+        }
+        Ok(Limit { count: count.at("limit")?, period })
     }
 
     fn mode(&self) -> Result<Mode, Mistake> {
@@ -212,39 +290,55 @@ impl RuleTable {
                 return Err(format!("`{key}` needs `{needed}` in the same rule")).at(key);
             }
         }
+        let (slots, fails) = (self.is_concurrency(), self.failure.is_some());
+        for (key, clashes) in [
+            ("failure", fails && slots),
+            ("refund", self.refund.is_some() && (slots || fails)),
+            ("true_cost", self.true_cost.is_some() && (slots || fails)),
+        ] {
+            if clashes {
+                let counted = if slots { "requests in flight" } else { "failures" };
+                return Err(format!("this rule counts {counted}, so `{key}` would do nothing"))
+                    .at(key);
+            }
+        }
         Ok(())
     }
 
-    fn algorithm(&self, context: &Context<'_>) -> Result<Algorithm, Mistake> {
-        type Build = fn(&RuleTable, &Context<'_>) -> Result<Algorithm, Mistake>;
-        let choices: [(&str, Build); 5] = [
-            ("sliding-window", |table, _| {
+    fn algorithm(&self, limit: Limit, context: &Context<'_>) -> Result<Algorithm, Mistake> {
+        type Build = fn(&RuleTable, Limit, &Context<'_>) -> Result<Algorithm, Mistake>;
+        let choices: [(&str, Build); 6] = [
+            ("sliding-window", |table, _, _| {
                 match table.buckets.map_or(DEFAULT_BUCKETS, |count| count.0) {
                     buckets @ 1..=MAX_BUCKETS => Ok(Algorithm::SlidingWindow { buckets }),
                     _ => Err(format!("buckets must be from 1 to {MAX_BUCKETS}")).at("buckets"),
                 }
             }),
-            ("sliding-log", |_, _| Ok(Algorithm::SlidingLog)),
-            ("fixed-window", |_, _| Ok(Algorithm::FixedWindow)),
-            ("calendar-window", |table, context| {
-                let calendar = Calendar::new(table.limit.period, context.zone.clone());
+            ("sliding-log", |_, _, _| Ok(Algorithm::SlidingLog)),
+            ("concurrency", |_, _, _| Ok(Algorithm::Concurrency)),
+            ("fixed-window", |_, _, _| Ok(Algorithm::FixedWindow)),
+            ("calendar-window", |_, limit, context| {
+                let calendar = Calendar::new(limit.period, context.zone.clone());
                 let message =
                     "the period of a calendar-window is one minute, hour, day, week or month";
                 Ok(Algorithm::CalendarWindow(Arc::new(calendar.ok_or(message).at("limit")?)))
             }),
-            ("token-bucket", |table, _| match table.burst {
+            ("token-bucket", |table, limit, _| match table.burst {
                 Some(Count(0)) => Err("the burst must be at least 1").at("burst"),
-                burst => Ok(Algorithm::TokenBucket {
-                    burst: burst.map_or(table.limit.count, |burst| burst.0),
-                }),
+                burst => {
+                    Ok(Algorithm::TokenBucket { burst: burst.map_or(limit.count, |burst| burst.0) })
+                }
             }),
         ];
         let name = self.algorithm.as_ref().map_or(choices[0].0, |name| &name.0);
-        let algorithm = choose("an algorithm", name, &choices).at("algorithm")?(self, context)?;
-        for (key, given, owner) in
-            [("burst", self.burst, "token-bucket"), ("buckets", self.buckets, "sliding-window")]
-        {
-            if given.is_some() && algorithm.name() != owner {
+        let algorithm =
+            choose("an algorithm", name, &choices).at("algorithm")?(self, limit, context)?;
+        for (key, given, owner) in [
+            ("burst", self.burst.is_some(), "token-bucket"),
+            ("buckets", self.buckets.is_some(), "sliding-window"),
+            ("lease", self.lease.is_some(), "concurrency"),
+        ] {
+            if given && algorithm.name() != owner {
                 return Err(format!(
                     "`{key}` needs algorithm = \"{owner}\"; this rule is a {algorithm}"
                 ))

@@ -1,19 +1,20 @@
 //! The tables of a policy that are not rules.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Context;
 use super::error::{At, Mistake};
 use super::store_url::{StoreUrl, Topology};
-use super::values::{AddressList, Listen, Secret, Upstream, choose, deserialize_from_str};
+use super::values::{AddressList, Listen, Secret, choose, deserialize_from_str};
 use crate::request::AddressSet;
 use crate::units::{Size, Span};
 
 /// The `[store]` table.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [store] table")]
 #[non_exhaustive]
 pub struct StoreSettings {
@@ -70,39 +71,8 @@ impl std::str::FromStr for OnOutage {
     }
 }
 
-/// The `[proxy]` table.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [proxy] table")]
-#[non_exhaustive]
-pub struct ProxySettings {
-    /// Where it listens.
-    #[serde(default = "loopback::<8080>")]
-    pub listen: Listen,
-    /// The site behind it.
-    pub upstream: Upstream,
-    /// The listener's certificate, if it speaks TLS.
-    pub tls: Option<TlsSettings>,
-    /// A PEM file of authorities to trust for the upstream, in place of the system's.
-    pub upstream_ca: Option<PathBuf>,
-    /// Whether the upstream gets the client's `Host`, or else its own name.
-    #[serde(default = "yes")]
-    pub preserve_host: bool,
-    /// How long a client may stall in sending a request or taking a response.
-    #[serde(default = "seconds::<30>")]
-    pub client_timeout: Span,
-    /// How long a connection may rest between requests.
-    #[serde(default = "seconds::<75>")]
-    pub idle_timeout: Span,
-    /// How long the upstream may stall.
-    #[serde(default = "seconds::<60>")]
-    pub upstream_timeout: Span,
-    /// The largest body that is read for a `form` or `json` key.
-    #[serde(default = "one_mebibyte")]
-    pub max_key_body: Size,
-}
-
 /// PEM files of a certificate and its key.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `cert` and `key`")]
 #[non_exhaustive]
 pub struct TlsSettings {
@@ -112,16 +82,17 @@ pub struct TlsSettings {
     pub key: PathBuf,
 }
 
-/// The `[api]` table.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an [api] table")]
+/// The `[api]` table or, with its own default port, the `[envoy]` table.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a listener's table")]
 #[non_exhaustive]
-pub struct ApiSettings {
+pub struct ApiSettings<const PORT: u16 = 8081> {
     /// Where it listens.
-    #[serde(default = "loopback::<8081>")]
+    #[serde(default = "loopback::<PORT>")]
     pub listen: Listen,
     /// The bearer token that callers must send, if any.
     pub token: Option<Secret>,
+    /// The only addresses that may call, if any are given.
     #[serde(default)]
     allow_from: AddressList,
     #[serde(skip)]
@@ -129,7 +100,7 @@ pub struct ApiSettings {
 }
 
 /// The `[shutdown]` table.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [shutdown] table")]
 #[non_exhaustive]
 pub struct ShutdownSettings {
@@ -200,30 +171,7 @@ impl Default for StoreSettings {
     }
 }
 
-impl ProxySettings {
-    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, Mistake> {
-        for (name, timeout) in [
-            ("client_timeout", self.client_timeout),
-            ("idle_timeout", self.idle_timeout),
-            ("upstream_timeout", self.upstream_timeout),
-        ] {
-            if timeout.millis() == 0 {
-                return Err(format!("{name} must be longer than 0")).at(name);
-            }
-        }
-        let (own, site) = (self.listen.0, &self.upstream.authority);
-        let is_here = ["localhost", "127.0.0.1"].contains(&site.host())
-            && (own.ip().is_unspecified() || own.ip() == Ipv4Addr::LOCALHOST);
-        if site.port_u16() == Some(own.port()) && (is_here || *site == *own.to_string()) {
-            return Err("the upstream is the gate's own address: give `listen` another port")
-                .at("upstream");
-        }
-        context.resolve(&mut self.tls, &mut self.upstream_ca);
-        Ok(self)
-    }
-}
-
-impl ApiSettings {
+impl<const PORT: u16> ApiSettings<PORT> {
     /// Whether `allow_from` lets `peer` call.
     pub fn admits(&self, peer: IpAddr) -> bool {
         self.callers.as_ref().is_none_or(|callers| callers.contains(peer))
@@ -249,7 +197,11 @@ impl Default for ShutdownSettings {
 }
 
 impl Context<'_> {
-    fn resolve(&self, identity: &mut Option<TlsSettings>, authorities: &mut Option<PathBuf>) {
+    pub(super) fn resolve(
+        &self,
+        identity: &mut Option<TlsSettings>,
+        authorities: &mut Option<PathBuf>,
+    ) {
         for path in
             identity.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]).chain(authorities)
         {
@@ -262,14 +214,6 @@ pub(super) fn loopback<const PORT: u16>() -> Listen {
     Listen(([127, 0, 0, 1], PORT).into())
 }
 
-fn seconds<const SECONDS: u64>() -> Span {
-    Span::from_secs(SECONDS)
-}
-
-fn one_mebibyte() -> Size {
+pub(super) fn one_mebibyte() -> Size {
     Size(1 << 20)
-}
-
-fn yes() -> bool {
-    true
 }

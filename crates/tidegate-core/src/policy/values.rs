@@ -13,7 +13,7 @@ use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Visitor};
 use super::Context;
 use super::error::{At, Mistake, nearest};
 use crate::request::{AddressSet, Range};
-use crate::units::{Limit, MAX_COUNT, Size, Span};
+use crate::units::{MAX_COUNT, Size, Span};
 
 /// An address and port to listen on. A port alone is on 127.0.0.1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,12 +51,26 @@ macro_rules! deserialize_from_str {
                 input.deserialize_any($crate::policy::values::Parse($expected, std::marker::PhantomData))
             }
         }
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": ["string", "integer"], "title": $expected })
+            }
+        }
     )*};
 }
 pub(super) use deserialize_from_str;
 
 deserialize_from_str! {
-    Limit: "a limit such as \"100/1m\"",
+
     Span: "a length of time such as \"30s\"",
     Size: "a size such as \"256MiB\"",
     Listen: "an address such as \"127.0.0.1:8080\"",

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Context;
@@ -16,22 +17,30 @@ use crate::matcher::Strictness;
 use crate::units::{Factor, Limit, parse_count};
 use crate::when::{DAY_NAMES, When, Zone};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[rule.when]] table")]
 pub(super) struct WhenTable {
+    /// The count that then applies.
     limit: Option<Text>,
+    /// What the count is then multiplied by.
     scale: Option<Scale>,
+    /// For these requests.
     #[serde(rename = "match")]
     matcher: Option<MatchTable>,
+    /// Such as "22:00-06:00".
     between: Option<Text>,
+    /// Such as "mon-fri".
     days: Option<List<Text>>,
+    /// A date or time.
     from: Option<Text>,
+    /// A date or time, which is excluded.
     until: Option<Text>,
+    /// Thresholds by signal, such as { load = "> 0.9" }.
     #[serde(default)]
     signal: BTreeMap<String, List<Threshold>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a scale is a number such as 0.5, or a percentage such as \"50%\"")]
 enum Scale {
     Number(f64),

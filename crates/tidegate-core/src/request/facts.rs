@@ -24,6 +24,7 @@ pub(crate) struct Facts<'r> {
     /// The attrs that operators have attached.
     pub attached: Vec<(&'r str, &'r str)>,
     body: &'r [u8],
+    streaming: bool,
     path: OnceCell<NormalPath<'r>>,
     host: OnceCell<Option<Cow<'r, str>>>,
     query: OnceCell<Fields<'r>>,
@@ -40,6 +41,7 @@ impl<'r> Facts<'r> {
             attrs: &request.attrs,
             attached: Vec::new(),
             body: request.body,
+            streaming: request.streaming,
             client: request.peer.map(|peer| clients.client(peer, request.headers)),
             target: request.target.map(Target::parse),
             path: OnceCell::new(),
@@ -56,6 +58,7 @@ impl<'r> Facts<'r> {
         // With no headers at all, the caller has not told what the request had.
         let is_described = self.headers.is_some_and(|headers| !headers.is_empty());
         is_described
+            && !self.streaming
             && self.body.is_empty()
             && !has_length
             && !has("transfer-encoding")

@@ -26,7 +26,10 @@ pub struct Request<'a> {
     pub(crate) headers: Option<&'a HeaderMap>,
     pub(crate) attrs: SmallVec<[(&'a str, &'a str); 2]>,
     pub(crate) body: &'a [u8],
+    pub(crate) streaming: bool,
     pub(crate) cost: Option<u64>,
+    pub(crate) attr_costs: &'a [(&'a str, u64)],
+    pub(crate) zero_must_fit: bool,
 }
 
 /// Why a request cannot be decided. Nothing was charged; answer it with [`status`](Self::status).
@@ -113,10 +116,27 @@ impl<'a> Request<'a> {
         self
     }
 
-    /// What the request costs under every rule. Cost 0 looks without charging, and passes.
+    /// Says whether it has a body that is not being passed.
+    #[doc(hidden)]
+    #[inline]
+    pub fn streaming(mut self, streaming: bool) -> Self {
+        self.streaming = streaming;
+        self
+    }
+
+    /// What the request costs: under the rules with `true_cost` if it meets any, and otherwise
+    /// under every rule. Cost 0 looks without charging, and passes.
     #[inline]
     pub fn cost(mut self, cost: u64) -> Self {
         self.cost = Some(cost);
+        self
+    }
+
+    /// Costs as Envoy's descriptors give them: for the rules that read these attrs, and for the
+    /// `others`. Here 0 charges nothing, but is refused when nothing is left.
+    #[doc(hidden)]
+    pub fn attr_costs(mut self, costs: &'a [(&'a str, u64)], others: Option<u64>) -> Self {
+        (self.attr_costs, self.cost, self.zero_must_fit) = (costs, others, true);
         self
     }
 }

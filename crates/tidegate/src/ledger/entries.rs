@@ -1,6 +1,7 @@
 //! Bans and changes as operators see them. Their JSON is that of the admin API and the webhook.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::ban::{Ban, Cause, Scope};
 use tidegate_core::timestamp;
@@ -8,7 +9,7 @@ use tidegate_core::timestamp;
 use crate::LimitEntry;
 
 /// A ban.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct BanEntry {
     /// It can be lifted by this, as well as by its subject.
@@ -18,8 +19,10 @@ pub struct BanEntry {
     /// `all`, `rule`, or `host` and the host.
     pub scope: String,
     /// When it began.
+    #[schemars(with = "String")]
     pub started: Timestamp,
     /// When it ends, if it does.
+    #[schemars(with = "Option<String>")]
     pub ends: Option<Timestamp>,
     /// The rule that started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -29,6 +32,7 @@ pub struct BanEntry {
     pub strike: Option<usize>,
     /// When the failures that caused it were: at most the latest 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
     pub failures: Vec<Timestamp>,
     /// The operator who started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -42,10 +46,11 @@ pub struct BanEntry {
 }
 
 /// Who changed what, when and why.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AuditEntry {
     /// When.
+    #[schemars(with = "String")]
     pub time: Timestamp,
     /// The operator; or nobody, if a rule did it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -69,7 +74,7 @@ pub struct AuditEntry {
 }
 
 /// A kind of change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Action {
@@ -98,7 +103,7 @@ pub enum Action {
 }
 
 /// The trails are kept apart, so that an attack cannot push out what operators did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Trail {
     /// What operators did.
@@ -109,7 +114,8 @@ pub enum Trail {
 }
 
 /// Part of a list.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
 pub struct Page<T> {
     /// The items.
     pub items: Vec<T>,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::live::{Attr, Record};
 
@@ -11,7 +12,7 @@ use crate::ledger::{Action, AuditEntry, Change, Page};
 use crate::{Error, Limiter};
 
 /// Attributes to attach.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SubjectAttrs {
     /// Such as `header.x-api-key=k1`.
@@ -21,7 +22,7 @@ pub struct SubjectAttrs {
 }
 
 /// An attribute.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AttrEntry {
     /// It can be removed by this, as well as by its subject.

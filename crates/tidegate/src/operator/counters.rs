@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::explain::Analysis;
 use tidegate_core::{
@@ -16,7 +17,7 @@ use crate::ledger::{Action, BanEntry, Change};
 use crate::{Error, Limiter};
 
 /// One key under one rule.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CounterName {
     /// The rule's name.
     pub rule: String,
@@ -27,7 +28,7 @@ pub struct CounterName {
 }
 
 /// How much of its limit a key has used.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Usage {
     /// The rule.
@@ -49,7 +50,7 @@ pub struct Usage {
 }
 
 /// What would become of a request, and why.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The verdict that it would get, before any `max_delay` and any ban that it would start.

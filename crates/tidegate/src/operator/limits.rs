@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::live::{Amount, Override, Record, RecordId, Tier};
 use tidegate_core::{Key, Rule, timestamp};
@@ -21,7 +22,7 @@ pub struct KeyLimit {
 }
 
 /// An override.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct LimitEntry {
     /// It can be removed by this, even once its rule is gone.
@@ -33,6 +34,7 @@ pub struct LimitEntry {
     /// A count or a percentage.
     pub count: String,
     /// When it ends, if it does.
+    #[schemars(with = "Option<String>")]
     pub ends: Option<Timestamp>,
     /// The operator, or for a throttle the rule, that set it.
     pub by: String,

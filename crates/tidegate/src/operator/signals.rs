@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::live::{Record, Signal};
 use tidegate_core::timestamp;
@@ -13,7 +14,7 @@ use crate::ledger::{Action, Change, Page};
 use crate::{Error, Limiter};
 
 /// A signal.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SignalEntry {
     /// Its name.
@@ -21,6 +22,7 @@ pub struct SignalEntry {
     /// Its value.
     pub value: f64,
     /// When it stops having one, if it does.
+    #[schemars(with = "Option<String>")]
     pub ends: Option<Timestamp>,
     /// Whether a `when` of this node's policy tests it.
     pub tested: bool,

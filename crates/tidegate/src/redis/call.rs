@@ -74,9 +74,10 @@ pub(super) fn encode<'i>(
                 Op::Charge => (0, None),
                 Op::Look | Op::Read => (1, None),
                 Op::Try => (2, None),
-                Op::Claim(at) => (3, Some(at)),
-                Op::TakeBack(at) => (4, Some(at)),
-                Op::Clear => (5, Some(0)),
+                Op::Force => (3, None),
+                Op::Claim(at) => (4, Some(at)),
+                Op::TakeBack(at) => (5, Some(at)),
+                Op::Clear => (6, Some(0)),
             };
             charges.0.extend([u8::from(index + 1 < items.len()), op]);
             charges.shorts([

@@ -49,7 +49,7 @@ pub(crate) struct RedisStore {
     shared: Arc<Shared>,
     lanes: Lanes,
     refusals: Refusals,
-    runtime: Handle,
+    pub runtime: Handle,
     /// Dropping them ends them.
     _tasks: JoinSet<()>,
 }

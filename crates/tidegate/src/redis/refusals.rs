@@ -131,8 +131,9 @@ impl Refusals {
             let Charge { terms, cost, .. } = charge;
             // What is in flight may be given back at once. And a ban must rest on a fresh reading,
             // or one that was just lifted would start again.
-            let is_lasting =
-                charge.cell == Cell::Usage && outcome.settled(charges, index) == reading.used;
+            let is_lasting = charge.cell == Cell::Usage
+                && !charge.rule.is_provisional()
+                && outcome.settled(charges, index) == reading.used;
             if charge.fits(reading) || reading.in_memory || !is_lasting || charge.rule.bans() {
                 continue;
             }

@@ -101,6 +101,8 @@ fn varied(mut plan: Plan<'_>, choice: u8, at: u64) -> Plan<'_> {
             2 if index == 0 => Op::Claim(at),
             2..=5 => Op::TakeBack(at),
             6 => Op::Clear,
+            7 | 8 => Op::Force,
+            9 => Op::TAKE_BACK_NEWEST,
             _ => Op::Charge,
         };
     }
@@ -132,7 +134,7 @@ fn rust_and_lua_give_identical_results() {
     let moves = (
         elapsed,
         prop::bool::weighted(0.1),
-        prop::collection::vec((0..3u8, cost, 0..30u8, 0..6usize), 1..5),
+        prop::collection::vec((0..3u8, cost, 0..33u8, 0..6usize), 1..5),
     );
     let moves = prop::collection::vec(
         moves.prop_map(|(elapsed, changed, requests)| Move { elapsed, changed, requests }),

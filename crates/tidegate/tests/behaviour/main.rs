@@ -34,6 +34,8 @@ mod outages;
 mod overrides;
 mod redis_store;
 mod rig;
+mod settling;
 mod topologies;
+mod tower_layer;
 mod waits;
 mod when;

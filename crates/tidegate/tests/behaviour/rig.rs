@@ -96,10 +96,10 @@ impl Rig {
     }
 
     /// The ticket goes as text, as it would between programs.
-    pub(crate) async fn report(
+    pub(crate) async fn report<'r>(
         &self,
         ticket: &Ticket,
-        report: Report<'_>,
+        report: impl Into<tidegate::Ending<'r>>,
     ) -> Result<Option<Verdict>, Error> {
         self.limiter.report(&ticket.to_string().parse().unwrap(), report).await
     }

@@ -5,7 +5,8 @@ local store, tally, tokens = require('shard'), require('tally'), require('tokens
 local pack, read = struct.pack, struct.unpack
 
 local FIXED, CALENDAR, TOKENS = 1, 2, 3
-local LOOK, TRY, CLAIM, TAKE_BACK = 1, 2, 3, 4
+local LOOK, TRY, FORCE, CLAIM, TAKE_BACK = 1, 2, 3, 4, 5
+local MAX_COUNT = 1e12
 
 ---@class Terms
 ---@field algorithm table `tally` or `tokens`
@@ -55,21 +56,26 @@ while at <= #call do
   local more, op, shard_index, slot, terms_index, cost
   more, op, shard_index, slot, terms_index, cost, at = read('<BBHHHd', call, at)
   local shard, terms = shards[shard_index], all_terms[terms_index] ---@type Shard, Terms
-  local values, wanted = shard.values, op < CLAIM and cost or 0
+  local values, wanted = shard.values, op < FORCE and cost or 0
   local used, stamp, ends, carry, kept, charged = terms.algorithm.step(values[slot], terms, wanted, now, shard, slot)
   replies = replies + 1
   reply[replies] = pack('<dddd', used, stamp, ends, carry)
   values[slot] = kept
+  local expires = stamp + terms.life
+  if op == FORCE and cost > 0 and used < MAX_COUNT then
+    charged = terms.algorithm.force(kept, terms, math.min(cost, MAX_COUNT - used), now, shard, slot)
+    expires = read('<I6', charged)
+  end
   if charged then
     if op ~= LOOK then
-      if stamp + terms.life > shard.needed then
-        shard.needed = stamp + terms.life
+      if expires > shard.needed then
+        shard.needed = expires
       end
       fitting[fitted + 1], fitting[fitted + 2], fitting[fitted + 3], fitted = values, slot, charged, fitted + 3
     end
   elseif op < TRY then
     all_fit = all_fit and cost == 0
-  elseif op > TRY then
+  elseif op > FORCE then
     local since
     since, at = read('<d', call, at)
     if op == CLAIM then

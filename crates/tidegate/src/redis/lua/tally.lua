@@ -15,6 +15,8 @@ local CHUNK, CHUNK_BYTES = '<I5I6', 11
 local LONGEST_RUN = 512
 -- So many chunks hold any failure rule's log.
 local WHOLLY_SEARCHED = 24
+-- Stands for the time of the newest hits.
+local NEWEST = 2 ^ 48
 
 local M = {}
 
@@ -190,6 +192,19 @@ function M.step(value, terms, cost, now, shard, slot)
   return used, stamp, freeing + life, 0, value, charged
 end
 
+-- Gives the value with the cost recorded, whether or not it fits.
+---@param value string|false
+---@param terms Terms
+---@param cost number
+---@param now number
+---@param shard Shard
+---@param slot integer
+---@return string|false
+function M.force(value, terms, cost, now, shard, slot)
+  local roomy = setmetatable({ capacity = math.huge }, { __index = terms }) --[[@as Terms]]
+  return (select(6, M.step(value, roomy, cost, now, shard, slot)))
+end
+
 -- Lists the stamps and amounts of a value's buckets, from those of the chunk `first` on. Also gives
 -- the stamp of the bucket before them.
 ---@param value string
@@ -231,7 +246,8 @@ function M.take_back(value, terms, cost, since, _, shard, slot)
   local expires, newest, used = read(SHORT, value)
   local slice, field = terms.slice, shard.fields[slot]
   if #value == SHORT_BYTES then
-    local is_its = not slice and newest <= since or slice and newest >= since and newest - newest % slice <= since
+    local is_its = since == NEWEST or not slice and newest <= since
+      or slice and newest >= since and newest - newest % slice <= since
     return not is_its and value or used > cost and pack(SHORT, expires, newest, used - cost)
   end
   local _, oldest, _, first, limit, skip = read(MORE, value, SHORT_BYTES + 1)
@@ -241,15 +257,26 @@ function M.take_back(value, terms, cost, since, _, shard, slot)
   while found <= #stamps and stamps[found] < since do
     found = found + 1
   end
-  if found > #stamps or stamps[found] - stamps[found] % slice > since then
+  local lowest = found
+  if since == NEWEST then
+    -- The value keeps a bucket of its own while it has chunks that were not searched.
+    found, lowest = #stamps, searched == first and 1 or 2
+  elseif found > #stamps or stamps[found] - stamps[found] % slice > since then
     return value
   end
+
   drop_chunks(shard, field, searched, limit)
-  local taken = math.min(cost, amounts[found])
-  used, amounts[found] = used - taken, amounts[found] - taken
-  if amounts[found] == 0 then
-    table.remove(stamps, found)
-    table.remove(amounts, found)
+  for index = found, lowest, -1 do
+    local taken = math.min(cost, amounts[index])
+    cost, used, amounts[index] = cost - taken, used - taken, amounts[index] - taken
+    if amounts[index] > 0 then
+      break
+    end
+    table.remove(stamps, index)
+    table.remove(amounts, index)
+  end
+  if used == 0 then
+    return false
   end
   if searched == first then
     oldest, before, skip = stamps[1], stamps[1], 0

@@ -8,6 +8,7 @@ local pack, read, fmod = struct.pack, struct.unpack, math.fmod
 local LAYOUT = '<I6I6I5I5'
 local EXACT = 2 ^ 53
 local DIGIT = 2 ^ 13
+local MAX_FILL = 3660 * 86400000
 
 local M = {}
 
@@ -56,6 +57,21 @@ function M.step(value, terms, cost, now)
   end
   local fits = cost > 0 and used + cost <= terms.capacity
   return used, stamp, ends, carry, value, fits and pack(LAYOUT, stamp + terms.life, stamp, used + cost, carry)
+end
+
+-- Records a cost whether or not it fits. A debt beyond the burst takes longer to pay off.
+---@param value string|false
+---@param terms Terms
+---@param cost number
+---@param now number
+---@return string
+function M.force(value, terms, cost, now)
+  local used, stamp, _, carry = M.step(value, terms, 0, now)
+  local life = terms.life
+  if used + cost > terms.capacity then
+    life = math.min(life * math.ceil((used + cost) / math.max(terms.capacity, 1)), MAX_FILL)
+  end
+  return pack(LAYOUT, stamp + life, stamp, used + cost, carry)
 end
 
 -- Takes back a cost that was recorded at `since`, less what has come back since then.

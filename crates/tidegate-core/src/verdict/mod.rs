@@ -1,10 +1,11 @@
 //! The answer to a request, worked out from what the store returned.
 
+mod reply;
+
 use std::cmp::Reverse;
 use std::time::Duration;
 
 use http::StatusCode;
-use serde::ser::{Serialize, SerializeMap, Serializer};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -41,7 +42,7 @@ struct Rare {
 }
 
 /// Why a request passes or not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reason {
@@ -65,7 +66,8 @@ pub struct Standing {
     rule: SmolStr,
     limit: u64,
     remaining: u64,
-    pub(crate) period: u64,
+    /// `None` for requests in flight.
+    pub(crate) period: Option<u64>,
     /// `None` for a cost that can never fit.
     pub(crate) reset: Option<u64>,
 }
@@ -90,14 +92,14 @@ impl Plan<'_> {
                 }
             } else if allowed {
                 // An allowed answer must not tell a guesser how many tries are left.
-                if charge.rule.failures.is_none() {
+                if charge.rule.failures.is_none() && charge.cell == Cell::Usage {
                     verdict.add(Standing::new(charge, reading, true, outcome.now), true);
                 }
             } else if reading.unavailable {
                 unavailable = Some(charge.rule);
             } else if !charge.fits(reading) {
                 let mut standing = Standing::new(charge, reading, false, outcome.now);
-                if self.waits_for_attempts(outcome, index) {
+                if charge.rule.counts_slots() || self.waits_for_attempts(outcome, index) {
                     standing.reset = standing.reset.map(|wait| wait.min(SECOND));
                 }
                 verdict.add(standing, false);
@@ -126,10 +128,12 @@ impl Plan<'_> {
         if allowed && self.awaits_outcome() {
             let unheld = !self.charges.iter().any(|charge| matches!(charge.cell, Cell::Hold(_)));
             let charges = self.charges.iter().zip(&outcome.readings);
-            let attempts = charges
-                .filter(|(charge, _)| charge.cell == Cell::Usage && charge.rule.failures.is_some());
+            let attempts = charges.filter(|(charge, _)| {
+                charge.cell == Cell::Usage && charge.rule.awaited().is_some()
+            });
             let receipt = |(charge, reading): (&Charge<'_>, &Reading)| Receipt {
                 at: outcome.now.saturating_add_signed(reading.skew),
+                used: reading.used,
                 in_memory: reading.in_memory,
                 over: charge.is_over(reading),
             };
@@ -206,9 +210,19 @@ impl Verdict {
         self.retry_after().map(|wait| (wait.as_millis() as u64).div_ceil(1000))
     }
 
-    /// What to report the request's outcome with, if it is allowed and a failure rule matched it.
+    /// What to report the request's outcome with, if it is allowed and a rule awaits that.
     pub fn ticket(&self) -> Option<&Ticket> {
         self.rare.as_ref()?.ticket.as_ref()
+    }
+
+    /// Takes the request's slots out of a ticket that has no hold, as a ticket of their own.
+    #[doc(hidden)]
+    #[inline]
+    pub fn take_slots(&mut self) -> Option<Ticket> {
+        let ticket = &mut self.rare.as_mut()?.ticket;
+        let [slots, rest] = ticket.take()?.split();
+        *ticket = rest;
+        slots
     }
 
     /// Each rule that counted an allowed request, but for failure rules; or each rule that
@@ -251,7 +265,7 @@ impl Verdict {
             rule: rule.name.clone(),
             limit: rule.terms.count,
             remaining: 0,
-            period: rule.terms.period,
+            period: Some(rule.terms.period),
             reset: wait,
         });
         let rare = Rare { barred_by: ban.rule().map(SmolStr::new), wait, ..Rare::default() };
@@ -283,38 +297,6 @@ impl Verdict {
 
     fn rare(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
-    }
-}
-
-impl Serialize for Verdict {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("allowed", &self.is_allowed())?;
-        map.serialize_entry("reason", &self.reason)?;
-        if let Some(rule) = self.rule() {
-            map.serialize_entry("rule", rule)?;
-        }
-        let wait = self.retry_after().map(|wait| wait.as_millis() as u64);
-        for (name, number) in
-            [("limit", self.limit()), ("remaining", self.remaining()), ("retry_after_ms", wait)]
-        {
-            if let Some(number) = number {
-                map.serialize_entry(name, &number)?;
-            }
-        }
-        if let Some(ticket) = self.ticket() {
-            map.serialize_entry("ticket", &ticket.to_string())?;
-        }
-        if let Some(Rare { skipped, flagged, shadowed, .. }) = self.rare.as_deref() {
-            for (name, rules) in
-                [("skipped", skipped), ("flagged", flagged), ("shadow_refused", shadowed)]
-            {
-                if !rules.is_empty() {
-                    map.serialize_entry(name, rules)?;
-                }
-            }
-        }
-        map.end()
     }
 }
 
@@ -354,7 +336,7 @@ impl Standing {
             rule: rule.name.clone(),
             limit: terms.count,
             remaining: terms.capacity.saturating_sub(used),
-            period: terms.period,
+            period: (!rule.counts_slots()).then_some(terms.period),
             reset: reset_at.map(|at| at.saturating_sub(now)),
         }
     }

@@ -1,0 +1,109 @@
+//! The OpenAPI documents, the policy's schema, and the programs under `examples/`.
+
+use std::process::{Command, Stdio};
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tidegate_testkit::Process;
+
+use crate::client::send_from;
+use crate::front::example;
+use crate::gate::{Gate, folder, run};
+
+#[test]
+fn schemathesis_finds_no_5xx_and_no_mismatch() {
+    let gate = Gate::serve("api = { listen = 0, token = 't0' }\nadmin = { listen = 0, token = 't0' }
+        rule = [{ name = 'r', key = 'global', limit = '20/1h', true_cost = true }, { name = 'login', failure = true, limit = '2/1h', ban = '1h' }]");
+    for listener in ["api", "admin"] {
+        let url = format!("http://{}", gate.listener(listener));
+        let mut command = Command::new("schemathesis");
+        command.args([
+            "run",
+            &format!("{url}/openapi.json"),
+            "--url",
+            &url,
+            "--header",
+            "Authorization: Bearer t0",
+        ]);
+        // No schema can say which rules exist or what an address is, so a call that fits it may still be a 400.
+        command.args([
+            "--exclude-checks",
+            "positive_data_acceptance",
+            "--seed",
+            "1",
+            "--max-examples",
+            "25",
+            "--no-color",
+        ]);
+        let output =
+            command.current_dir(&gate.folder).output().expect("scripts/test installs schemathesis");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    }
+}
+
+#[test]
+fn the_policy_schema_takes_the_shipped_policies_and_finds_a_misspelt_key() {
+    let folder = folder(&[]);
+    let schema: Value = serde_json::from_str(&run(folder.path(), &["schema"]).1).unwrap();
+    let is_valid =
+        |text: &str| jsonschema::is_valid(&schema, &json!(text.parse::<toml::Table>().unwrap()));
+    run(folder.path(), &["init"]);
+    let pages = std::fs::read_dir(example("../docs")).unwrap().map(|page| page.unwrap().path());
+    let pages: String = pages
+        .filter(|page| page.is_file())
+        .filter_map(|page| std::fs::read_to_string(page).ok())
+        .collect();
+    let shown =
+        pages.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned());
+    let files = [
+        example("tidegate.toml"),
+        example("login/tidegate.toml"),
+        folder.path().join("tidegate.toml"),
+    ];
+    let policies: Vec<String> = shown
+        .filter(|text| !text.contains("[dependencies]"))
+        .chain(files.map(|file| std::fs::read_to_string(file).unwrap()))
+        .collect();
+    assert!(policies.len() > 15);
+    for policy in policies {
+        assert!(is_valid(&policy), "{policy}");
+    }
+    assert!(!is_valid("rule = [{ name = 'r', limit = '1/1m', mach = { path = '/' } }]"));
+    assert!(!is_valid("rule = [{ name = 'r' }]"));
+}
+
+#[tokio::test]
+async fn the_python_and_node_logins_give_a_guesser_five_tries() {
+    let policy =
+        std::fs::read_to_string(example("login/tidegate.toml")).unwrap().replace("8081", "0");
+    for (program, file) in [("python3", "login/login.py"), ("node", "login/login.mjs")] {
+        let gate = Gate::serve(&policy);
+        let (_site, port) = Process::serve(|port| {
+            let mut command = Command::new(program);
+            command
+                .arg(example(file))
+                .env("PORT", port.to_string())
+                .env("TIDEGATE_URL", format!("http://{}", gate.api()))
+                .stderr(Stdio::null());
+            command
+        });
+        let log_in = async |client, password: &str| {
+            send_from(
+                client,
+                ([127, 0, 0, 1], port).into(),
+                "POST /login",
+                &[],
+                &format!("account=alice&password={password}"),
+            )
+            .await
+        };
+
+        let guesses = join_all((0..8).map(|_| log_in(2, "wrong"))).await;
+        assert_eq!(guesses.iter().filter(|answer| answer.status == 401).count(), 5, "{program}");
+        let banned = log_in(2, "tide").await;
+        assert!(banned.status == 429 && banned.number("retry-after") > 1_700, "{banned:?}");
+        for _ in 0..7 {
+            assert_eq!(log_in(3, "tide").await.status, 200);
+        }
+    }
+}

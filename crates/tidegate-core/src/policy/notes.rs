@@ -1,0 +1,85 @@
+//! The rules that a listener cannot enforce by itself, each with its remedy.
+
+use super::{Policy, Rule};
+use crate::key::Source;
+use crate::matcher::Place;
+
+impl Policy {
+    /// Forward-auth and Envoy's service see no body and no response.
+    pub fn notes(&self) -> Vec<String> {
+        let blind =
+            [self.api.as_ref().map(|_| "forward-auth"), self.envoy.as_ref().map(|_| "Envoy")];
+        let blind = blind.into_iter().flatten().collect::<Vec<_>>().join(" or ");
+        let mut notes = Vec::new();
+        for rule in self.rules.iter().filter(|_| !blind.is_empty()) {
+            let behind = |listener: &str, note: String| {
+                format!("behind {listener}, rule {:?} {note}", rule.name)
+            };
+            notes.extend(rule.without_body_or_response().map(|note| behind(&blind, note.into())));
+            notes.extend(
+                self.envoy
+                    .iter()
+                    .flat_map(|_| rule.behind_envoy())
+                    .map(|note| behind("Envoy", note)),
+            );
+        }
+        notes
+    }
+}
+
+impl Rule {
+    fn without_body_or_response(&self) -> impl Iterator<Item = &'static str> {
+        let notes = [
+            (
+                self.key.reads_body(),
+                "never finds its key, which is in the body: use the proxy, or send `body` to /v1/check",
+            ),
+            (
+                self.failures.is_some(),
+                "sees no failures: have the site call /v1/check and /v1/report, or use the proxy",
+            ),
+            (
+                self.counts_slots(),
+                "takes no slots: have the site call /v1/check and /v1/report, or use the proxy",
+            ),
+            (
+                self.true_cost.is_some(),
+                "charges only its estimate: have the site send the rest to /v1/report",
+            ),
+            (
+                !self.refunds.is_empty(),
+                "gives nothing back: have the site call /v1/check and /v1/report, or use the proxy",
+            ),
+        ];
+        notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note)
+    }
+
+    fn behind_envoy(&self) -> Vec<String> {
+        let keyed = self.key.sources().filter_map(|source| match source {
+            Source::Header(name) => Some(name.as_str()),
+            Source::Bearer => Some("authorization"),
+            Source::Cookie(_) => Some("cookie"),
+            _ => None,
+        });
+        let matchers = self
+            .matcher
+            .iter()
+            .chain(&self.exceptions)
+            .chain(self.whens.iter().flat_map(|when| &when.matcher));
+        let matched = matchers
+            .flat_map(|matcher| &matcher.fields)
+            .filter(|field| field.place == Place::Header);
+        let mut headers: Vec<&str> =
+            keyed.chain(matched.map(|field| field.name.as_str())).collect();
+        headers.sort_unstable();
+        headers.dedup();
+        let entries = headers.into_iter().map(|name| {
+            format!("sees the header {name} only if Envoy sends a descriptor entry header.{name}")
+        });
+        entries
+            .chain(self.delay.map(|_| {
+                "refuses instead of holding, since Envoy does not wait: use the proxy".into()
+            }))
+            .collect()
+    }
+}

@@ -1,0 +1,92 @@
+//! Requests that are under way, and the slots that they hold.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tidegate_core::{Report, Ticket, Verdict};
+use tokio::task::JoinHandle;
+
+use crate::engine::Engine;
+
+/// A decision whose outcome is reported by the code that asked for it, once. It costs the store
+/// less than a ticket that can travel. If it is dropped, its slots are freed, and all else that it
+/// reserved stays counted.
+#[derive(Debug)]
+#[must_use]
+pub struct Attempt {
+    pub(crate) verdict: Verdict,
+    pub(crate) slots: Option<Slots>,
+}
+
+/// A request's places under `concurrency` rules. Dropping it frees them.
+#[must_use]
+pub struct Slots {
+    engine: Arc<Engine>,
+    ticket: Option<Box<Ticket>>,
+}
+
+impl Attempt {
+    #[inline]
+    pub(crate) fn new(engine: &Arc<Engine>, mut verdict: Verdict) -> Self {
+        let slots = verdict
+            .take_slots()
+            .map(|ticket| Slots { engine: engine.clone(), ticket: Some(Box::new(ticket)) });
+        Self { verdict, slots }
+    }
+
+    /// The decision.
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    /// Whether there is anything to settle.
+    pub fn awaits_outcome(&self) -> bool {
+        self.verdict.ticket().is_some() || self.slots.is_some()
+    }
+
+    /// Takes its slots, to hold them past settling: until a response's body has been sent, say.
+    pub fn take_slots(&mut self) -> Option<Slots> {
+        self.slots.take()
+    }
+}
+
+impl Slots {
+    /// Frees them, and returns once the store has.
+    pub async fn free(mut self) {
+        if let Some(freeing) = self.start_freeing() {
+            // It fails only as the runtime stops.
+            let _ = freeing.await;
+        }
+    }
+
+    /// With Redis, a task does it. If that fails, their lease frees them.
+    pub(crate) fn start_freeing(&mut self) -> Option<JoinHandle<()>> {
+        let (ticket, engine) = (self.ticket.take()?, self.engine.clone());
+        let Some(runtime) = self.engine.store.runtime() else {
+            engine
+                .store
+                .memory
+                .apply(&engine.policy.load().settlement(&ticket, Report::Untold.into()).charges);
+            return None;
+        };
+        Some(runtime.spawn(async move {
+            let policy = engine.policy.load_full();
+            let _ = engine
+                .store
+                .apply(&mut policy.settlement(&ticket, Report::Untold.into()).charges)
+                .await;
+        }))
+    }
+}
+
+impl Drop for Slots {
+    fn drop(&mut self) {
+        self.start_freeing();
+    }
+}
+
+impl fmt::Debug for Slots {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slots").finish_non_exhaustive()
+    }
+}

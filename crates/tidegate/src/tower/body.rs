@@ -1,0 +1,82 @@
+//! A body as it passes the layer.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+use pin_project_lite::pin_project;
+use tokio::task::JoinHandle;
+
+use crate::Slots;
+
+pin_project! {
+    /// The body of a request or response behind the layer: the original, or bytes that the layer
+    /// has read or made. A response's holds its request's slots until it ends.
+    #[derive(Debug)]
+    pub struct Body<B> {
+        #[pin]
+        stream: Option<B>,
+        // All of a body that is no stream, or a stream's last frame while its slots are freed.
+        last: Option<Frame<Bytes>>,
+        slots: Option<Slots>,
+        freeing: Option<JoinHandle<()>>,
+    }
+}
+
+impl<B> Body<B> {
+    /// Passes `stream` on. Its last frame waits until `slots` are free, so that a client that
+    /// sends one request after another never meets its own.
+    pub fn holding(stream: B, slots: Option<Slots>) -> Self {
+        Self { stream: Some(stream), last: None, slots, freeing: None }
+    }
+}
+
+impl<B> From<Bytes> for Body<B> {
+    fn from(bytes: Bytes) -> Self {
+        let last = (!bytes.is_empty()).then(|| Frame::data(bytes));
+        Self { stream: None, last, slots: None, freeing: None }
+    }
+}
+
+impl<B> Default for Body<B> {
+    fn default() -> Self {
+        Bytes::new().into()
+    }
+}
+
+impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let mut this = self.project();
+        if let Some(mut stream) = this.stream.as_mut().as_pin_mut() {
+            let frame = ready!(stream.as_mut().poll_frame(context)).transpose()?;
+            let goes_on = frame.as_ref().is_some_and(Frame::is_data) && !stream.is_end_stream();
+            let Some(mut slots) = this.slots.take_if(|_| !goes_on) else {
+                return Poll::Ready(frame.map(Ok));
+            };
+            this.stream.set(None);
+            (*this.last, *this.freeing) = (frame, slots.start_freeing());
+        }
+        if let Some(freeing) = this.freeing {
+            // It fails only as the runtime stops.
+            let _ = ready!(Pin::new(freeing).poll(context));
+            *this.freeing = None;
+        }
+        Poll::Ready(this.last.take().map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.stream.as_ref().map_or(self.last.is_none() && self.freeing.is_none(), B::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let held = || self.last.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        self.stream.as_ref().map_or_else(|| SizeHint::with_exact(held() as u64), B::size_hint)
+    }
+}

@@ -1,0 +1,126 @@
+//! The tower layer, in axum and tonic.
+
+use std::net::SocketAddr;
+
+use axum::body::Body;
+use axum::routing::{get, post};
+use axum::{Extension, Router};
+use http::{Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use tidegate::tower::TidegateLayer;
+use tidegate::{Limiter, PolicyDraft, RuleDraft, Verdict};
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Channel, Server};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
+use tower::ServiceExt;
+
+use crate::rig::Store;
+
+on_each_store!(failures_are_settled_from_the_response, a_slot_lasts_as_long_as_the_body);
+
+#[derive(Clone)]
+struct User(&'static str);
+
+async fn send(app: &Router, request: http::request::Builder, body: &str) -> Response<Body> {
+    let request = request
+        .extension(SocketAddr::from(([203, 0, 113, 7], 1)))
+        .body(Body::from(body.to_owned()));
+    app.clone().oneshot(request.unwrap()).await.unwrap()
+}
+
+async fn text(response: Response<Body>) -> String {
+    String::from_utf8(response.into_body().collect().await.unwrap().to_bytes().into()).unwrap()
+}
+
+async fn failures_are_settled_from_the_response(store: &Store) {
+    let rig = store
+        .rule("sliding-window", "2/10m", "key = 'form.user'\nfailure = true\nban = '1h'")
+        .await;
+    let login = async |form: String| {
+        if form.ends_with("right") { StatusCode::OK } else { StatusCode::UNAUTHORIZED }
+    };
+    let app = Router::new()
+        .route("/", post(login))
+        .layer(TidegateLayer::new(rig.limiter).max_key_body(100));
+    let large = "x".repeat(101);
+    for (form, status) in [
+        ("user=a&right", 200),
+        ("user=a", 401),
+        ("user=a&right", 200),
+        ("user=A", 401),
+        ("user=a&right", 429),
+        ("user=b", 401),
+        (&large, 413),
+    ] {
+        assert_eq!(send(&app, Request::post("/"), form).await.status(), status, "{form}");
+    }
+}
+
+async fn a_slot_lasts_as_long_as_the_body(store: &Store) {
+    let rig = store.rule("concurrency", "1", "").await;
+    let app = Router::new()
+        .route("/", get(async || "hello"))
+        .route("/empty", get(async || ()))
+        .layer(TidegateLayer::new(rig.limiter));
+    for _ in 0..20 {
+        let unread = send(&app, Request::get("/"), "").await;
+        assert_eq!(send(&app, Request::get("/"), "").await.status(), 429);
+        assert_eq!(text(unread).await, "hello");
+        assert_eq!(send(&app, Request::get("/empty"), "").await.status(), 200);
+    }
+}
+
+#[tokio::test]
+async fn attrs_come_from_the_application_and_a_nested_router_hides_no_path() {
+    let policy =
+        PolicyDraft::new().rule(RuleDraft::new("api", "2/1h").key("attr.user").path("/api/**"));
+    let layer = TidegateLayer::new(Limiter::from_draft(&policy).await.unwrap());
+    let layer = layer.attr("user", |head| head.extensions.get::<User>().map(|user| user.0.into()));
+    let left =
+        async |Extension(verdict): Extension<Verdict>| verdict.remaining().unwrap().to_string();
+    let app = Router::new().nest("/api", Router::new().route("/left", get(left)).layer(layer));
+
+    for (user, said) in [("a", "1"), ("a", "0"), ("b", "1"), ("a", "quota-exceeded")] {
+        let response = send(&app, Request::get("/api/left").extension(User(user)), "").await;
+        assert_eq!(response.headers()["x-ratelimit-limit"], "2");
+        assert!(text(response).await.contains(said));
+    }
+    let nameless =
+        app.oneshot(Request::get("/api/left").body(Body::empty()).unwrap()).await.unwrap();
+    assert_eq!(nameless.status(), 500, "a server that gives no address must not go unlimited");
+    assert!(text(nameless).await.contains("needs the client's address"));
+}
+
+#[tokio::test]
+async fn tonic_clients_get_a_status_and_errors_count_as_failures() {
+    let limiter =
+        Limiter::from_toml("rule = [{ name = 'probing', failure.status = 404, limit = '1/1h' }]")
+            .await
+            .unwrap();
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let channel = Channel::from_shared(format!("http://{}", incoming.local_addr().unwrap()))
+        .unwrap()
+        .connect_lazy();
+    let (_reporter, health) = tonic_health::server::health_reporter();
+    tokio::spawn(
+        Server::builder()
+            .layer(TidegateLayer::new(limiter))
+            .add_service(health)
+            .serve_with_incoming(incoming),
+    );
+
+    let check = async |service: &str| {
+        HealthClient::new(channel.clone())
+            .check(HealthCheckRequest { service: service.into() })
+            .await
+    };
+    assert!(check("").await.is_ok() && check("").await.is_ok());
+    assert_eq!(check("unknown").await.unwrap_err().code(), tonic::Code::NotFound);
+    let refusal = check("").await.unwrap_err();
+    assert_eq!(refusal.code(), tonic::Code::ResourceExhausted);
+    assert!(
+        refusal.message().contains("try again")
+            && refusal.metadata().contains_key("grpc-retry-pushback-ms")
+    );
+}
