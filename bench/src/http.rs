@@ -76,7 +76,7 @@ pub(crate) fn gate(tables: &str) -> (Process, u16, TempDir) {
     (process, port, folder)
 }
 
-fn tidegate(folder: &TempDir) -> Command {
+pub(crate) fn tidegate(folder: &TempDir) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap().with_file_name("tidegate"));
     command.current_dir(folder);
     command

@@ -8,18 +8,20 @@ mod live;
 mod measure;
 mod memory;
 mod redis;
+mod replay;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let sections: [(&str, fn()); 7] = [
+    let sections: [(&str, fn()); 8] = [
         ("redis", redis::run),
         ("memory", memory::run),
         ("tower", layer::run),
         ("live", live::run),
         ("http", http::run),
         ("grpc", grpc::run),
+        ("replay", replay::run),
         ("faults", faults::run),
     ];
     let wanted: Vec<String> = std::env::args().skip(1).collect();

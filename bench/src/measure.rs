@@ -91,8 +91,13 @@ impl Keys {
 
     #[inline]
     pub(crate) fn pick(&self, state: &mut u64) -> &String {
-        *state =
-            state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        &self.0[(((*state >> 32) * self.0.len() as u64) >> 32) as usize]
+        &self.0[random(state, self.0.len() as u64) as usize]
     }
+}
+
+/// A number below `choices`.
+#[inline]
+pub(crate) fn random(state: &mut u64, choices: u64) -> u64 {
+    *state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+    ((*state >> 32) * choices) >> 32
 }

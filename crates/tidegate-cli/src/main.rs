@@ -8,13 +8,16 @@ mod demo;
 mod envoy;
 mod gate;
 mod guard;
+mod logs;
 mod occasional;
 mod openapi;
 mod probes;
 mod proxy;
 mod reload;
+mod replay;
 mod reply;
 mod server;
+mod suggest;
 mod upstream;
 mod webhook;
 

@@ -97,10 +97,6 @@ impl Matcher {
         self.covers(&Self::default())
     }
 
-    pub(crate) fn reads_attrs(&self) -> bool {
-        self.fields.iter().any(|field| field.place == Place::Attr)
-    }
-
     /// Whether this surely holds wherever `other` does.
     pub(crate) fn covers(&self, other: &Self) -> bool {
         fn all_covered<T>(ours: &[T], theirs: &[T], covers: impl Fn(&T, &T) -> bool) -> bool {

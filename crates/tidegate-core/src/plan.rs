@@ -1,5 +1,6 @@
 //! From a request to the list of charges that a store applies.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::HeaderMap;
@@ -32,6 +33,7 @@ const LONGEST_REQUEST: u64 = 60 * MINUTE;
 pub struct Plan<'p> {
     /// To be applied atomically.
     pub charges: SmallVec<[Charge<'p>; 2]>,
+    pub(crate) client: Option<IpAddr>,
     /// What refuses the request whatever the store says. The charges then only look.
     pub(crate) bar: Option<Bar<'p>>,
     /// Only where a rule awaits an outcome, or has `ban` or `throttle`.
@@ -69,6 +71,7 @@ impl Policy {
         plan: &mut Plan<'p>,
     ) -> Result<(), RequestError> {
         let mut facts = Facts::new(request, &self.clients);
+        plan.client = facts.client;
         match self.clients.listing(facts.client) {
             Listing::Allowed => return Ok(()),
             Listing::Denied => {
@@ -136,7 +139,11 @@ impl Policy {
                 rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys);
             if read.is_err() || (keys.is_empty() && rule.on_missing == OnMissing::Deny) {
                 if rule.mode == Mode::Refuse {
-                    *plan = Plan { bar: Some(Bar::Denied(Some(rule))), ..Plan::default() };
+                    *plan = Plan {
+                        bar: Some(Bar::Denied(Some(rule))),
+                        client: facts.client,
+                        ..Plan::default()
+                    };
                     return read;
                 }
                 plan.turned_away.push(rule);

@@ -1,8 +1,10 @@
 //! The time, real or set by hand.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 /// The time that a limiter goes by. The default is its store's: the system's, or Redis's.
 ///
@@ -23,37 +25,56 @@ use tokio::sync::watch;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Clock(Option<watch::Sender<u64>>);
+pub struct Clock(Option<Arc<Manual>>);
+
+#[derive(Debug)]
+struct Manual {
+    now: AtomicU64,
+    moved: Notify,
+}
 
 impl Clock {
     /// A clock that stands at `start` until it is moved.
     pub fn manual(start: SystemTime) -> Self {
-        Self(Some(watch::Sender::new(millis(start))))
+        Self(Some(Arc::new(Manual { now: millis(start).into(), moved: Notify::new() })))
     }
 
     /// Moves a manual clock forward. It does nothing to the default one.
     pub fn advance(&self, by: Duration) {
         if let Some(time) = &self.0 {
-            time.send_modify(|now| *now += by.as_millis() as u64);
+            time.now.fetch_add(by.as_millis() as u64, SeqCst);
+            time.moved.notify_waiters();
         }
     }
 
     /// Moves a manual clock to any time. It does nothing to the default one.
     pub fn set(&self, to: SystemTime) {
-        if let Some(time) = &self.0 {
-            time.send_replace(millis(to));
+        self.set_millis(millis(to));
+    }
+
+    #[inline]
+    pub(crate) fn set_millis(&self, to: u64) {
+        if let Some(time) = self.0.as_ref().filter(|time| time.now.load(SeqCst) != to) {
+            time.now.store(to, SeqCst);
+            time.moved.notify_waiters();
         }
     }
 
     #[inline]
     pub(crate) fn manual_now(&self) -> Option<u64> {
-        self.0.as_ref().map(|time| *time.borrow())
+        self.0.as_ref().map(|time| time.now.load(SeqCst))
     }
 
     /// Waits until `time`, which is `left` away in real time.
     pub(crate) async fn sleep_until(&self, time: u64, left: u64) {
         match &self.0 {
-            Some(manual) => drop(manual.subscribe().wait_for(|now| *now >= time).await),
+            Some(manual) => loop {
+                let moved = manual.moved.notified();
+                if manual.now.load(SeqCst) >= time {
+                    return;
+                }
+                moved.await;
+            },
             None if left > 0 => tokio::time::sleep(Duration::from_millis(left)).await,
             None => {}
         }

@@ -8,7 +8,7 @@ use tidegate_core::policy::RuleId;
 use tidegate_core::{Charge, Key, Outcome, Plan, Verdict};
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Settling};
 
 /// The first in a line asks again this often, in milliseconds, in case its limit has been raised.
 const LOOK_AGAIN: u64 = 500;
@@ -30,12 +30,18 @@ struct Queue {
 }
 
 /// A held request's place in its line. Dropping it, as a client that hangs up does, frees it.
-pub(crate) struct Place<'q> {
+struct Place<'q> {
     queues: &'q Queues,
     line: (RuleId, Key),
     turn: Arc<Turn<()>>,
     first: Option<OwnedMutexGuard<()>>,
-    deadline: u64,
+}
+
+/// How far one request has got with waiting.
+#[derive(Default)]
+pub(crate) struct Waiting<'q> {
+    place: Option<Place<'q>>,
+    deadline: Option<u64>,
 }
 
 impl Engine {
@@ -45,7 +51,8 @@ impl Engine {
         plan: &Plan<'_>,
         outcome: &Outcome,
         refusal: &Verdict,
-        place: &mut Option<Place<'e>>,
+        settling: Settling,
+        Waiting { place, deadline }: &mut Waiting<'e>,
     ) -> bool {
         let refusing = || {
             plan.charges
@@ -65,15 +72,22 @@ impl Engine {
             } else {
                 refusal.fits_at()
             },
-            place.as_ref().map_or(outcome.now + longest, |place| place.deadline),
+            *deadline.get_or_insert(outcome.now + longest),
         );
-        if fits_at > deadline || tokio::runtime::Handle::try_current().is_err() {
+        if fits_at > deadline || settling == Settling::NeverAndAtOnce {
+            return false;
+        }
+        if settling == Settling::Replayed {
+            // It is charged at the time when it would pass, so those that follow queue behind it.
+            self.store.clock.set_millis(fits_at.max(outcome.now + 1));
+            return true;
+        } else if tokio::runtime::Handle::try_current().is_err() {
             return false;
         }
         if place.is_none() {
             *place = refusing()
                 .find(|charge| refusal.rule() == Some(charge.rule.name()))
-                .and_then(|charge| self.queues.join(charge, longest, deadline));
+                .and_then(|charge| self.queues.join(charge, longest));
         }
         let Some(place) = place else { return false };
         if place.first.is_none() {
@@ -89,7 +103,7 @@ impl Engine {
 
 impl Queues {
     /// A key holds no more than can pass in time, so that one client cannot fill the rule's queue.
-    fn join(&self, charge: &Charge<'_>, longest: u64, deadline: u64) -> Option<Place<'_>> {
+    fn join(&self, charge: &Charge<'_>, longest: u64) -> Option<Place<'_>> {
         let mut queues = self.0.lock();
         let queue = queues.entry(charge.rule.id()).or_default();
         let ahead = queue.lines.get(&charge.key).map_or(0, |(held, _)| *held);
@@ -109,7 +123,6 @@ impl Queues {
             line: (charge.rule.id(), charge.key.clone()),
             turn: turn.clone(),
             first: None,
-            deadline,
         })
     }
 

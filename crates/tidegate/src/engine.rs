@@ -1,10 +1,12 @@
 //! A policy and its store, and the way of a request through them.
 
 use arc_swap::ArcSwap;
-use tidegate_core::{Moment, Outcome, Plan, Policy, Reason, Request, RequestError, Verdict};
+use tidegate_core::{
+    Decision, Ending, Moment, Outcome, Plan, Policy, Reason, Request, RequestError, Ticket, Verdict,
+};
 
 use crate::Error;
-use crate::delay::Queues;
+use crate::delay::{Queues, Waiting};
 use crate::penalties::BanWaits;
 use crate::pulse::Pulse;
 use crate::store::Store;
@@ -27,6 +29,8 @@ pub(crate) enum Settling {
     Never,
     /// Nor can the caller wait for `max_delay`.
     NeverAndAtOnce,
+    /// From a log, whose clock jumps instead of waiting.
+    Replayed,
 }
 
 impl Engine {
@@ -35,14 +39,22 @@ impl Engine {
         &self,
         request: &Request<'_>,
         settling: Settling,
+        watch: impl FnOnce(Decision<'_, '_>),
     ) -> Result<Verdict, RequestError> {
         self.pulse.count_request();
-        let mut place = None;
+        let mut waiting = Waiting::default();
         loop {
             let (policy, mut plan) = (self.policy.load(), Plan::default());
             self.at_this_moment(|moment| policy.plan(request, moment, &mut plan))?;
             if let Some(ban) = plan.ban().cloned() {
-                return Ok(self.refuse_banned(&ban, &mut plan).await);
+                let verdict = self.refuse_banned(&ban, &mut plan).await;
+                watch(Decision {
+                    policy: &policy,
+                    plan: &plan,
+                    outcome: &Outcome::default(),
+                    verdict: &verdict,
+                });
+                return Ok(verdict);
             }
             if matches!(settling, Settling::Never | Settling::NeverAndAtOnce) {
                 plan.reserve_nothing();
@@ -56,17 +68,29 @@ impl Engine {
                 true => self.store.apply_anywhere(&mut plan.charges).await,
                 false => self.store.memory.apply(&plan.charges),
             };
-            let verdict = plan.verdict(&outcome);
-            if verdict.is_allowed() && verdict.flagged().next().is_none() {
-                return Ok(verdict);
-            }
-            if verdict.reason() != Reason::Limited
-                || settling == Settling::NeverAndAtOnce
-                || !self.hold(&plan, &outcome, &verdict, &mut place).await
+            let mut verdict = plan.verdict(&outcome);
+            if verdict.reason() == Reason::Limited
+                && self.hold(&plan, &outcome, &verdict, settling, &mut waiting).await
             {
-                return Ok(self.punish(&policy, &plan, &outcome, verdict).await);
+                continue;
             }
+            if !verdict.is_allowed() || verdict.flagged().next().is_some() {
+                verdict = self.punish(&policy, &plan, &outcome, verdict).await;
+            }
+            watch(Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict });
+            return Ok(verdict);
         }
+    }
+
+    pub(crate) async fn report(
+        &self,
+        ticket: &Ticket,
+        ending: Ending<'_>,
+    ) -> Result<Option<Verdict>, Error> {
+        let policy = self.policy.load();
+        let mut plan = policy.settlement(ticket, ending);
+        let outcome = self.store.apply(&mut plan.charges).await?;
+        self.after_settlement(&policy, &plan, &outcome).await
     }
 
     /// Returns the refusal that a failed last chance earns.

@@ -48,6 +48,7 @@ mod penalties;
 mod pulse;
 #[cfg(feature = "redis")]
 mod redis;
+mod rehearsal;
 mod state;
 mod store;
 #[cfg(feature = "tower")]
@@ -65,6 +66,8 @@ pub use operator::{
     Usage,
 };
 pub use pulse::{Node, UpstreamCall};
+#[doc(hidden)]
+pub use rehearsal::{Past, Rehearsal};
 pub use tidegate_core::explain::{Analysis, KeyAnalysis, RuleAnalysis};
 pub use tidegate_core::policy::{PolicyDraft, RuleDraft, Setting};
 pub use tidegate_core::{

@@ -93,13 +93,13 @@ impl Limiter {
         &self,
         request: &Request<'_>,
     ) -> impl Future<Output = Result<Verdict, RequestError>> + Send {
-        self.engine.decide(request, Settling::ByTicket)
+        self.engine.decide(request, Settling::ByTicket, |_| {})
     }
 
     /// Like [`check`](Self::check), for code that will never learn the outcome. There is no ticket:
     /// failure and `concurrency` rules refuse but count nothing, and estimates stand.
     pub async fn check_unreserved(&self, request: &Request<'_>) -> Result<Verdict, RequestError> {
-        self.engine.decide(request, Settling::Never).await
+        self.engine.decide(request, Settling::Never, |_| {}).await
     }
 
     /// The same, but `max_delay` holds nothing.
@@ -108,7 +108,7 @@ impl Limiter {
         &self,
         request: &Request<'_>,
     ) -> Result<Verdict, RequestError> {
-        self.engine.decide(request, Settling::NeverAndAtOnce).await
+        self.engine.decide(request, Settling::NeverAndAtOnce, |_| {}).await
     }
 
     /// Gives back what `request` costs, from the newest hits of the rules that it matches.
@@ -143,10 +143,7 @@ impl Limiter {
         ticket: &Ticket,
         report: impl Into<Ending<'r>>,
     ) -> Result<Option<Verdict>, Error> {
-        let (policy, store) = (self.engine.policy.load(), &self.engine.store);
-        let mut plan = policy.settlement(ticket, report.into());
-        let outcome = store.apply(&mut plan.charges).await?;
-        self.engine.after_settlement(&policy, &plan, &outcome).await
+        self.engine.report(ticket, report.into()).await
     }
 
     /// Records the failure or the cost of a request for which nothing was reserved. If no rule
@@ -170,7 +167,7 @@ impl Limiter {
 
     /// Like [`check`](Self::check), for code that will [`settle`](Self::settle) the outcome itself.
     pub async fn attempt(&self, request: &Request<'_>) -> Result<Attempt, RequestError> {
-        let verdict = self.engine.decide(request, Settling::ByCaller).await?;
+        let verdict = self.engine.decide(request, Settling::ByCaller, |_| {}).await?;
         Ok(Attempt::new(&self.engine, verdict))
     }
 
@@ -257,16 +254,20 @@ impl Builder {
     /// Opens the store, and reads its bans. Redis needs a Tokio runtime, and is given two seconds
     /// to answer.
     pub async fn open(self) -> Result<Limiter, OpenError> {
-        let store = Store::open(&self.policy, self.clock.clone(), self.listener.clone()).await;
-        let store = store.map_err(|cause| self.failed(cause))?;
-        let pulse = Pulse::new(&self.policy).map_err(|cause| self.failed(cause))?;
         let url = self.policy.store.url.to_string();
-        let (policy, ban_waits, queues) =
-            (Arc::new(self.policy).into(), Default::default(), Default::default());
-        let engine = Arc::new(Engine { policy, store, pulse, ban_waits, queues });
+        let engine = self.engine().await?;
         let upkeep =
             Upkeep::start(&engine).map_err(|cause| OpenError::Store { store: url, cause })?;
         Ok(Limiter { engine, _upkeep: Arc::new(upkeep) })
+    }
+
+    pub(crate) async fn engine(self) -> Result<Arc<Engine>, OpenError> {
+        let store = Store::open(&self.policy, self.clock.clone(), self.listener.clone()).await;
+        let store = store.map_err(|cause| self.failed(cause))?;
+        let pulse = Pulse::new(&self.policy).map_err(|cause| self.failed(cause))?;
+        let (policy, ban_waits, queues) =
+            (Arc::new(self.policy).into(), Default::default(), Default::default());
+        Ok(Arc::new(Engine { policy, store, pulse, ban_waits, queues }))
     }
 
     fn failed(&self, cause: String) -> OpenError {

@@ -19,7 +19,7 @@ pub(crate) struct Store {
     pub memory: MemoryStore,
     pub replica: Arc<Replica>,
     kind: Kind,
-    clock: Clock,
+    pub clock: Clock,
 }
 
 enum Kind {

@@ -10,7 +10,7 @@ use super::{PolicyFile, say};
 pub(super) fn run(file: &PolicyFile) -> anyhow::Result<()> {
     let name = file.path().display();
     match File::create_new(file.path())
-        .and_then(|mut new| new.write_all(include_bytes!("init.toml")))
+        .and_then(|mut new| new.write_all(super::STARTER_POLICY.as_bytes()))
     {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("{name} is there already, and is left as it is; name another file with -c")

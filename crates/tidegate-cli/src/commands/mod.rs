@@ -20,8 +20,11 @@ use tidegate::{Policy, PolicyError};
 use tidegate_core::request::printable;
 
 use crate::demo::Demo;
+use crate::replay::Replay;
+use crate::suggest::Suggest;
 
 const DEFAULT_FILE: &str = "tidegate.toml";
+pub(crate) const STARTER_POLICY: &str = include_str!("init.toml");
 
 /// A rate limiter and abuse gate for websites and APIs.
 #[derive(Parser)]
@@ -55,6 +58,10 @@ enum Command {
     Serve(serve::Serve),
     /// Say which rules match a request, which count applies and why; charges nothing
     Explain(explain::Explain),
+    /// Say what the policy would have done to the requests in access logs
+    Replay(Replay),
+    /// Write a policy from the traffic in access logs
+    Suggest(Suggest),
     #[command(flatten)]
     Operate(operate::Operate),
     /// Print the JSON Schema of a policy file, or a listener's OpenAPI document
@@ -82,6 +89,8 @@ impl Cli {
             Command::Operate(operate) => return runtime()?.block_on(operate.run(&file)),
             Command::Explain(explain) => runtime()?.block_on(explain.run(&file)),
             Command::Init => init::run(&file),
+            Command::Replay(replay) => replay.run(&file),
+            Command::Suggest(suggest) => suggest.run(),
             Command::Schema { of } => Ok(say(format_args!("{:#}", of.document()))?),
             Command::Demo(demo) => runtime()?.block_on(demo.run()),
             Command::Serve(serve) => runtime()?.block_on(serve.run(&file)),
@@ -101,12 +110,17 @@ impl SchemaOf {
 }
 
 impl PolicyFile {
-    fn path(&self) -> &Path {
+    /// Whether none is named, and there is none here.
+    pub(crate) fn is_absent(&self) -> bool {
+        self.0.is_none() && !self.path().exists()
+    }
+
+    pub(crate) fn path(&self) -> &Path {
         self.0.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
     }
 
     fn load(&self) -> Result<Policy, PolicyError> {
-        if self.0.is_none() && !self.path().exists() {
+        if self.is_absent() {
             let advice =
                 "there is no such file here: write one with `tidegate init`, or name one with -c";
             return Err(PolicyError::new(Some(self.path()), advice));
@@ -125,7 +139,7 @@ pub(crate) fn say(text: impl std::fmt::Display) -> io::Result<()> {
 
 /// Prints a reply as JSON, or else in these lines. Clients choose some of their text, so nothing
 /// in them can steer a terminal.
-fn show<T: Serialize>(
+pub(crate) fn show<T: Serialize>(
     reply: &T,
     json: bool,
     lines: impl FnOnce(&T) -> Vec<String>,

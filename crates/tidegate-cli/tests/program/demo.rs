@@ -10,7 +10,7 @@ use crate::client::{get, send};
 use crate::gate::{Gate, folder};
 
 /// The page as Chromium has it once it has loaded. `CHROMIUM` names another program.
-fn browse(url: &str) -> String {
+pub(crate) fn browse(url: &str) -> String {
     let profile = folder(&[]);
     let mut command = Command::new(std::env::var("CHROMIUM").unwrap_or("chromium".into()));
     command.args([

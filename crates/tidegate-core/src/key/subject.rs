@@ -21,13 +21,12 @@ pub enum Subject {
 impl Subject {
     /// A key that is only addresses, perhaps standing in for missing parts, is the narrowest.
     pub fn new(spec: &KeySpec, key: &Key) -> Self {
-        let ranges = key.values().map(|value| match value {
-            Value::Address(range) => Some(range),
-            _ => None,
-        });
-        let ranges: Option<Vec<Range>> = ranges.collect();
-        let narrowest =
-            ranges.and_then(|ranges| ranges.into_iter().max_by_key(|range| range.prefix()));
+        let mut narrowest: Option<Range> = None;
+        for value in key.values() {
+            let Value::Address(range) = value else { return Self::Key(spec.clone(), key.clone()) };
+            narrowest =
+                narrowest.filter(|narrowest| narrowest.prefix() > range.prefix()).or(Some(range));
+        }
         narrowest.map_or_else(|| Self::Key(spec.clone(), key.clone()), Self::Range)
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::rule::Throttle;
-use super::{Mode, OnMissing, Policy, Rule};
+use super::{Mode, Need, OnMissing, Policy, Rule};
 use crate::algorithm::Algorithm;
 use crate::ban::ScopeKind;
 use crate::failure::Sign;
@@ -79,7 +79,10 @@ impl Policy {
                     warn(format!("names the unusual method {method}: is it misspelt?"));
                 }
             }
-            if self.proxy.is_some() && self.admin.is_none() && rule.reads_attrs() {
+            if self.proxy.is_some()
+                && self.admin.is_none()
+                && rule.needs().iter().any(|need| matches!(need, Need::Attr(_)))
+            {
                 warn("reads an attr, which the proxy has only from `tidegate attr`: add an [admin] table".into());
             }
             let first_ban = rule.sentence.as_ref().and_then(|sentence| sentence.lengths[0]);
@@ -201,15 +204,6 @@ impl Rule {
             write!(f, ", starting over after {} without a ban", sentence.forget)?;
         }
         f.write_str(".")
-    }
-
-    fn reads_attrs(&self) -> bool {
-        self.key.sources().any(|source| matches!(source, Source::Attr(_)))
-            || self
-                .matcher
-                .iter()
-                .chain(self.whens.iter().flat_map(|when| &when.matcher))
-                .any(|matcher| matcher.reads_attrs())
     }
 
     fn describe_algorithm(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -7,6 +7,7 @@ mod draft;
 mod error;
 mod failure_table;
 mod match_table;
+mod needs;
 mod notes;
 mod proxy_table;
 mod rule;
@@ -38,6 +39,7 @@ pub use error::PolicyError;
 pub(crate) use error::nearest;
 use error::{At, Mistake};
 pub use failure_table::Lifetime;
+pub use needs::Need;
 pub use proxy_table::{ProxySettings, SiteSettings};
 pub use rule::{Delay, RefusalPages, Rule, RuleId};
 pub(crate) use rule::{Mode, OnMissing, digest};
@@ -303,7 +305,7 @@ fn build_rules(tables: Vec<RuleTable>, context: &Context<'_>) -> Result<Vec<Rule
     let mut named = HashMap::new();
     let mut rules = Vec::new();
     for (index, table) in tables.into_iter().enumerate() {
-        let rule = table.build(context).at(index)?;
+        let rule = table.build(index, context).at(index)?;
         if let Some(first) = named.insert(rule.name.to_ascii_lowercase(), index + 1) {
             let message =
                 format!("rule {first} is named {:?} too; each rule needs its own name", rule.name);

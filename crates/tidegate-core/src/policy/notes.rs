@@ -1,8 +1,6 @@
 //! The rules that a listener cannot enforce by itself, each with its remedy.
 
-use super::{Policy, Rule};
-use crate::key::Source;
-use crate::matcher::Place;
+use super::{Need, Policy, Rule};
 
 impl Policy {
     /// Forward-auth and Envoy's service see no body and no response.
@@ -55,25 +53,11 @@ impl Rule {
     }
 
     fn behind_envoy(&self) -> Vec<String> {
-        let keyed = self.key.sources().filter_map(|source| match source {
-            Source::Header(name) => Some(name.as_str()),
-            Source::Bearer => Some("authorization"),
-            Source::Cookie(_) => Some("cookie"),
-            _ => None,
-        });
-        let matchers = self
-            .matcher
-            .iter()
-            .chain(&self.exceptions)
-            .chain(self.whens.iter().flat_map(|when| &when.matcher));
-        let matched = matchers
-            .flat_map(|matcher| &matcher.fields)
-            .filter(|field| field.place == Place::Header);
-        let mut headers: Vec<&str> =
-            keyed.chain(matched.map(|field| field.name.as_str())).collect();
-        headers.sort_unstable();
-        headers.dedup();
-        let entries = headers.into_iter().map(|name| {
+        let headers = self
+            .needs()
+            .into_iter()
+            .filter_map(|need| if let Need::Header(name) = need { Some(name) } else { None });
+        let entries = headers.map(|name| {
             format!("sees the header {name} only if Envoy sends a descriptor entry header.{name}")
         });
         entries

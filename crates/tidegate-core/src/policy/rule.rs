@@ -18,6 +18,7 @@ use crate::when::When;
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub(crate) name: SmolStr,
+    pub(crate) index: usize,
     pub(crate) id: RuleId,
     /// What overrides for the whole rule belong to.
     pub(crate) name_id: u64,
@@ -97,6 +98,12 @@ impl Rule {
     /// The name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Its place among the policy's rules.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.index
     }
 
     /// What its usage belongs to.

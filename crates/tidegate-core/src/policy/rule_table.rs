@@ -130,7 +130,7 @@ struct ThrottleTable {
 deserialize_from_str!(Source: "a key such as \"ip\" or \"header.x-api-key\"");
 
 impl RuleTable {
-    pub(super) fn build(self, context: &Context<'_>) -> Result<Rule, Mistake> {
+    pub(super) fn build(self, index: usize, context: &Context<'_>) -> Result<Rule, Mistake> {
         let name = rule_name(&self.name.0).at("name")?;
         let limit = self.limit()?;
         let algorithm = self.algorithm(limit, context)?;
@@ -193,6 +193,7 @@ impl RuleTable {
         let exceptions =
             exceptions.map(|(index, table)| table.build(Strictness::AsSent, context).at(index));
         Ok(Rule {
+            index,
             id: RuleId::new(name, &key, &algorithm),
             name_id: digest(&[&name.to_ascii_lowercase()]),
             key_id: digest(&[&name.to_ascii_lowercase(), &key.to_string()]),

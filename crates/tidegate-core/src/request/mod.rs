@@ -150,3 +150,8 @@ impl RequestError {
         }
     }
 }
+
+/// The path of a request's target, as `match` spells it.
+pub fn normal_path(target: &str) -> std::borrow::Cow<'_, str> {
+    path::NormalPath::new(path::Target::parse(target).path).path
+}

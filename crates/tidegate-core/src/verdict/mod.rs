@@ -215,6 +215,12 @@ impl Verdict {
         self.rare.as_ref()?.ticket.as_ref()
     }
 
+    /// Takes its ticket away, once that is settled.
+    #[doc(hidden)]
+    pub fn take_ticket(&mut self) -> Option<Ticket> {
+        self.rare.as_mut()?.ticket.take()
+    }
+
     /// Takes the request's slots out of a ticket that has no hold, as a ticket of their own.
     #[doc(hidden)]
     #[inline]
@@ -297,6 +303,20 @@ impl Verdict {
 
     fn rare(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
+    }
+}
+
+impl Reason {
+    /// As replies have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Limited => "limited",
+            Self::Banned => "banned",
+            Self::TooCostly => "too_costly",
+            Self::Denied => "denied",
+            Self::Outage => "outage",
+        }
     }
 }
 

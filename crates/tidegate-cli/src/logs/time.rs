@@ -1,0 +1,36 @@
+//! The times in logs, as milliseconds since 1970.
+
+use jiff::Timestamp;
+use jiff::fmt::strtime;
+
+/// Most lines have the time of the line before.
+#[derive(Default)]
+pub(super) struct Times {
+    text: Vec<u8>,
+    millis: Option<u64>,
+}
+
+impl Times {
+    /// Reads the common log format's time, RFC 3339, or seconds since 1970.
+    #[inline]
+    pub(super) fn read(&mut self, text: &[u8]) -> Option<u64> {
+        if text != self.text {
+            text.clone_into(&mut self.text);
+            self.millis = str::from_utf8(text).ok().and_then(parse);
+        }
+        self.millis
+    }
+}
+
+fn parse(text: &str) -> Option<u64> {
+    let time = if text.contains('/') {
+        strtime::parse("%d/%b/%Y:%H:%M:%S%.f %z", text).ok()?.to_timestamp()
+    } else if text.contains(':') {
+        text.parse()
+    } else {
+        // The half microsecond keeps a double that is just short of a millisecond from losing it.
+        let seconds = text.parse::<f64>().ok().filter(|seconds| seconds.is_finite())?;
+        Timestamp::from_millisecond((seconds * 1000.0 + 0.0005).floor() as i64)
+    };
+    time.ok()?.as_millisecond().try_into().ok()
+}
