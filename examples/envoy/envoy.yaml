@@ -10,6 +10,7 @@ static_resources:
                 stat_prefix: site
                 # Without this, Envoy believes the client's own X-Forwarded-For.
                 use_remote_address: true
+                upgrade_configs: [{ upgrade_type: websocket }]
                 http_filters:
                   - name: envoy.filters.http.header_mutation
                     typed_config:
@@ -25,7 +26,9 @@ static_resources:
                       failure_mode_deny: true
                       rate_limit_service:
                         transport_api_version: V3
-                        grpc_service: { envoy_grpc: { cluster_name: tidegate } }
+                        grpc_service:
+                          envoy_grpc: { cluster_name: tidegate }
+                          # initial_metadata: [{ key: authorization, value: "Bearer the listener's token" }]
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -51,11 +54,12 @@ static_resources:
                                 - request_headers: { header_name: cookie, descriptor_key: header.cookie, skip_if_absent: true }
                                 - request_headers: { header_name: x-api-key, descriptor_key: header.x-api-key, skip_if_absent: true }
                                 - request_headers: { header_name: x-forwarded-for, descriptor_key: header.x-forwarded-for, skip_if_absent: true }
-                            # Its true cost, for rules with `true_cost`, if the site names one.
+                            # For rules with `true_cost`, from the header that they name. Without such rules, leave
+                            # this out: Envoy warns of each response that lacks the header.
                             - apply_on_stream_done: true
                               hits_addend: { format: "%RESP(tidegate-cost)%" }
                               actions:
-                                - generic_key: { descriptor_key: tidegate.afterwards, descriptor_value: "1" }
+                                - generic_key: { descriptor_key: tidegate.true_cost, descriptor_value: "1" }
                                 - remote_address: {}
                                 - request_headers: { header_name: ":method", descriptor_key: method }
                                 - request_headers: { header_name: ":authority", descriptor_key: host, skip_if_absent: true }

@@ -26,7 +26,7 @@ function gate(path, fields) {
  */
 async function logIn(address, account, password) {
   // Asking first reserves the attempt, so guesses sent in parallel gain nothing.
-  const check = await gate("/v1/check", { ip: address, path: "/login", attrs: { account } });
+  const check = await gate("/v1/check", { ip: address, attrs: { step: "login", account } });
   const { ticket } = /** @type {{ ticket?: string }} */ (await check.json());
   if (!check.ok) {
     const wait = check.headers.get("Retry-After");

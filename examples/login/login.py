@@ -30,7 +30,7 @@ def gate(path: str, fields: dict[str, object]) -> tuple[int, dict[str, Any]]:
 def log_in(address: str, account: str, password: str) -> tuple[int, dict[str, str]]:
     """Gives the status and headers to answer with."""
     # Asking first reserves the attempt, so guesses sent in parallel gain nothing.
-    status, verdict = gate("/v1/check", {"ip": address, "path": "/login", "attrs": {"account": account}})
+    status, verdict = gate("/v1/check", {"ip": address, "attrs": {"step": "login", "account": account}})
     if status != 200:
         wait = verdict.get("retry_after_ms")
         return status, {"Retry-After": str((wait + 999) // 1000)} if wait else {}
@@ -45,7 +45,10 @@ class Site(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         length = min(abs(int(self.headers.get("Content-Length", 0))), 4096)
         form = dict(parse_qsl(self.rfile.read(length).decode(errors="replace")))
-        status, headers = log_in(self.client_address[0], form.get("account", ""), form.get("password", ""))
+        try:
+            status, headers = log_in(self.client_address[0], form.get("account", ""), form.get("password", ""))
+        except OSError:
+            status, headers = 503, {}
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)

@@ -152,7 +152,11 @@ impl Policy {
             if keys.is_empty() && rule.on_missing == OnMissing::Ip {
                 plan.skipped.push(rule.name.clone());
             }
-            if rule.failures.is_some() || rule.sentence.is_some() || rule.throttle.is_some() {
+            if rule.failures.is_some()
+                || rule.sentence.is_some()
+                || rule.throttle.is_some()
+                || rule.true_cost.is_some()
+            {
                 plan.note_origin(rule, facts, self);
             }
             let op = if rule.mode == Mode::Refuse { Op::Charge } else { Op::Try };
@@ -267,6 +271,7 @@ impl<'p> Plan<'p> {
     fn note_origin(&mut self, rule: &Rule, facts: &Facts<'_>, policy: &Policy) {
         let claims = self.claims.get_or_insert_default();
         claims.bare |= rule.failures.is_some() && facts.is_bare();
+        claims.is_head = facts.method.is_some_and(|method| method.eq_ignore_ascii_case("HEAD"));
         claims.origin.is_trusted_proxy = policy.clients.is_trusted(facts.client);
         if rule.sentence.as_ref().is_some_and(|sentence| sentence.scope == ScopeKind::Host) {
             claims.origin.host = Scope::host(facts.host()).into();

@@ -1,5 +1,6 @@
 //! From a report to the charges that settle it.
 
+use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, StatusCode};
 
 use crate::charge::{Cell, Charge, Op};
@@ -37,26 +38,38 @@ impl Policy {
         moment: &Moment<'_>,
     ) -> Result<Option<Plan<'_>>, RequestError> {
         let claims = self.regardless_of_bans(request, moment)?.claims.map(|mut claims| {
-            claims.attempts.retain(|attempt| attempt.awaited != Awaited::Slot);
+            let takes_cost = |id| self.estimators.iter().any(|index| self.rules[*index].id.0 == id);
+            claims.attempts.retain(|attempt| {
+                matches!(attempt.awaited, Awaited::Failure { .. }) || takes_cost(attempt.rule)
+            });
             claims
         });
         let claims = claims.filter(|claims| !claims.attempts.is_empty());
         Ok(claims.map(|claims| self.settle(*claims, None, ending, Plan::default())))
     }
 
-    /// The charges that give back what `request` would be charged, from the newest hits.
-    pub fn refund(
+    /// The charges that mend what `request` was charged a moment ago, with no ticket to say when.
+    /// With a `true_cost`, the rules that take one get that; with none, all rules give it all back.
+    pub fn correction(
         &self,
         request: &Request<'_>,
+        true_cost: Option<u64>,
         moment: &Moment<'_>,
     ) -> Result<Plan<'_>, RequestError> {
         let mut charges = self.regardless_of_bans(request, moment)?.charges;
-        charges.retain(|charge| {
-            matches!(charge.op, Op::Charge | Op::Try)
-                && charge.rule.failures.is_none()
-                && !charge.rule.counts_slots()
+        charges.retain(|Charge { rule, op, .. }| {
+            let is_concerned = if true_cost.is_some() {
+                rule.true_cost.is_some()
+            } else {
+                rule.failures.is_none() && !rule.counts_slots()
+            };
+            is_concerned && matches!(op, Op::Charge | Op::Try)
         });
-        charges.iter_mut().for_each(|charge| charge.op = Op::TAKE_BACK_NEWEST);
+        let cost = true_cost.unwrap_or(0).min(MAX_COUNT);
+        for charge in &mut charges {
+            charge.op = if cost > charge.cost { Op::Force } else { Op::TAKE_BACK_NEWEST };
+            charge.cost = cost.abs_diff(charge.cost);
+        }
         Ok(Plan { charges, ..Plan::default() })
     }
 
@@ -93,7 +106,8 @@ impl Policy {
                 }
                 (Awaited::Slot, _) => [cost_step(rule, attempt, receipt, 0), None, None],
                 (Awaited::Cost, None) => [
-                    rule.true_cost(ending).and_then(|cost| cost_step(rule, attempt, receipt, cost)),
+                    rule.true_cost(ending, claims.is_head)
+                        .and_then(|cost| cost_step(rule, attempt, receipt, cost)),
                     None,
                     None,
                 ],
@@ -112,7 +126,7 @@ impl Policy {
 
 impl Rule {
     /// What the request cost in the end, unless the estimate stands.
-    fn true_cost(&self, Ending { report, cost }: Ending<'_>) -> Option<u64> {
+    fn true_cost(&self, Ending { report, cost }: Ending<'_>, is_head: bool) -> Option<u64> {
         let refunds = |status, headers| self.refunds.iter().any(|sign| sign.shows(status, headers));
         let in_header = match report {
             Report::Response(status, headers) if refunds(status, headers) => return Some(0),
@@ -123,6 +137,13 @@ impl Rule {
                 ) =>
             {
                 return Some(0);
+            }
+            // It has the length of a body that is not sent.
+            Report::Response(status, _)
+                if self.true_cost == Some(CONTENT_LENGTH)
+                    && (is_head || status == StatusCode::NOT_MODIFIED) =>
+            {
+                return cost.or(Some(0));
             }
             Report::Response(_, headers) => headers.get(self.true_cost.as_ref()?),
             _ => None,

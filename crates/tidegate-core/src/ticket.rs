@@ -33,6 +33,7 @@ pub(crate) struct Claims {
     pub attempts: Vec<Attempt>,
     /// The request had no `Authorization` and no body.
     pub bare: bool,
+    pub is_head: bool,
     pub origin: Origin,
 }
 
@@ -95,7 +96,8 @@ impl Ticket {
     /// Parts a ticket that has no hold into its slots and the rest, which are settled at different
     /// times.
     pub(crate) fn split(self) -> [Option<Self>; 2] {
-        let Self { claims: Claims { attempts, nonce, bare, origin }, receipts, unheld } = self;
+        let Self { claims: Claims { attempts, nonce, bare, is_head, origin }, receipts, unheld } =
+            self;
         let (slots, rest): (Vec<_>, _) = attempts
             .into_iter()
             .zip(receipts)
@@ -103,7 +105,7 @@ impl Ticket {
         [slots, rest].map(|part| {
             let (attempts, receipts): (Vec<_>, _) = part.into_iter().unzip();
             (!attempts.is_empty()).then(|| Self {
-                claims: Claims { attempts, nonce, bare, origin: origin.clone() },
+                claims: Claims { attempts, nonce, bare, is_head, origin: origin.clone() },
                 receipts,
                 unheld,
             })

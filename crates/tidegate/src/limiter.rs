@@ -113,9 +113,21 @@ impl Limiter {
 
     /// Gives back what `request` costs, from the newest hits of the rules that it matches.
     pub async fn refund(&self, request: &Request<'_>) -> Result<(), Error> {
+        self.correct(request, None).await
+    }
+
+    /// The same or, with a `true_cost`, puts that in place of the estimates that were charged.
+    #[doc(hidden)]
+    pub async fn correct(
+        &self,
+        request: &Request<'_>,
+        true_cost: Option<u64>,
+    ) -> Result<(), Error> {
         let policy = self.engine.policy.load();
-        let mut plan = self.engine.at_this_moment(|moment| policy.refund(request, moment))?;
-        self.engine.store.apply(&mut plan.charges).await.map(drop)
+        let mut plan =
+            self.engine.at_this_moment(|moment| policy.correction(request, true_cost, moment))?;
+        self.engine.store.apply_anywhere(&mut plan.charges).await;
+        Ok(())
     }
 
     /// Settles a ticket, from any node of the fleet. Returns the refusal to answer with in place

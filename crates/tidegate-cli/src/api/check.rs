@@ -23,7 +23,7 @@ pub(crate) struct Described<'a> {
     #[schemars(with = "Option<String>", example = &"203.0.113.7")]
     ip: Option<IpAddr>,
     #[serde(default, deserialize_with = "method")]
-    #[schemars(with = "Option<String>", example = &"POST")]
+    #[schemars(with = "Option<String>", example = &"POST", length(min = 1))]
     method: Option<Method>,
     #[serde(borrow)]
     host: Option<Text<'a>>,

@@ -78,6 +78,12 @@ impl Api {
         guard::admit(policy.api.as_ref(), peer, |token| {
             headers.remove(TOKEN).is_some_and(|given| guard::is_token(given.as_bytes(), token))
                 || (guard::bears(headers, token) && headers.remove(AUTHORIZATION).is_some())
+        })
+        .map_err(|fault| match fault.status {
+            StatusCode::UNAUTHORIZED => {
+                Fault::new(fault.status, "the proxy's Tidegate-Token header is missing or wrong")
+            }
+            _ => fault,
         })?;
         if headers.get("x-forwarded-uri").is_none_or(|target| target.is_empty()) {
             return Err(Fault::bad_request(

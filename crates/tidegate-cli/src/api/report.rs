@@ -18,6 +18,7 @@ pub(super) struct Reported {
     /// `failure`, `success`, or `unanswered` if the request was never tried.
     outcome: Option<String>,
     /// In place of `outcome`: the response's status.
+    #[schemars(range(min = 100, max = 999))]
     status: Option<u16>,
     /// And its headers.
     #[serde(default, deserialize_with = "headers")]

@@ -84,7 +84,9 @@ impl Draft {
     #[inline]
     pub(super) fn status(&mut self, status: &[u8]) {
         self.told[usize::from(STATUS)] = true;
-        if let [hundreds @ b'1'..=b'5', tens @ b'0'..=b'9', ones @ b'0'..=b'9'] = *status {
+        if let [hundreds @ b'1'..=b'5', tens @ b'0'..=b'9', ones @ b'0'..=b'9'] =
+            *status.strip_suffix(b".0").unwrap_or(status)
+        {
             self.status = [hundreds, tens, ones]
                 .into_iter()
                 .fold(0, |sum, digit| sum * 10 + u16::from(digit - b'0'));
@@ -92,7 +94,7 @@ impl Draft {
     }
 
     pub(super) fn cost(&mut self, cost: &[u8]) {
-        self.keep(COST, cost);
+        self.keep(COST, cost.strip_suffix(b".0").unwrap_or(cost));
     }
 
     pub(super) fn duration(&mut self, value: &[u8], millis_each: f64) {

@@ -56,9 +56,13 @@ pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result
         .iter()
         .all(|(name, _)| OWN_FIELDS.iter().any(|own| name.0.eq_ignore_ascii_case(own)));
     if is_own
-        && members
-            .get("cost")
-            .is_some_and(|cost| serde_json::from_str::<Option<u64>>(cost.get()).is_err())
+        && members.get("cost").is_some_and(|cost| {
+            !scalar(cost)
+                .strip_suffix(b".0")
+                .unwrap_or(&scalar(cost))
+                .iter()
+                .all(u8::is_ascii_digit)
+        })
     {
         return Err("its cost is not a whole number");
     }

@@ -124,7 +124,10 @@ impl LogFlags {
                     sources.remove(behind);
                     break;
                 };
-                match parser.parse(line) {
+                match parser
+                    .parse(line)
+                    .or_else(|why| parser.parse(&as_typed(line)).map_err(|_| why))
+                {
                     Ok(time) => {
                         requests += 1;
                         if time + allowance < source.newest {
@@ -236,4 +239,9 @@ impl Reading {
             None => format!("there are no lines in {}", self.files.join(" or ")),
         }
     }
+}
+
+/// A line without what a terminal or a web page adds when it is copied from there.
+fn as_typed(line: &[u8]) -> Vec<u8> {
+    console::strip_ansi_codes(&String::from_utf8_lossy(line)).replace('\u{a0}', " ").into()
 }

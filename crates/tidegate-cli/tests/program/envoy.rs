@@ -64,10 +64,10 @@ async fn descriptors_are_attrs_and_each_has_its_own_hits() {
 
     call(
         &gate,
-        vec![descriptor(&[("tidegate.afterwards", "1"), ("user", "u"), ("team", "t")], Some(90))],
+        vec![descriptor(&[("tidegate.true_cost", "1"), ("user", "u"), ("team", "t")], Some(90))],
     )
     .await;
-    assert_eq!((call(&gate, both(0)).await.overall_code(), used()), (Code::OverLimit, [2, 150]));
+    assert_eq!((call(&gate, both(0)).await.overall_code(), used()), (Code::OverLimit, [2, 149]));
     call(
         &gate,
         vec![RateLimitDescriptor {
@@ -76,7 +76,7 @@ async fn descriptors_are_attrs_and_each_has_its_own_hits() {
         }],
     )
     .await;
-    assert_eq!(used(), [2, 30]);
+    assert_eq!(used(), [2, 29]);
     assert_eq!(
         call(&gate, vec![descriptor(&[("remote_address", "nobody")], None)]).await.overall_code(),
         Code::OverLimit

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::client::{Answer, get, send, send_from, until};
+use crate::client::{Answer, connect, get, over_http1, request, send, send_from, until};
 use crate::front::{Front, LISTENERS};
 use crate::gate::{Gate, folder};
 use crate::site::Site;
@@ -104,11 +104,21 @@ async fn through(program: &str) {
     assert_eq!(ask(7, "GET /costs?403&500", &[]).await.status, 403, "the site's own 403 stays");
     if program == "envoy" {
         until("the true cost counts", async || {
-            gate.ask(&["usage", "model", "--key", "127.0.0.7"])["used"] == 501
+            gate.ask(&["usage", "model", "--key", "127.0.0.7"])["used"] == 500
         })
         .await;
         assert_eq!(ask(7, "GET /costs?200&1", &[]).await.status, 429);
     }
+
+    let socket = tokio_tungstenite::connect_async(format!("ws://{}/socket", front.address)).await;
+    assert_eq!(socket.unwrap().1.status(), 101);
+    // Old sites set cookies that are not UTF-8.
+    let mut odd = request("GET /page", &[], "");
+    odd.headers_mut().insert("cookie", http::HeaderValue::from_bytes(b"a=caf\xe9").unwrap());
+    assert_eq!(
+        Answer::of(over_http1(connect(front.address).await, odd).await).await.json()["headers"]["tidegate-remaining"],
+        "2"
+    );
 
     drop(gate);
     assert!(ask(3, "GET /free", &[]).await.status >= 500, "with no gate, nothing passes");

@@ -159,7 +159,7 @@ async fn describe(request: Request<Incoming>) -> Result<Body, &'static str> {
         head.headers
             .get_all(name)
             .iter()
-            .map(|value| value.to_str().unwrap())
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
             .collect::<Vec<_>>()
             .join("|")
     };

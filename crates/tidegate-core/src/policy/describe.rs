@@ -185,7 +185,9 @@ impl Rule {
     }
 
     fn describe_ban(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(sentence) = &self.sentence else { return Ok(()) };
+        let Some(sentence) = self.sentence.as_ref().filter(|_| !self.counts_slots()) else {
+            return Ok(());
+        };
         let from = match sentence.scope {
             ScopeKind::All => "every path",
             ScopeKind::Rule => "this rule's requests",

@@ -83,7 +83,7 @@ impl Rule {
 }
 
 impl Matcher {
-    fn needs(&self) -> impl Iterator<Item = Need> {
+    pub(super) fn needs(&self) -> impl Iterator<Item = Need> {
         let parts = [
             (self.methods.len(), Need::Method),
             (self.hosts.len(), Need::Host),

@@ -9,7 +9,15 @@ impl Policy {
             [self.api.as_ref().map(|_| "forward-auth"), self.envoy.as_ref().map(|_| "Envoy")];
         let blind = blind.into_iter().flatten().collect::<Vec<_>>().join(" or ");
         let mut notes = Vec::new();
-        for rule in self.rules.iter().filter(|_| !blind.is_empty()) {
+        // Forward-auth has no attrs of its own, so such a rule is for the site's own calls.
+        let is_the_sites = |rule: &Rule| {
+            self.envoy.is_none()
+                && rule
+                    .matcher
+                    .iter()
+                    .any(|matcher| matcher.needs().any(|need| matches!(need, Need::Attr(_))))
+        };
+        for rule in self.rules.iter().filter(|rule| !blind.is_empty() && !is_the_sites(rule)) {
             let behind = |listener: &str, note: String| {
                 format!("behind {listener}, rule {:?} {note}", rule.name)
             };
@@ -30,15 +38,15 @@ impl Rule {
         let notes = [
             (
                 self.key.reads_body(),
-                "never finds its key, which is in the body: use the proxy, or send `body` to /v1/check",
+                "never finds its key, which is in the body: use the proxy, or match it on an attr that the site sends to /v1/check with `body`",
             ),
             (
                 self.failures.is_some(),
-                "sees no failures: have the site call /v1/check and /v1/report, or use the proxy",
+                "sees no failures: have the site send them to /v1/report, or use the proxy",
             ),
             (
                 self.counts_slots(),
-                "takes no slots: have the site call /v1/check and /v1/report, or use the proxy",
+                "takes no slots: use the proxy, or match it on an attr that the site sends to /v1/check",
             ),
             (
                 self.true_cost.is_some(),
@@ -46,7 +54,7 @@ impl Rule {
             ),
             (
                 !self.refunds.is_empty(),
-                "gives nothing back: have the site call /v1/check and /v1/report, or use the proxy",
+                "gives nothing back: use the proxy, or match it on an attr that the site sends to /v1/check",
             ),
         ];
         notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note)

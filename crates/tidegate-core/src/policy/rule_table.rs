@@ -243,7 +243,12 @@ impl RuleTable {
     /// The period of requests in flight is their lease.
     fn limit(&self) -> Result<Limit, Mistake> {
         if !self.is_concurrency() {
-            return self.limit.0.parse().at("limit");
+            let hint = if parse_count(self.limit.0.trim()).is_ok() {
+                "; a count alone needs algorithm = \"concurrency\""
+            } else {
+                ""
+            };
+            return self.limit.0.parse().map_err(|error| format!("{error}{hint}")).at("limit");
         }
         let count = parse_count(self.limit.0.trim())
             .map_err(|_| "a concurrency limit is a count with no period, such as 10");

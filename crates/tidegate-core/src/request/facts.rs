@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use super::body::{self, Fields};
 use super::path::{NormalPath, Target};
-use super::text::{self, is_field_at, is_header_named, is_named};
+use super::text::{self, is_field_at, is_header_named, is_named, lossless_text};
 use super::{Clients, Request, RequestError};
 
 /// Names that are passed in must be folded already.
@@ -86,7 +86,7 @@ impl<'r> Facts<'r> {
         let headers = self.headers.into_iter().flatten();
         headers
             .filter(move |(given, _)| is_header_named(given.as_str(), name))
-            .map(|(_, value)| header_text(value.as_bytes().trim_ascii()))
+            .map(|(_, value)| lossless_text(value.as_bytes().trim_ascii()))
     }
 
     pub(crate) fn bearer(&self) -> impl Iterator<Item = String> {
@@ -99,7 +99,7 @@ impl<'r> Facts<'r> {
 
     /// Sites unquote and decode a cookie, so each spelling of it is one value.
     pub(crate) fn cookie(&self, name: &str) -> Vec<String> {
-        let decode = |text: &str| header_text(&Cow::from(percent_decode_str(text))).into_owned();
+        let decode = |text: &str| lossless_text(&Cow::from(percent_decode_str(text))).into_owned();
         let mut values = Vec::new();
         for line in self.header("cookie") {
             let cookies = line.split(';').filter_map(|cookie| cookie.split_once('='));
@@ -152,9 +152,4 @@ impl<'r> Facts<'r> {
         }
         Ok(content_type)
     }
-}
-
-/// Bytes that are not UTF-8 are escaped, not replaced, so that different values stay different.
-fn header_text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string().into(), Cow::Borrowed)
 }

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 pub(crate) use address::Listing;
 pub use address::{AddressSet, Clients, Range, parse_address};
-pub use text::printable;
+pub use text::{lossless_text, printable};
 
 /// What Tidegate needs to know of a request. Every part is optional.
 #[derive(Clone, Debug, Default)]

@@ -40,6 +40,17 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Bytes that are not UTF-8 are escaped, not replaced, so that different values stay different.
+pub fn lossless_text(bytes: &[u8]) -> Cow<'_, str> {
+    let escaped = || {
+        bytes
+            .utf8_chunks()
+            .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
+            .collect()
+    };
+    str::from_utf8(bytes).map_or_else(|_| Cow::Owned(escaped()), Cow::Borrowed)
+}
+
 /// Whether a query or form field stands at the folded `path`. Frameworks read `a[b]` as `b` within
 /// `a`, and `a[]` and `a[0]` as items of `a`.
 pub(crate) fn is_field_at(name: &str, path: &[impl AsRef<str>]) -> bool {

@@ -74,6 +74,30 @@ async fn the_true_cost_replaces_the_estimate(store: &Store) {
     }
 }
 
+#[tokio::test]
+async fn a_length_costs_nothing_when_no_body_is_sent() {
+    let rig =
+        Store::memory().rule("sliding-window", "1000/1h", "true_cost = 'Content-Length'").await;
+    let length = headers(&[("content-length", "600")]);
+    for (method, status, used) in [
+        ("HEAD", StatusCode::OK, 0),
+        ("GET", StatusCode::NOT_MODIFIED, 0),
+        ("GET", StatusCode::OK, 600),
+    ] {
+        assert!(
+            rig.attempt(client().method(method), Report::Response(status, &length))
+                .await
+                .is_allowed()
+        );
+        assert_eq!(rig.usage().await.0, used);
+    }
+    let rig = Store::memory().rule("sliding-window", "1000/1h", "refund = true").await;
+    assert!(matches!(
+        rig.limiter.report_unreserved(&client(), Report::Untold.costing(5)).await,
+        Err(Error::NotFound(_))
+    ));
+}
+
 async fn a_bucket_pays_off_a_debt_in_full(store: &Store) {
     let rig = store.rule("token-bucket", "10/1m", "true_cost = true").await;
     rig.report(&rig.ticket(client()).await, Report::Success.costing(49)).await.unwrap();
