@@ -212,6 +212,18 @@ impl<'p> Plan<'p> {
         }
     }
 
+    /// Whether one of its rules has `max_delay`.
+    #[inline]
+    pub fn may_hold(&self) -> bool {
+        self.charges.iter().any(|charge| charge.rule.delay.is_some())
+    }
+
+    /// Whether one of its rules may have `ban` or `throttle`.
+    #[inline]
+    pub fn may_punish(&self) -> bool {
+        self.claims.is_some()
+    }
+
     /// Whether the request, if it is allowed, gets a ticket.
     #[inline]
     pub fn awaits_outcome(&self) -> bool {

@@ -69,13 +69,15 @@ impl Engine {
                 false => self.store.memory.apply(&plan.charges),
             };
             let mut verdict = plan.verdict(&outcome);
+            // What is rare is boxed, to keep the usual future small.
             if verdict.reason() == Reason::Limited
-                && self.hold(&plan, &outcome, &verdict, settling, &mut waiting).await
+                && plan.may_hold()
+                && Box::pin(self.hold(&plan, &outcome, &verdict, settling, &mut waiting)).await
             {
                 continue;
             }
-            if !verdict.is_allowed() || verdict.flagged().next().is_some() {
-                verdict = self.punish(&policy, &plan, &outcome, verdict).await;
+            if plan.may_punish() && (!verdict.is_allowed() || verdict.flagged().next().is_some()) {
+                verdict = Box::pin(self.punish(&policy, &plan, &outcome, verdict)).await;
             }
             watch(Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict });
             return Ok(verdict);

@@ -44,6 +44,10 @@ pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result
 /// Reads `[HOST] CLIENT IDENT USER`. The client may be a forwarded list, whose last is the peer.
 #[inline]
 fn client(text: &[u8], draft: &mut Draft) -> Option<()> {
+    if let Some(peer) = text.strip_suffix(b" - - ").and_then(address) {
+        draft.peer = Some(peer);
+        return Some(());
+    }
     let mut fields = Fields(text);
     let (mut previous, mut field, mut skipped) = (&[][..], fields.next()?, 0);
     let mut peer = loop {

@@ -14,7 +14,11 @@ const HEAD: usize = 8 + 8 + 2 + 2 + 1 + 16;
 
 /// What to keep of each line. The first three are always kept.
 #[derive(Clone)]
-pub(crate) struct Wants(Vec<Need>);
+pub(crate) struct Wants {
+    needs: Vec<Need>,
+    /// Whether the method, the target or the host was asked for, and not only kept for examples.
+    pub has_reader_of_line: bool,
+}
 
 /// The line that is being read.
 pub(super) struct Draft {
@@ -40,16 +44,19 @@ pub(crate) struct Entry<'e> {
 impl Wants {
     pub(crate) fn new(needs: impl IntoIterator<Item = Need>) -> Self {
         let mut wants = vec![Need::Method, Need::Target, Need::Status];
+        let mut has_reader_of_line = false;
         for need in needs {
+            has_reader_of_line |=
+                matches!(need, Need::Method | Need::Target | Need::Host | Need::Status);
             if !wants.contains(&need) && wants.len() < usize::from(COST) {
                 wants.push(need);
             }
         }
-        Self(wants)
+        Self { needs: wants, has_reader_of_line }
     }
 
     pub(crate) fn untold<'w>(&'w self, told: &'w [bool]) -> impl Iterator<Item = &'w Need> {
-        self.0.iter().zip(told).filter(|(_, told)| !**told).map(|(need, _)| need)
+        self.needs.iter().zip(told).filter(|(_, told)| !**told).map(|(need, _)| need)
     }
 }
 
@@ -60,7 +67,7 @@ impl Draft {
             peer: None,
             status: 0,
             parts: Vec::new(),
-            told: vec![false; wants.0.len()],
+            told: vec![false; wants.needs.len()],
             wants,
         }
     }
@@ -145,14 +152,14 @@ impl Draft {
         is_it: impl Fn(&Need) -> bool,
         value: impl FnOnce() -> V,
     ) {
-        if let Some(index) = self.wants.0.iter().position(is_it) {
+        if let Some(index) = self.wants.needs.iter().position(is_it) {
             self.keep(index as u16, value().as_ref());
         }
     }
 
     /// Says that the format would have these, if the request had.
     pub(super) fn could_tell(&mut self, is_one: impl Fn(&Need) -> bool) {
-        self.wants.0.iter().zip(&mut self.told).for_each(|(need, told)| *told |= is_one(need));
+        self.wants.needs.iter().zip(&mut self.told).for_each(|(need, told)| *told |= is_one(need));
     }
 
     #[inline]
@@ -213,7 +220,7 @@ impl<'e> Entry<'e> {
         std::iter::from_fn(move || {
             let (want, length) =
                 (u16::from_le_bytes(take(&mut rest)?), u32::from_le_bytes(take(&mut rest)?));
-            Some((wants.0.get(usize::from(want)), rest.split_off(..length as usize)?))
+            Some((wants.needs.get(usize::from(want)), rest.split_off(..length as usize)?))
         })
     }
 

@@ -13,6 +13,7 @@ use super::Entry;
 /// Entries are gathered by spans of so many milliseconds, and each span is sorted by itself.
 const SPAN: u64 = 4_096;
 const MOST_IN_MEMORY: usize = 32 << 20;
+const MOST_SPARE: usize = 4;
 const NO_ROOM: &str =
     "cannot keep lines in a temporary file: set TMPDIR, or lower --late-allowance";
 
@@ -20,6 +21,8 @@ const NO_ROOM: &str =
 pub(super) struct Sorter {
     spans: BTreeMap<u64, Gathered>,
     in_memory: usize,
+    /// Emptied buffers, since new memory is slow to get.
+    spare: Vec<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -38,7 +41,10 @@ impl Sorter {
     ) -> anyhow::Result<()> {
         let span = match self.spans.last_entry() {
             Some(last) if *last.key() == time / SPAN => last.into_mut(),
-            _ => self.spans.entry(time / SPAN).or_default(),
+            _ => self.spans.entry(time / SPAN).or_insert_with(|| Gathered {
+                on_disk: Vec::new(),
+                bytes: self.spare.pop().unwrap_or_default(),
+            }),
         };
         let before = span.bytes.len();
         write(&mut span.bytes);
@@ -67,6 +73,10 @@ impl Sorter {
                 std::iter::from_fn(|| Entry::take(&mut rest)).collect();
             entries.sort_by_key(|entry| (entry.time, entry.file, entry.line));
             entries.iter().try_for_each(&mut each)?;
+            if self.spare.len() < MOST_SPARE {
+                bytes.clear();
+                self.spare.push(bytes);
+            }
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ pub(super) struct Fields<'l>(pub &'l [u8]);
 #[inline]
 pub(super) fn without_runtime_prefix(line: &[u8]) -> &[u8] {
     let after_time =
-        memchr(b' ', line).filter(|_| line.get(10) == Some(&b'T')).map(|space| &line[space..]);
+        line.get(10).filter(|byte| **byte == b'T').and_then(|_| Some(&line[memchr(b' ', line)?..]));
     after_time
         .and_then(|rest| rest.strip_prefix(b" stdout F ").or(rest.strip_prefix(b" stderr F ")))
         .unwrap_or(line)
@@ -118,8 +118,26 @@ pub(super) fn request_line(line: &[u8], draft: &mut Draft) {
 
 #[inline]
 pub(super) fn address(text: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(text).ok().filter(|text| text.len() > 1)?;
-    text.parse::<Ipv4Addr>().ok().map(IpAddr::V4).or_else(|| parse_address(text))
+    dotted_quad(text)
+        .or_else(|| parse_address(str::from_utf8(text).ok().filter(|text| text.len() > 1)?))
+}
+
+/// Most lines start with one, and this takes a third of the time of the general way.
+#[inline]
+fn dotted_quad(text: &[u8]) -> Option<IpAddr> {
+    let (mut bits, mut octet, mut digits, mut dots) = (0u32, 0, 0, 0);
+    for byte in text {
+        match byte {
+            b'0'..=b'9' if digits == 0 || (1..=25).contains(&octet) => {
+                (octet, digits) = (octet * 10 + u32::from(byte - b'0'), digits + 1)
+            }
+            b'.' if digits > 0 && octet < 256 => {
+                (bits, octet, digits, dots) = (bits << 8 | octet, 0, 0, dots + 1)
+            }
+            _ => return None,
+        }
+    }
+    (dots == 3 && digits > 0 && octet < 256).then(|| Ipv4Addr::from_bits(bits << 8 | octet).into())
 }
 
 pub(super) fn last_address(list: &[u8]) -> Option<IpAddr> {

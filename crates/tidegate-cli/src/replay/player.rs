@@ -91,6 +91,7 @@ impl Scratch {
         let (mut body, mut cost, mut duration) = (&[][..], None, None);
         for (need, value) in entry.parts(wants) {
             match need {
+                Some(Need::Method | Need::Target) if !wants.has_reader_of_line => {}
                 Some(Need::Method) => method = Some(text(value)),
                 Some(Need::Host) => host = Some(text(value)),
                 Some(Need::Target) => target = Some(text(value)),
@@ -111,12 +112,24 @@ impl Scratch {
                 || method.as_deref() == Some("POST"));
 
         let mut request = Request::new().headers(headers).body(body).streaming(may_have_password);
-        request = entry.peer.into_iter().fold(request, Request::ip);
-        request = method.as_deref().into_iter().fold(request, Request::method);
-        request = host.as_deref().into_iter().fold(request, Request::host);
-        request = target.as_deref().into_iter().fold(request, Request::path);
-        request = cost.into_iter().fold(request, Request::cost);
-        request = attrs.iter().fold(request, |request, (name, value)| request.attr(name, value));
+        if let Some(peer) = entry.peer {
+            request = request.ip(peer);
+        }
+        if let Some(method) = &method {
+            request = request.method(method);
+        }
+        if let Some(host) = &host {
+            request = request.host(host);
+        }
+        if let Some(target) = &target {
+            request = request.path(target);
+        }
+        if let Some(cost) = cost {
+            request = request.cost(cost);
+        }
+        for (name, value) in &attrs {
+            request = request.attr(name, value);
+        }
         let status = entry.status.and_then(|status| StatusCode::from_u16(status).ok());
         let report =
             status.map_or(Report::Untold, |status| Report::Response(status, response_headers));

@@ -70,7 +70,7 @@ impl Counter {
         self.part = match terms.shape {
             Shape::Tokens { .. } => reading.carry,
             Shape::Sliding { slice }
-                if self.used > 0 && reading.stamp / slice != self.stamp / slice =>
+                if self.used > 0 && reading.stamp - reading.stamp % slice > self.stamp =>
             {
                 let newest = Bucket { stamp: self.stamp, amount: self.part };
                 self.older.get_or_insert_default().push_back(newest);
@@ -164,7 +164,12 @@ impl Counter {
         if credit >= u128::from(self.used) * period {
             return Reading { used: 0, stamp, ends: stamp, carry: 0, ..Reading::default() };
         }
-        let (tokens, carry) = ((credit / period) as u64, (credit % period) as u64);
+        // A wide division is slow, and within a millisecond there is nothing to divide.
+        let (tokens, carry) = match u64::try_from(credit) {
+            Ok(credit) if credit < terms.period => (0, credit),
+            Ok(credit) => (credit / terms.period, credit % terms.period),
+            Err(_) => ((credit / period) as u64, (credit % period) as u64),
+        };
         Reading { used: self.used - tokens, stamp, ends: self.expires, carry, ..Reading::default() }
     }
 

@@ -246,7 +246,10 @@ impl Terms {
             return reading.ends;
         }
         let owed = u128::from(amount) * u128::from(self.period) - u128::from(reading.carry);
-        let wait = u64::try_from(owed.div_ceil(self.count.into())).unwrap_or(u64::MAX);
+        let wait = match u64::try_from(owed) {
+            Ok(owed) => owed.div_ceil(self.count),
+            Err(_) => u64::try_from(owed.div_ceil(self.count.into())).unwrap_or(u64::MAX),
+        };
         reading.stamp.saturating_add(wait).min(reading.ends)
     }
 }

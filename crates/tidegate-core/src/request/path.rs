@@ -33,12 +33,23 @@ pub(crate) struct PathPattern {
     head: String,
     /// Empty if there is no wildcard, and `head` is the whole path.
     segments: Vec<String>,
+    /// Its only wildcard is a last `/**`.
+    is_subtree: bool,
 }
 
 impl<'a> Target<'a> {
+    #[inline]
     pub(crate) fn parse(target: &'a str) -> Self {
-        let target = target.split_once('#').map_or(target, |(before, _)| before);
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let (path, query) = match target
+            .bytes()
+            .position(|byte| matches!(byte, b'?' | b'#'))
+            .map(|at| target.split_at(at))
+        {
+            Some((path, rest)) => {
+                (path, rest.split('#').next().and_then(|query| query.get(1..)).unwrap_or(""))
+            }
+            None => (target, ""),
+        };
         let absolute = if path.starts_with('/') { None } else { path.split_once("://") };
         let Some((_scheme, rest)) = absolute else { return Self { authority: None, path, query } };
         let (authority, path) = rest.find('/').map_or((rest, "/"), |at| rest.split_at(at));
@@ -48,8 +59,10 @@ impl<'a> Target<'a> {
 
 impl<'a> NormalPath<'a> {
     pub(crate) fn new(sent: &'a str) -> Self {
-        let needs_work = |byte: u8| matches!(byte, b'%' | b'A'..=b'Z' | 0x80..);
-        if is_plain(sent) && !sent.bytes().any(needs_work) {
+        if is_normal(sent)
+            || (is_plain(sent)
+                && !sent.bytes().any(|byte| matches!(byte, b'%' | b'A'..=b'Z' | 0x80..)))
+        {
             let path = sent.strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(sent);
             return Self { path: path.into(), others: Vec::new() };
         }
@@ -105,7 +118,8 @@ impl PathPattern {
         if segments.iter().any(|segment| segment.contains("**") && segment != "**") {
             return Err(format!("`**` in {written:?} must be a whole segment, as in \"/api/**\""));
         }
-        Ok(Self { written: written.into(), head: head.into(), segments })
+        let is_subtree = !head.is_empty() && compared.strip_prefix(head) == Some("/**");
+        Ok(Self { written: written.into(), head: head.into(), segments, is_subtree })
     }
 
     pub(crate) fn matches(&self, normal: &NormalPath<'_>) -> bool {
@@ -117,7 +131,7 @@ impl PathPattern {
     }
 
     pub(crate) fn matches_as_sent(&self, sent: &str) -> bool {
-        self.fits(sent) && is_plain(sent)
+        self.fits(sent) && (is_normal(sent) || is_plain(sent))
     }
 
     /// Whether every path that fits `other` fits this too.
@@ -147,18 +161,32 @@ impl PathPattern {
         if self.segments.is_empty() {
             return path == self.head;
         }
-        path.starts_with(&self.head)
-            && glob(
-                &self.segments,
-                segments(path),
-                |part| part == "**",
-                |part, item| glob_text(part, item),
-            )
+        let Some(rest) = path.strip_prefix(&self.head) else { return false };
+        if self.is_subtree {
+            return rest.is_empty() || rest.starts_with('/');
+        }
+        glob(
+            &self.segments,
+            segments(path),
+            |part| part == "**",
+            |part, item| glob_text(part, item),
+        )
     }
 }
 
 fn segments(path: &str) -> impl Iterator<Item = &str> + Clone {
     path.strip_prefix('/').unwrap_or(path).split('/')
+}
+
+/// True for most paths that need no work, in one pass.
+#[inline]
+fn is_normal(path: &str) -> bool {
+    let is_odd = |[before, byte]: &[u8; 2]| {
+        matches!(byte, b'%' | b';' | b'\\' | b'A'..=b'Z' | 0x80..)
+            | ((*before == b'/') & matches!(byte, b'/' | b'.'))
+    };
+    path.starts_with('/')
+        && !path.as_bytes().array_windows().fold(false, |any, pair| any | is_odd(pair))
 }
 
 /// Whether every site reads the same segments in `path`.

@@ -3,11 +3,10 @@
 mod budget;
 mod shard;
 
-use std::hash::Hasher;
-
 use parking_lot::Mutex;
-use siphasher::sip128::{Hasher128, SipHasher13};
-use smallvec::{SmallVec, smallvec};
+use siphasher::sip128::SipHasher13;
+use smallvec::SmallVec;
+use tidegate_core::algorithm::Reading;
 use tidegate_core::{Charge, Outcome};
 
 use crate::state::StateFolder;
@@ -36,7 +35,9 @@ impl MemoryStore {
     pub(crate) fn new(cap: usize, clock: Clock) -> Result<Self, String> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|error| error.to_string())?;
-        let shards = (cap / SHARD_BYTES).next_power_of_two().clamp(16, 1 << 16);
+        // Nobody waits through a pause on a manual clock, and fewer shards stay in the cache.
+        let most = if clock.manual_now().is_some() { 64 } else { 1 << 16 };
+        let shards = (cap / SHARD_BYTES).next_power_of_two().clamp(16, most);
         Ok(Self {
             shards: (0..shards).map(|_| Padded::default()).collect(),
             hasher: SipHasher13::new_with_key(&secret),
@@ -74,10 +75,16 @@ impl MemoryStore {
             [charge] => charge,
             _ => return self.apply_several(charges),
         };
-        let id = self.id(charge);
+        let id = CounterId::new(self.digest(charge), charge.tag());
         let mut shard = self.shards[self.shard_of(id)].0.lock();
         let now = self.clock.now();
-        Outcome { now, readings: smallvec![shard.apply(id, charge, now, &self.budget)] }
+        Outcome {
+            now,
+            readings: SmallVec::from_buf_and_len(
+                [shard.apply(id, charge, now, &self.budget), Reading::default()],
+                1,
+            ),
+        }
     }
 
     pub(crate) fn health(&self) -> Health {
@@ -96,7 +103,14 @@ impl MemoryStore {
     }
 
     fn apply_several(&self, charges: &[Charge<'_>]) -> Outcome {
-        let ids: SmallVec<[CounterId; 4]> = charges.iter().map(|charge| self.id(charge)).collect();
+        let mut ids = SmallVec::<[CounterId; 4]>::new();
+        let mut digest = (0, 0);
+        for (index, charge) in charges.iter().enumerate() {
+            if index == 0 || charge.key != charges[index - 1].key {
+                digest = self.digest(charge);
+            }
+            ids.push(CounterId::new(digest, charge.tag()));
+        }
         // Locks are taken in one order, so that two requests never wait for each other.
         let mut order: SmallVec<[usize; 4]> = ids.iter().map(|id| self.shard_of(*id)).collect();
         order.sort_unstable();
@@ -118,12 +132,8 @@ impl MemoryStore {
     }
 
     #[inline]
-    fn id(&self, charge: &Charge<'_>) -> CounterId {
-        let mut hasher = self.hasher;
-        hasher.write(&charge.tag().to_le_bytes());
-        hasher.write(charge.key.as_bytes());
-        let (hash, rest) = hasher.finish128().as_u64();
-        CounterId { hash, rest }
+    fn digest(&self, charge: &Charge<'_>) -> (u64, u64) {
+        self.hasher.hash(charge.key.as_bytes()).as_u64()
     }
 
     #[inline]

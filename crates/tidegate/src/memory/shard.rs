@@ -14,7 +14,7 @@ const EVICTED_SHARE: usize = 8;
 /// How long a shard in which too little could be evicted waits before it scans again.
 const EVICTION_PAUSE: u64 = 1_000;
 
-/// 128 bits of a keyed hash of the rule and the key.
+/// 128 bits of a keyed hash of the key, with the charge's tag mixed in.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct CounterId {
     pub hash: u64,
@@ -29,6 +29,7 @@ pub(super) struct Shard {
 }
 
 #[derive(Serialize, Deserialize)]
+#[repr(align(64))]
 pub(super) struct Entry {
     pub id: CounterId,
     counter: Counter,
@@ -40,6 +41,18 @@ pub(super) struct Entry {
 
 const NOBODY: CounterId = CounterId { hash: 0, rest: 0 };
 const EXHAUSTED: f32 = f32::INFINITY;
+
+impl CounterId {
+    /// The bits that pick the shard stay the key's, so that its counters lie behind one lock.
+    #[inline]
+    pub(super) fn new((hash, rest): (u64, u64), tag: u128) -> Self {
+        let (low, high) = (tag as u64, (tag >> 64) as u64);
+        Self {
+            hash: hash ^ low ^ high.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            rest: rest ^ high << 16,
+        }
+    }
+}
 
 impl Shard {
     pub(super) fn len(&self) -> usize {
