@@ -119,7 +119,7 @@ fn with_overrides(store: &str) {
     );
 }
 
-fn round(server: &Process, port: u16, mode: &str) -> Sample {
+pub(crate) fn round(server: &Process, port: u16, mode: &str) -> Sample {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/lua/wrk.lua");
     let mut wrk = Command::new("taskset");
     wrk.args(["-c", &OTHER_CORE.to_string(), "wrk", "-t", "1", "-c", CONNECTIONS, "-s", script]);

@@ -9,18 +9,20 @@ mod measure;
 mod memory;
 mod redis;
 mod replay;
+mod traffic;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let sections: [(&str, fn()); 8] = [
+    let sections: [(&str, fn()); 9] = [
         ("redis", redis::run),
         ("memory", memory::run),
         ("tower", layer::run),
         ("live", live::run),
         ("http", http::run),
         ("grpc", grpc::run),
+        ("traffic", traffic::run),
         ("replay", replay::run),
         ("faults", faults::run),
     ];

@@ -24,15 +24,20 @@ pub(crate) fn heading(title: &str, details: &[&str]) {
 }
 
 /// Runs the two by turns, and prints the median round of each.
-pub(crate) fn compare(
+pub(crate) fn compare(case: &str, ours: impl FnMut() -> Sample, theirs: impl FnMut() -> Sample) {
+    compare_over(ROUNDS, case, ours, theirs);
+}
+
+pub(crate) fn compare_over(
+    rounds: usize,
     case: &str,
     mut ours: impl FnMut() -> Sample,
     mut theirs: impl FnMut() -> Sample,
 ) {
-    let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| (ours(), theirs())).unzip();
+    let (ours, theirs): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (ours(), theirs())).unzip();
     let [ours, theirs] = [ours, theirs].map(|mut samples| {
         samples.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
-        samples.swap_remove(ROUNDS / 2)
+        samples.swap_remove(rounds / 2)
     });
     let cell = |number: f64| format!("{number:.*}", if number < 50.0 { 2 } else { 0 });
     let details = ours
@@ -67,10 +72,12 @@ pub(crate) fn unpin_this_thread() {
     pin_this_thread(format!("{SUBJECT_CORE},{OTHER_CORE}"));
 }
 
-/// The CPU time that a process's main thread has had, in microseconds.
+/// The CPU time that a process's live threads have had, in microseconds.
 pub(crate) fn cpu_micros(process: u32) -> f64 {
-    let statistics = std::fs::read_to_string(format!("/proc/{process}/schedstat")).unwrap();
-    statistics.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap();
+    let statistics = threads
+        .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    statistics.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0).sum()
 }
 
 /// Names like those of users, and a walk over them that no cache predicts.

@@ -15,7 +15,12 @@ const GATE = process.env.TIDEGATE_URL ?? "http://127.0.0.1:8081";
  */
 function gate(path, fields) {
   const headers = { "Content-Type": "application/json" };
-  return fetch(GATE + path, { method: "POST", headers, body: JSON.stringify(fields), signal: AbortSignal.timeout(5000) });
+  return fetch(GATE + path, {
+    method: "POST",
+    headers,
+    body: JSON.stringify(fields),
+    signal: AbortSignal.timeout(5000),
+  });
 }
 
 /**

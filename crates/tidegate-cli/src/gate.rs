@@ -1,8 +1,8 @@
 //! A running gate: its limiter, its listeners, and how it stops.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 
 use std::sync::{Arc, OnceLock};
 
@@ -20,12 +20,16 @@ use crate::admin::Admin;
 use crate::api::Api;
 use crate::commands::wording::deed;
 use crate::envoy::Envoy;
+use crate::metrics::Metrics;
 use crate::occasional::Occasional;
 use crate::proxy::{Proxy, Sites};
 use crate::reload;
 use crate::reply::Fault;
 use crate::server::{Listener, Servers, Timeouts};
 use crate::webhook::Webhook;
+
+/// Of the bans and throttles that rules start, so many are logged in ten seconds. The audit trail has all.
+const BANS_LOGGED: u32 = 20;
 
 /// What every listener shares.
 pub(crate) struct Gate {
@@ -34,8 +38,8 @@ pub(crate) struct Gate {
     pub servers: Servers,
     /// Why the policy file is not wholly in force.
     pub reload_trouble: Mutex<Option<String>>,
-    /// How many requests each shadow rule would have refused.
-    pub shadow_refused: Mutex<BTreeMap<String, u64>>,
+    /// How many changed policy files have loaded, and how many have not.
+    pub reloads: [AtomicU64; 2],
     shadow_reports: Occasional,
     rejections: Occasional,
     webhook: Option<Arc<Webhook>>,
@@ -75,18 +79,25 @@ impl Gate {
             .context("[webhook]")?
             .map(Arc::new);
         let told = webhook.clone();
+        let by_rules = Occasional::allowing(BANS_LOGGED);
         let announce = move |entry: &AuditEntry| {
-            tracing::info!("{}", printable(&deed(entry)));
+            match entry.by {
+                Some(_) => tracing::info!("{}", printable(&deed(entry))),
+                None if by_rules.is_due() => {
+                    tracing::info!(target: "tidegate::bans", "{}", printable(&deed(entry)))
+                }
+                None => {}
+            }
             told.iter().for_each(|webhook| webhook.send(entry));
         };
-        let limiter = Limiter::builder(policy).on_change(announce).open().await?;
+        let limiter = Limiter::builder(policy).on_change(announce).keep_traffic().open().await?;
         let policy = limiter.policy();
         let servers = Servers::default();
         let gate = Arc::new(Self {
             limiter,
             started: Instant::now(),
             reload_trouble: Mutex::default(),
-            shadow_refused: Mutex::default(),
+            reloads: Default::default(),
             shadow_reports: Occasional::default(),
             rejections: Occasional::default(),
             servers: servers.clone(),
@@ -130,6 +141,11 @@ impl Gate {
             admin_address = Some(Listen(listener.address).reachable());
             servers.serve(listener, None, Timeouts::default(), admin);
         }
+        if let Some(settings) = &policy.metrics {
+            let listener = Listener::bind(settings.listen).context("[metrics]")?;
+            tracing::info!("metrics listening on http://{}", listener.address);
+            servers.serve(listener, None, Timeouts::default(), Metrics(gate.clone()));
+        }
         watched.map_or(Ok(()), |(file, hangup)| reload::watch(gate.clone(), file, hangup))?;
         tracing::info!("ready; the store is {}", policy.store.url);
         Ok(Running { gate, proxy: proxy_address, admin: admin_address, terminate, interrupt })
@@ -154,18 +170,9 @@ impl Gate {
     }
 
     pub(crate) fn notice_shadows(&self, verdict: &Verdict) {
-        for rule in verdict.shadow_refused() {
-            let count = *self
-                .shadow_refused
-                .lock()
-                .entry(rule.into())
-                .and_modify(|count| *count += 1)
-                .or_insert(1);
-            if self.shadow_reports.is_due() {
-                tracing::info!(
-                    "the shadow rule {rule} would have refused a request ({count} so far)"
-                );
-            }
+        if let Some(rule) = verdict.shadow_refused().next().filter(|_| self.shadow_reports.is_due())
+        {
+            tracing::info!(target: "tidegate::refusals", rule, "a shadow rule would have refused a request");
         }
     }
 

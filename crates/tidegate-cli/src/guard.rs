@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, ORIGIN};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN};
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
@@ -58,6 +58,14 @@ pub(crate) fn refuse_foreign_origin(headers: &HeaderMap, own: SocketAddr) -> Res
             "a web page of another Origin may not call this API",
         )),
     }
+}
+
+/// Whether a page calls the host that it came from, under any name. That is enough only where a
+/// token is needed too, which a page that has rebound its name lacks.
+pub(crate) fn is_same_origin(headers: &HeaderMap) -> bool {
+    let origin = headers.get(ORIGIN).and_then(|origin| origin.to_str().ok()?.split_once("://"));
+    origin.is_some_and(|(_, host)| headers.get(HOST).is_some_and(|own| own == host))
+        || headers.get("sec-fetch-site").is_some_and(|site| site == "same-origin")
 }
 
 /// A browser sends this content type to another site only after asking, and is never told yes.

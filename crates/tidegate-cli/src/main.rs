@@ -9,6 +9,7 @@ mod envoy;
 mod gate;
 mod guard;
 mod logs;
+mod metrics;
 mod occasional;
 mod openapi;
 mod probes;
@@ -30,7 +31,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let command = commands::Cli::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+
     command.run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE

@@ -6,6 +6,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -101,20 +102,25 @@ impl Watcher {
         self.gate.limiter.set_policy(policy);
         self.report(trouble);
         if is_news || changed {
+            self.gate.reloads[0].fetch_add(1, Relaxed);
             warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             tracing::info!("reloaded {}", self.file.display());
         }
     }
 
     fn refuse(&self, cause: String) {
-        self.report(Some(format!("keeping the last good policy: {cause}")));
+        let is_new = self.report(Some(format!("keeping the last good policy: {cause}")));
+        self.gate.reloads[1].fetch_add(is_new.into(), Relaxed);
     }
 
-    fn report(&self, trouble: Option<String>) {
+    /// True if it is a new trouble.
+    fn report(&self, trouble: Option<String>) -> bool {
         let earlier = std::mem::replace(&mut *self.gate.reload_trouble.lock(), trouble.clone());
-        if let Some(trouble) = trouble.filter(|trouble| earlier.as_ref() != Some(trouble)) {
-            tracing::warn!("{trouble}");
-        }
+        self.gate.limiter.set_trouble(trouble.clone());
+        trouble
+            .filter(|trouble| earlier.as_ref() != Some(trouble))
+            .inspect(|trouble| tracing::warn!("{trouble}"))
+            .is_some()
     }
 
     fn stamps(&self) -> Stamps {
@@ -144,6 +150,7 @@ fn keep_what_is_open(new: &mut Policy, running: &Policy) -> Vec<&'static str> {
     let tables = [
         ("[store]", keep(&mut new.store, &running.store, PartialEq::eq)),
         ("[proxy]", keep(&mut new.proxy, &running.proxy, PartialEq::eq)),
+        ("[metrics]", keep(&mut new.metrics, &running.metrics, PartialEq::eq)),
         ("[webhook]", keep(&mut new.webhook, &running.webhook, PartialEq::eq)),
         (
             "[api]",

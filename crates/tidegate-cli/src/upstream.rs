@@ -33,7 +33,7 @@ const LONGEST_IDLE: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
 pub(crate) struct Upstream {
-    origin: policy::Upstream,
+    pub origin: policy::Upstream,
     client: Client<HttpsConnector<HttpConnector>, Body>,
     timeout: Duration,
     failures: Occasional,

@@ -23,14 +23,18 @@ pub(crate) enum Say<'a> {
 }
 
 impl Policy {
-    /// The count in force for a request that carries nothing but `key`.
-    pub fn count_of_key(&self, rule: &Rule, key: &Key, moment: &Moment<'_>) -> u64 {
-        let request = Request::new();
+    /// The count in force for a request that carries nothing but `key`, and where it came from.
+    pub fn count_of_key(&self, rule: &Rule, key: &Key, moment: &Moment<'_>) -> (u64, Vec<String>) {
+        let subject = Subject::new(&rule.key, key);
+        let request = subject
+            .range()
+            .into_iter()
+            .fold(Request::new(), |request, range| request.ip(range.first()));
         let mut facts = Facts::new(&request, &self.clients);
-        let attrs =
-            moment.live.map_or(&[][..], |live| live.attrs().on(&Subject::new(&rule.key, key)));
+        let attrs = moment.live.map_or(&[][..], |live| live.attrs().on(&subject));
         facts.attached.extend(attrs.iter().map(|attr| (attr.name.as_str(), attr.value.as_str())));
-        rule.count(key, &facts, moment, |_| {})
+        let mut sources = Vec::new();
+        (rule.count(key, &facts, moment, |say| sources.push(say.to_string())), sources)
     }
 }
 

@@ -93,6 +93,13 @@ impl<'d> Decision<'d, '_> {
             .or_else(|| self.address())
     }
 
+    /// The client's address, and the first of its other keys.
+    pub fn senders(&self) -> impl Iterator<Item = Subject> {
+        let keyed =
+            self.plan.charges.iter().filter(|charge| !charge.key.has_address()).find_map(subject);
+        self.address().into_iter().chain(keyed.or_else(|| self.plan.carried.first().cloned()))
+    }
+
     /// Who sent the request: its address, or else the first key that it was counted under.
     pub fn client(&self) -> Option<Subject> {
         self.address().or_else(|| self.plan.charges.iter().find_map(subject))

@@ -15,6 +15,7 @@ const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
 const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 
 const SITE_REMAINING: HeaderName = HeaderName::from_static("tidegate-remaining");
+const REFERENCE: HeaderName = HeaderName::from_static("tidegate-reference");
 const FLAGGED: HeaderName = HeaderName::from_static("tidegate-flagged");
 /// Proxies in front refuse large headers, so only the tightest rules are listed.
 const MOST_LISTED: usize = 8;
@@ -26,6 +27,12 @@ impl Verdict {
     pub fn write_headers(&self, headers: &mut HeaderMap) {
         if let Some(wait) = self.retry_after_secs() {
             headers.insert(RETRY_AFTER, wait.into());
+        }
+        if let Some(reference) = self.reference() {
+            headers.insert(
+                REFERENCE,
+                reference.to_string().try_into().expect("a code is letters and digits"),
+            );
         }
         let Some(tightest) = self.standings().first() else { return };
         let seconds = |millis: u64| millis.div_ceil(1000);

@@ -1,5 +1,6 @@
 //! From a request to the list of charges that a store applies.
 
+use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -11,18 +12,20 @@ use smol_str::SmolStr;
 use crate::algorithm::{Shape, Terms};
 use crate::ban::{Ban, Scope, ScopeKind};
 use crate::charge::{Cell, Charge, Op};
-use crate::key::MAX_VALUES;
+use crate::key::{MAX_VALUES, Subject};
 use crate::live::Live;
 use crate::moment::Moment;
 use crate::policy::{Mode, OnMissing, Policy, Rule};
 use crate::request::facts::Facts;
 use crate::request::text::is_named;
-use crate::request::{Listing, Request, RequestError};
+use crate::request::{Listing, Range, Request, RequestError};
 use crate::ticket::{Attempt, Awaited, Claims};
 use crate::units::{MAX_COUNT, MINUTE};
 
 /// How many counters one request may meet. It bounds the work of an atomic step.
 pub(crate) const MAX_CHARGES: usize = 2_048;
+/// How many of a refused request's keys are remembered for support.
+const MOST_SUBJECTS: usize = 16;
 /// How long a ticket can be settled, beyond the time for which its reservations count.
 const TICKET_GRACE: u64 = 10 * MINUTE;
 /// How long a request may take and still have its cost settled, under a rule with a longer period.
@@ -34,6 +37,8 @@ pub struct Plan<'p> {
     /// To be applied atomically.
     pub charges: SmallVec<[Charge<'p>; 2]>,
     pub(crate) client: Option<IpAddr>,
+    /// The keys of a banned request, beyond its address: its charges are cut down.
+    pub(crate) carried: Vec<Subject>,
     /// What refuses the request whatever the store says. The charges then only look.
     pub(crate) bar: Option<Bar<'p>>,
     /// Only where a rule awaits an outcome, or has `ban` or `throttle`.
@@ -80,14 +85,20 @@ impl Policy {
             }
             Listing::Neither => {}
         }
-        let mut ban = None;
+        let (mut ban, mut carried) = (None, Vec::new());
         if let Some(live) = moment.live {
             live.attrs().attach(&mut facts)?;
-            ban = live.bans().covering(&facts, self, moment)?;
+            ban = live.bans().covering(&facts, self, moment, &mut carried)?;
         }
         let charged = self.add_charges(&facts, request, moment, plan);
         let Some(ban) = ban else { return charged };
 
+        let keyed = plan
+            .charges
+            .iter()
+            .filter(|charge| charge.cell == Cell::Usage && !charge.key.follows_from_address());
+        carried.extend(keyed.map(|charge| Subject::new(&charge.rule.key, &charge.key)));
+        plan.carried = carried;
         // Only a rule that can outlast the ban may lengthen its wait.
         let left = ban.end().saturating_sub(moment.now());
         plan.only_look();
@@ -210,6 +221,51 @@ impl<'p> Plan<'p> {
             Some(Bar::Banned(ban)) => Some(ban),
             _ => None,
         }
+    }
+
+    /// The client's address, if it has one.
+    pub fn client(&self) -> Option<IpAddr> {
+        self.client
+    }
+
+    /// A hash of the request's keys, unless all of them follow from an IPv4 address.
+    #[inline]
+    pub fn hash_of_keys(&self, hasher: &impl BuildHasher) -> Option<u64> {
+        let is_plain = matches!(self.client, Some(IpAddr::V4(_)))
+            && self.carried.is_empty()
+            && self.charges.iter().all(|charge| charge.key.follows_from_address());
+        let start = || hasher.hash_one((self.client, &self.carried));
+        (!is_plain).then(|| {
+            self.charges
+                .iter()
+                .filter(|charge| charge.cell == Cell::Usage)
+                .fold(start(), |hash, charge| {
+                    hasher.hash_one((hash, charge.rule.id.0, charge.key.as_bytes()))
+                })
+        })
+    }
+
+    /// The client's address, and then its other keys.
+    pub fn subjects(&self) -> Vec<Subject> {
+        let keyed = self
+            .charges
+            .iter()
+            .filter(|charge| !charge.key.as_bytes().is_empty())
+            .map(|charge| Subject::new(&charge.rule.key, &charge.key));
+        let others = keyed
+            .chain(self.carried.iter().cloned())
+            .filter(|subject| subject.range().is_none() || self.client.is_none());
+        let mut subjects: Vec<Subject> = self
+            .client
+            .iter()
+            .map(|client| Subject::Range(Range::around(*client, 32, 64)))
+            .collect();
+        for subject in others {
+            if subjects.len() < MOST_SUBJECTS && !subjects.contains(&subject) {
+                subjects.push(subject);
+            }
+        }
+        subjects
     }
 
     /// Whether one of its rules has `max_delay`.

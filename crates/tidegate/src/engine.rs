@@ -10,6 +10,7 @@ use crate::delay::{Queues, Waiting};
 use crate::penalties::BanWaits;
 use crate::pulse::Pulse;
 use crate::store::Store;
+use crate::traffic::{Recorder, Traffic};
 
 pub(crate) struct Engine {
     pub policy: ArcSwap<Policy>,
@@ -17,6 +18,7 @@ pub(crate) struct Engine {
     pub pulse: Pulse,
     pub ban_waits: BanWaits,
     pub queues: Queues,
+    pub traffic: Traffic,
 }
 
 /// How the outcome of a request will come back.
@@ -42,18 +44,23 @@ impl Engine {
         watch: impl FnOnce(Decision<'_, '_>),
     ) -> Result<Verdict, RequestError> {
         self.pulse.count_request();
-        let mut waiting = Waiting::default();
+        let (mut waiting, counting) =
+            (Waiting::default(), self.traffic.recorder.as_ref().map(Recorder::watch));
+        let finish =
+            |policy: &Policy, plan: &Plan<'_>, outcome: &Outcome, verdict: &mut Verdict| {
+                if !verdict.is_allowed() && settling != Settling::Replayed {
+                    self.give_reference(plan, verdict);
+                }
+                let decision = Decision { policy, plan, outcome, verdict };
+                counting.iter().for_each(|counting| counting.count(decision));
+                watch(decision);
+            };
         loop {
             let (policy, mut plan) = (self.policy.load(), Plan::default());
             self.at_this_moment(|moment| policy.plan(request, moment, &mut plan))?;
             if let Some(ban) = plan.ban().cloned() {
-                let verdict = self.refuse_banned(&ban, &mut plan).await;
-                watch(Decision {
-                    policy: &policy,
-                    plan: &plan,
-                    outcome: &Outcome::default(),
-                    verdict: &verdict,
-                });
+                let mut verdict = self.refuse_banned(&ban, &mut plan).await;
+                finish(&policy, &plan, &Outcome::default(), &mut verdict);
                 return Ok(verdict);
             }
             if matches!(settling, Settling::Never | Settling::NeverAndAtOnce) {
@@ -79,7 +86,7 @@ impl Engine {
             if plan.may_punish() && (!verdict.is_allowed() || verdict.flagged().next().is_some()) {
                 verdict = Box::pin(self.punish(&policy, &plan, &outcome, verdict)).await;
             }
-            watch(Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict });
+            finish(&policy, &plan, &outcome, &mut verdict);
             return Ok(verdict);
         }
     }
@@ -111,7 +118,17 @@ impl Engine {
             return Ok(None);
         }
         let refusal = used_up.verdict(&looked);
-        Ok(Some(self.punish(policy, &used_up, &looked, refusal).await))
+        let mut refusal = self.punish(policy, &used_up, &looked, refusal).await;
+        self.give_reference(&used_up, &mut refusal);
+        Ok(Some(refusal))
+    }
+
+    #[inline]
+    fn give_reference(&self, plan: &Plan<'_>, refusal: &mut Verdict) {
+        // A request that met no counter has read no clock.
+        refusal.set_reference(self.traffic.references.issue(plan, || {
+            Some(refusal.time()).filter(|time| *time > 0).unwrap_or_else(|| self.store.now())
+        }));
     }
 
     /// The node's copy of the records is locked meanwhile.

@@ -53,6 +53,7 @@ mod state;
 mod store;
 #[cfg(feature = "tower")]
 pub mod tower;
+mod traffic;
 mod upkeep;
 
 pub use attempt::{Attempt, Slots};
@@ -62,8 +63,8 @@ pub use files::{load_policy, load_some, parse_policy};
 pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
 pub use limiter::{Builder, Health, Limiter};
 pub use operator::{
-    AttrEntry, CounterName, Explanation, KeyLimit, LimitEntry, Operator, SignalEntry, SubjectAttrs,
-    Usage,
+    AttrEntry, ClientKey, CounterName, Explanation, Findings, Forgiveness, KeyLimit, LimitEntry,
+    Operator, SignalEntry, SubjectAttrs, Usage,
 };
 pub use pulse::{Node, UpstreamCall};
 #[doc(hidden)]
@@ -71,6 +72,7 @@ pub use rehearsal::{Past, Rehearsal};
 pub use tidegate_core::explain::{Analysis, KeyAnalysis, RuleAnalysis};
 pub use tidegate_core::policy::{PolicyDraft, RuleDraft, Setting};
 pub use tidegate_core::{
-    BodyNeed, Ending, InvalidTicket, Policy, PolicyError, Reason, Report, Request, RequestError,
-    Standing, Ticket, Verdict,
+    BodyNeed, Ending, InvalidTicket, Policy, PolicyError, Reason, Reference, Report, Request,
+    RequestError, Standing, Ticket, Verdict,
 };
+pub use traffic::{ClientCount, Latencies, Period, Series, Totals, TrafficView};

@@ -11,6 +11,7 @@ use crate::engine::{Engine, Settling};
 use crate::ledger::{AuditEntry, Listener};
 use crate::pulse::{Node, Pulse, UpstreamCall};
 use crate::store::Store;
+use crate::traffic::Traffic;
 use crate::upkeep::Upkeep;
 use crate::{Attempt, Clock, Error, OpenError, load_policy, parse_policy};
 
@@ -27,6 +28,7 @@ pub struct Builder {
     policy: Policy,
     clock: Clock,
     listener: Listener,
+    keeps_traffic: bool,
 }
 
 /// How the store is doing.
@@ -37,6 +39,10 @@ pub struct Health {
     pub outage: Option<String>,
     /// How many nodes the fleet was last known to have.
     pub fleet_size: u64,
+    /// How many calls have carried decisions to Redis.
+    pub store_calls: u64,
+    /// How many of them failed.
+    pub store_errors: u64,
     /// The bytes that the memory store holds.
     pub memory_bytes: usize,
     /// The counters that it holds.
@@ -82,7 +88,12 @@ impl Limiter {
 
     /// Prepares a limiter with `policy`.
     pub fn builder(policy: Policy) -> Builder {
-        Builder { policy, clock: Clock::default(), listener: Arc::new(|_| {}) }
+        Builder {
+            policy,
+            clock: Clock::default(),
+            listener: Arc::new(|_| {}),
+            keeps_traffic: false,
+        }
     }
 
     /// Decides `request`. If it passes it is charged to every rule that it matches; if not, or
@@ -212,6 +223,11 @@ impl Limiter {
         self.engine.policy.store(Arc::new(policy));
     }
 
+    /// Tells the fleet what is wrong with this node, or that nothing is.
+    pub fn set_trouble(&self, trouble: Option<String>) {
+        self.engine.pulse.set_trouble(trouble);
+    }
+
     /// Starts to time a request to the site, if the policy tests a measured signal.
     pub fn upstream_call(&self) -> Option<UpstreamCall<'_>> {
         self.engine.pulse.upstream_call()
@@ -238,7 +254,13 @@ impl Limiter {
     /// Call it last before the program ends. It leaves the fleet or, for the memory store, writes
     /// the counters to the state folder for the next start, which blocks.
     pub async fn close(&self) -> Result<(), Error> {
-        self.engine.store.close(&self.engine.pulse.node()).await.map_err(Error::Store)
+        self.engine.close_slice();
+        self.engine.save_traffic();
+        self.engine
+            .store
+            .close(&self.engine.pulse.node(), &self.engine.traffic)
+            .await
+            .map_err(Error::Store)
     }
 
     pub(crate) fn engine(&self) -> &Engine {
@@ -256,6 +278,11 @@ impl Builder {
     /// block.
     pub fn on_change(self, listener: impl Fn(&AuditEntry) + Send + Sync + 'static) -> Self {
         Self { listener: Arc::new(listener), ..self }
+    }
+
+    /// Keeps figures on the traffic in memory too, unless `store.keep_traffic` is false.
+    pub fn keep_traffic(self) -> Self {
+        Self { keeps_traffic: true, ..self }
     }
 
     /// Finds what would keep the store from opening, without touching it.
@@ -277,9 +304,13 @@ impl Builder {
         let store = Store::open(&self.policy, self.clock.clone(), self.listener.clone()).await;
         let store = store.map_err(|cause| self.failed(cause))?;
         let pulse = Pulse::new(&self.policy).map_err(|cause| self.failed(cause))?;
+        let keeps_figures =
+            self.policy.store.keep_traffic.unwrap_or(store.is_shared() || self.keeps_traffic);
+        let traffic = Traffic::open(keeps_figures, store.folder(), store.now())
+            .map_err(|cause| self.failed(cause))?;
         let (policy, ban_waits, queues) =
             (Arc::new(self.policy).into(), Default::default(), Default::default());
-        Ok(Arc::new(Engine { policy, store, pulse, ban_waits, queues }))
+        Ok(Arc::new(Engine { policy, store, pulse, ban_waits, queues, traffic }))
     }
 
     fn failed(&self, cause: String) -> OpenError {

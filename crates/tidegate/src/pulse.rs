@@ -31,6 +31,9 @@ pub struct Node {
     pub version: String,
     /// A digest of its rules and `[clients]`, which is the same on nodes that decide alike.
     pub policy: String,
+    /// What is wrong with it, such as a policy file that does not load.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
     /// Only while its policy tests a measured signal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) load: Option<Load>,
@@ -76,6 +79,7 @@ impl Pulse {
             ),
             version: env!("CARGO_PKG_VERSION").into(),
             policy: String::new(),
+            trouble: None,
             load: None,
         };
         let [requests, in_flight, answers, errors, latency_micros] = Default::default();
@@ -112,6 +116,10 @@ impl Pulse {
             self.in_flight.fetch_add(1, Relaxed);
             UpstreamCall { pulse: self, started: Instant::now() }
         })
+    }
+
+    pub(crate) fn set_trouble(&self, trouble: Option<String>) {
+        self.node.lock().trouble = trouble;
     }
 
     pub(crate) fn node(&self) -> Node {

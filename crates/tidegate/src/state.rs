@@ -22,6 +22,8 @@ const RECORDS: TableDefinition<&str, &str> = TableDefinition::new("records");
 const AUDIT: TableDefinition<(u8, u64), &str> = TableDefinition::new("audit");
 /// The pieces that the memory store makes of itself, in order.
 const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("counters");
+/// Frames of the traffic, and notes on refusals, by when they expire and their name.
+const TRAFFIC: TableDefinition<(u64, &str), &str> = TableDefinition::new("traffic");
 const CACHE_BYTES: usize = 64 << 20;
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -39,6 +41,17 @@ pub(crate) struct Writer(mpsc::Sender<Option<Job>>);
 pub(crate) enum Write {
     Record(RecordId, Option<Record>),
     Audit(u64, Box<AuditEntry>),
+    /// It also clears away the rows that have expired by `now`.
+    Traffic {
+        row: TrafficRow,
+        now: u64,
+    },
+}
+
+pub(crate) struct TrafficRow {
+    pub expires: u64,
+    pub name: String,
+    pub text: String,
 }
 
 struct Job {
@@ -80,6 +93,20 @@ impl StateFolder {
             for row in database.begin_read()?.open_table(AUDIT)?.iter()? {
                 let (place, json) = row?;
                 each(place.value().1, serde_json::from_str(json.value())?);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn read_traffic(
+        &self,
+        now: u64,
+        mut each: impl FnMut(&str, &str),
+    ) -> Result<(), String> {
+        self.attempt(|database| {
+            for row in database.begin_read()?.open_table(TRAFFIC)?.range((now, "")..)? {
+                let (place, text) = row?;
+                each(place.value().1, text.value());
             }
             Ok(())
         })
@@ -160,6 +187,7 @@ fn open_database(path: &Path) -> Result<Database, Failure> {
     }
     transaction.open_table(RECORDS)?;
     transaction.open_table(AUDIT)?;
+    transaction.open_table(TRAFFIC)?;
     transaction.commit()?;
     Ok(database)
 }
@@ -196,8 +224,13 @@ fn write_all<'w>(
     let transaction = database.begin_write()?;
     let (mut records, mut audit) =
         (transaction.open_table(RECORDS)?, transaction.open_table(AUDIT)?);
+    let mut traffic = transaction.open_table(TRAFFIC)?;
     for write in writes {
         match write {
+            Write::Traffic { row, now } => {
+                traffic.retain_in(..(*now, ""), |_, _| false)?;
+                traffic.insert((row.expires, &*row.name), &*row.text)?;
+            }
             Write::Record(id, Some(record)) => {
                 drop(records.insert(&*id.to_string(), &*serde_json::to_string(record)?)?)
             }
@@ -211,7 +244,7 @@ fn write_all<'w>(
             }
         }
     }
-    drop((records, audit));
+    drop((records, audit, traffic));
     Ok(transaction.commit()?)
 }
 

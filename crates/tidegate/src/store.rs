@@ -12,6 +12,8 @@ use crate::memory::MemoryStore;
 #[cfg(feature = "redis")]
 use crate::redis::RedisStore;
 use crate::state::{StateFolder, Write};
+use crate::traffic::Traffic;
+use crate::traffic::history::{Frame, Place};
 use crate::{Clock, Error, Health, Node};
 
 pub(crate) struct Store {
@@ -172,9 +174,34 @@ impl Store {
         nodes
     }
 
-    pub(crate) async fn close(&self, _own: &Node) -> Result<(), String> {
+    /// `None` if there is no fleet, or Redis gives no answer.
+    pub(crate) async fn fleet_frames(
+        &self,
+        _own: &Traffic,
+        _charted: &[Place],
+        _ranked: &[Place],
+    ) -> Option<(Vec<Frame>, Vec<Frame>)> {
         #[cfg(feature = "redis")]
         if let Some(redis) = self.redis() {
+            redis.send_traffic(_own).await;
+            return redis.frames(_charted, _ranked).await.ok();
+        }
+        None
+    }
+
+    /// What other nodes have noted under a reference's slot, as far as Redis can be asked.
+    pub(crate) async fn fleet_notes(&self, _slot: u64) -> Vec<String> {
+        #[cfg(feature = "redis")]
+        if let Some(redis) = self.redis() {
+            return redis.notes(_slot).await.unwrap_or_default();
+        }
+        Vec::new()
+    }
+
+    pub(crate) async fn close(&self, _own: &Node, _traffic: &Traffic) -> Result<(), String> {
+        #[cfg(feature = "redis")]
+        if let Some(redis) = self.redis() {
+            redis.send_traffic(_traffic).await;
             redis.leave(_own).await;
         }
         self.folder().map_or(Ok(()), |folder| self.memory.save(folder))
@@ -189,13 +216,20 @@ impl Store {
     }
 
     pub(crate) fn health(&self) -> Health {
-        let (outage, fleet_size) = match &self.kind {
-            Kind::Memory(_) => (None, 1),
+        let (outage, fleet_size, [store_calls, store_errors]) = match &self.kind {
+            Kind::Memory(_) => (None, 1, [0; 2]),
             #[cfg(feature = "redis")]
-            Kind::Redis(redis) => (redis.outage(), redis.fleet_size()),
+            Kind::Redis(redis) => (redis.outage(), redis.fleet_size(), redis.calls()),
         };
         let too_many_bans = self.replica.read().is_full(None);
-        Health { outage, fleet_size, too_many_bans, ..self.memory.health() }
+        Health {
+            outage,
+            fleet_size,
+            store_calls,
+            store_errors,
+            too_many_bans,
+            ..self.memory.health()
+        }
     }
 
     #[cfg(feature = "redis")]
@@ -203,7 +237,7 @@ impl Store {
         if let Kind::Redis(redis) = &self.kind { Some(redis) } else { None }
     }
 
-    fn folder(&self) -> Option<&StateFolder> {
+    pub(crate) fn folder(&self) -> Option<&StateFolder> {
         match &self.kind {
             Kind::Memory(ledger) => ledger.folder(),
             #[cfg(feature = "redis")]

@@ -43,7 +43,9 @@ impl Drop for Upkeep {
     }
 }
 
-fn tidy(Engine { store, pulse, .. }: &Engine, tick: usize) {
+fn tidy(engine: &Engine, tick: usize) {
+    let Engine { store, pulse, .. } = engine;
+    engine.tend_traffic(tick);
     store.free_expired(tick);
     // Alone, a node is the whole fleet. Measures are not worth writing to disk.
     if !store.is_shared() && tick % 2 == 1 {

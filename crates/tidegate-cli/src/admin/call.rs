@@ -33,6 +33,7 @@ pub(super) struct Call {
 pub(super) struct Caller {
     pub gate: Arc<Gate>,
     pub user: String,
+    pub role: Role,
     pub query: String,
     pub body: Bytes,
 }

@@ -9,13 +9,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tidegate::KeyLimit;
+use tidegate_core::Rule;
 use tidegate_core::policy::Lifetime;
 use tidegate_core::policy::Role::{self, Admin, Support, Viewer};
 
 use super::call::{Call, Caller};
 use super::messages::{
-    AddBans, Counter, Done, Items, ListQuery, OfSubject, SetAttrs, SetLimits, SetSignal, Status,
-    UnsetLimit,
+    AddBans, Counter, Done, Items, ListQuery, OfClient, OfSubject, SetAttrs, SetLimits, SetSignal,
+    Status, TrafficQuery, UnsetLimit, User,
 };
 use crate::api::Described;
 use crate::guard;
@@ -47,11 +48,33 @@ fn looks() -> Vec<Call> {
             "The node's health, and the fleet's nodes",
             async |caller: &Caller, NoQuery {}| Status::of(&caller.gate).await,
         ),
+        Call::new(get("/v1/me"), "Whose the token is", async |caller: &Caller, NoQuery {}| {
+            Ok(User { name: caller.user.clone(), role: caller.role.to_string() })
+        }),
+        Call::new(get("/v1/rules"), "The rules", async |caller: &Caller, NoQuery {}| {
+            Ok(Items {
+                items: caller.limiter().policy().rules().iter().map(Rule::outline).collect(),
+            })
+        }),
+        Call::new(
+            get("/v1/traffic"),
+            "The fleet's traffic",
+            async |caller: &Caller, query: TrafficQuery| {
+                Ok(caller.limiter().traffic(query.period).await)
+            },
+        ),
+        Call::new(
+            post("/v1/why", Viewer),
+            "All that blocks a client",
+            async |caller: &Caller, of: OfClient| Ok(caller.limiter().why(&of.client).await?),
+        ),
         Call::new(
             get("/v1/audit"),
             "Who changed what",
             async |caller: &Caller, page: ListQuery| {
-                Ok(caller.limiter().audit(page.trail, page.after(), page.length()).await?)
+                let trail = page.trail;
+                page.page(async |after, length| caller.limiter().audit(trail, after, length).await)
+                    .await
             },
         ),
         Call::new(
@@ -83,8 +106,15 @@ fn bans() -> Vec<Call> {
                 Ok(caller.because(&counter.reason).reset(&(&counter).into()).await?)
             },
         ),
+        Call::new(
+            post("/v1/forgive", Support),
+            "Lift all that blocks a client",
+            async |caller: &Caller, of: OfClient| {
+                Ok(caller.because(&of.reason).forgive(&of.client).await?)
+            },
+        ),
         Call::new(get("/v1/bans"), "List bans", async |caller: &Caller, page: ListQuery| {
-            Ok(caller.limiter().bans(page.after(), page.length()).await?)
+            page.page(async |after, length| caller.limiter().bans(after, length).await).await
         }),
         Call::new(
             post("/v1/bans", Admin),
@@ -111,7 +141,11 @@ fn bans() -> Vec<Call> {
 fn overrides() -> Vec<Call> {
     vec![
         Call::new(get("/v1/limits"), "List overrides", async |caller: &Caller, page: ListQuery| {
-            Ok(caller.limiter().limits(page.rule.as_deref(), page.after(), page.length()).await?)
+            let rule = page.rule.clone();
+            page.page(async |after, length| {
+                caller.limiter().limits(rule.as_deref(), after, length).await
+            })
+            .await
         }),
         Call::new(
             post("/v1/limits", Admin),
@@ -143,7 +177,7 @@ fn overrides() -> Vec<Call> {
 fn attrs() -> Vec<Call> {
     vec![
         Call::new(get("/v1/attrs"), "List attrs", async |caller: &Caller, page: ListQuery| {
-            Ok(caller.limiter().attrs(page.after(), page.length()).await?)
+            page.page(async |after, length| caller.limiter().attrs(after, length).await).await
         }),
         Call::new(
             post("/v1/attrs/find", Viewer),
@@ -175,7 +209,7 @@ fn attrs() -> Vec<Call> {
 fn signals() -> Vec<Call> {
     vec![
         Call::new(get("/v1/signals"), "List signals", async |caller: &Caller, page: ListQuery| {
-            Ok(caller.limiter().signals(page.after(), page.length()).await?)
+            page.page(async |after, length| caller.limiter().signals(after, length).await).await
         }),
         Call::new(
             post("/v1/signals", Admin),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
-use tidegate::{CounterName, Node, SignalEntry, SubjectAttrs, Trail};
+use tidegate::{CounterName, Node, Page, Period, SignalEntry, SubjectAttrs, Trail};
 
 use crate::gate::Gate;
 use crate::reply::Fault;
@@ -21,6 +21,30 @@ pub(crate) struct ListQuery {
     pub trail: Trail,
     /// For overrides.
     pub rule: Option<String>,
+    /// Only items that hold this text, in any case. A page may then be longer, or empty with a `next`.
+    pub q: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TrafficQuery {
+    pub period: Period,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OfClient {
+    /// The code on a refusal, or a subject.
+    pub client: String,
+    #[serde(default)]
+    pub reason: String,
+}
+
+/// Whose the token is.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct User {
+    pub name: String,
+    pub role: String,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -146,12 +170,31 @@ pub(crate) struct Done {
 }
 
 impl ListQuery {
-    pub(super) fn after(&self) -> Option<&str> {
-        self.after.as_deref()
-    }
-
-    pub(super) fn length(&self) -> usize {
-        self.limit.unwrap_or(100)
+    /// The page that `list` gives or, for a search, what is found in some of them.
+    pub(super) async fn page<T: Serialize>(
+        self,
+        list: impl AsyncFn(Option<&str>, usize) -> Result<Page<T>, tidegate::Error>,
+    ) -> Result<Page<T>, Fault> {
+        const PAGES_SEARCHED: usize = 200;
+        const SEARCHED_AT_ONCE: usize = 250;
+        let length = self.limit.unwrap_or(100).min(1_000);
+        let Some(wanted) =
+            self.q.map(|text| text.trim().to_lowercase()).filter(|text| !text.is_empty())
+        else {
+            return Ok(list(self.after.as_deref(), length).await?);
+        };
+        let mut found = Page { items: Vec::new(), next: self.after };
+        for _ in 0..PAGES_SEARCHED {
+            let page = list(found.next.as_deref(), SEARCHED_AT_ONCE).await?;
+            found.items.extend(
+                page.items.into_iter().filter(|item| holds(&serde_json::json!(item), &wanted)),
+            );
+            found.next = page.next;
+            if found.next.is_none() || found.items.len() >= length {
+                break;
+            }
+        }
+        Ok(found)
     }
 }
 
@@ -167,8 +210,11 @@ impl Status {
             (gate.limiter.nodes().await, gate.limiter.signals(None, 100).await?.items);
         let (policy, health) = (gate.limiter.policy(), gate.limiter.health());
         let differing = nodes.iter().filter(|node| node.policy != nodes[0].policy);
-        let differing =
-            differing.map(|node| format!("the node {} has another policy", node.name)).collect();
+        let differing = differing.map(|node| format!("the node {} has another policy", node.name));
+        let troubles = nodes[1..]
+            .iter()
+            .filter_map(|node| Some(format!("the node {}: {}", node.name, node.trouble.as_ref()?)));
+        let differing = differing.chain(troubles).collect();
         let store_warnings = gate.limiter.store_warnings().await;
         Ok(Self {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -181,7 +227,14 @@ impl Status {
             memory_bytes: health.memory_bytes,
             held: health.held,
             fleet_size: health.fleet_size,
-            shadow_refused: gate.shadow_refused.lock().clone(),
+            shadow_refused: gate
+                .limiter
+                .totals()
+                .into_iter()
+                .flat_map(|totals| totals.rules)
+                .map(|(rule, counts)| (rule, counts[2]))
+                .filter(|(_, count)| *count > 0)
+                .collect(),
             signals,
             nodes,
             warnings: [gate.warnings(&health), differing, store_warnings, policy.warnings()]
@@ -190,6 +243,16 @@ impl Status {
             outage: health.outage,
         })
     }
+}
+
+/// Ids and handles hold any short text by chance.
+fn holds(item: &serde_json::Value, wanted: &str) -> bool {
+    let mut fields = item
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| !["id", "handle"].contains(&name.as_str()));
+    fields.any(|(_, value)| value.as_str().is_some_and(|text| text.to_lowercase().contains(wanted)))
 }
 
 fn number_or_text<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {

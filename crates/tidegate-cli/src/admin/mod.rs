@@ -2,6 +2,7 @@
 
 mod call;
 mod calls;
+pub(crate) mod dashboard;
 pub(crate) mod messages;
 pub(crate) mod token;
 
@@ -16,7 +17,7 @@ use tidegate_core::units::Size;
 use crate::gate::Gate;
 use crate::reply::{self, Fault, Response};
 use crate::server::{Handler, Request};
-use crate::{guard, probes};
+use crate::{guard, metrics, probes};
 use call::Caller;
 use calls::CALLS;
 pub(crate) use calls::document;
@@ -60,11 +61,18 @@ impl Admin {
     }
 
     async fn route(&self, request: Request) -> Result<Response, Fault> {
-        if let Some(response) = probes::answer(&self.gate, &request) {
+        if let Some(response) =
+            probes::answer(&self.gate, &request).or_else(|| dashboard::answer(&request))
+        {
             return Ok(response);
         }
         let (user, role) = self.user(request.headers()).ok_or_else(guard::unauthorized)?;
-        guard::refuse_foreign_origin(request.headers(), self.address)?;
+        if !guard::is_same_origin(request.headers()) {
+            guard::refuse_foreign_origin(request.headers(), self.address)?;
+        }
+        if request.uri().path() == metrics::PATH {
+            return Ok(metrics::answer(&self.gate));
+        }
         if request.uri().path() == "/openapi.json" {
             return Ok(reply::json(StatusCode::OK, &document()));
         }
@@ -89,7 +97,7 @@ impl Admin {
         } else {
             guard::json_body(request, MAX_BODY).await?
         };
-        call.answer(Caller { gate: self.gate.clone(), user, query, body }).await
+        call.answer(Caller { gate: self.gate.clone(), user, role, query, body }).await
     }
 }
 

@@ -8,9 +8,9 @@ use std::net::IpAddr;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, HOST};
 use http::uri::Authority;
-use http::{HeaderMap, HeaderName, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use tidegate::Verdict;
-use tidegate_core::answer::Audience;
+use tidegate_core::answer::{Audience, Language};
 use tidegate_core::request::parse_address;
 
 use super::Api;
@@ -63,7 +63,8 @@ impl Api {
                 .refusal(&verdict, &self.gate.limiter.policy())
                 .map(Body::Whole),
             (Ok(verdict), Caller::Nginx) => {
-                let mut response = refuse_to_nginx(verdict.status(), &verdict.in_words());
+                let mut response =
+                    refuse_to_nginx(verdict.status(), &Language::of(&headers).refusal(&verdict));
                 verdict.write_headers(response.headers_mut());
                 response
             }
@@ -168,7 +169,9 @@ fn allow(verdict: &Verdict) -> Response {
 
 fn refuse_to_nginx(status: StatusCode, message: &str) -> Response {
     let mut response = with_status(StatusCode::FORBIDDEN, status);
-    response.headers_mut().extend(message.parse().ok().map(|message| (MESSAGE, message)));
+    response
+        .headers_mut()
+        .extend(HeaderValue::from_bytes(message.as_bytes()).ok().map(|message| (MESSAGE, message)));
     response
 }
 

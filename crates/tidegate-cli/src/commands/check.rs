@@ -62,6 +62,7 @@ fn in_words(policy: &Policy) -> String {
     lines.extend(policy.api.iter().map(|api| format!("api: {}", api.listen.0)));
     lines.extend(policy.envoy.iter().map(|envoy| format!("envoy: {}", envoy.listen.0)));
     lines.extend(policy.admin.iter().map(|admin| format!("admin: {}", admin.listen.0)));
+    lines.extend(policy.metrics.iter().map(|metrics| format!("metrics: {}", metrics.listen.0)));
     for (name, list) in [
         ("never limited or banned", &policy.clients.allow),
         ("always refused", &policy.clients.deny),

@@ -18,6 +18,8 @@ use clap::{Parser, Subcommand, ValueEnum};
 use serde::Serialize;
 use tidegate::{Policy, PolicyError};
 use tidegate_core::request::printable;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::demo::Demo;
 use crate::replay::Replay;
@@ -42,8 +44,25 @@ pub(crate) struct Cli {
     /// The policy file [default: tidegate.toml]
     #[arg(short, long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// How to write the log, which goes to standard error
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        default_value = "text",
+        env = "TIDEGATE_LOG",
+        value_name = "FORMAT",
+        hide_short_help = true
+    )]
+    log: LogFormat,
     #[command(subcommand)]
     command: Command,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -83,6 +102,7 @@ pub(crate) struct PolicyFile(Option<PathBuf>);
 
 impl Cli {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
+        self.start_log();
         let file = PolicyFile(self.config);
         match self.command {
             Command::Check(check) => return check.run(&file),
@@ -96,6 +116,21 @@ impl Cli {
             Command::Serve(serve) => runtime()?.block_on(serve.run(&file)),
         }?;
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn start_log(&self) {
+        // The demo's own clients would scroll its instructions away.
+        let is_playing = matches!(&self.command, Command::Demo(demo) if demo.play);
+        let quiet = ["tidegate::refusals", "tidegate::bans"]
+            .into_iter()
+            .filter(|_| is_playing)
+            .map(|target| (target, LevelFilter::OFF));
+        let filter = Targets::new().with_default(LevelFilter::INFO).with_targets(quiet);
+        let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+        match self.log {
+            LogFormat::Text => log.finish().with(filter).init(),
+            LogFormat::Json => log.json().flatten_event(true).finish().with(filter).init(),
+        }
     }
 }
 

@@ -4,11 +4,11 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
-use tidegate::{AuditEntry, BanEntry, Page, Trail, Usage};
+use tidegate::{AuditEntry, BanEntry, Forgiveness, Page, Trail, Usage};
 
 use super::remote::{Remote, RemoteFlags};
 use super::{PolicyFile, tune, wording};
-use crate::admin::messages::{AddBans, Counter, ListQuery, OfSubject, Status};
+use crate::admin::messages::{AddBans, Counter, ListQuery, OfClient, OfSubject, Status};
 
 #[derive(Subcommand)]
 pub(super) enum Operate {
@@ -62,6 +62,30 @@ Examples:
         #[command(flatten)]
         remote: RemoteFlags,
     },
+    /// Show all that blocks a client, under any rule
+    #[command(after_help = "\
+Examples:
+  tidegate why 7K2M-Q9XD
+  tidegate why form.email=alice@example.org")]
+    Why {
+        /// The code on a refusal, an address, or a key such as query.user=alice
+        #[arg(value_name = "REF|SUBJECT")]
+        client: String,
+        #[command(flatten)]
+        remote: RemoteFlags,
+    },
+    /// Lift a client's bans and throttles, and clear the counts that block it; exit 1 if it stays blocked
+    Forgive {
+        /// The code on a refusal, an address, or a key such as query.user=alice
+        #[arg(value_name = "REF|SUBJECT")]
+        client: String,
+        #[command(flatten)]
+        why: Why,
+        #[command(flatten)]
+        remote: RemoteFlags,
+    },
+    /// Print a link that signs in to the dashboard
+    Dashboard(RemoteFlags),
     /// Show the gate's health; exit 1 if it cannot use its store
     Status(RemoteFlags),
     /// Show who changed what, newest first
@@ -126,6 +150,9 @@ pub(super) struct PageFlags {
     /// Where to go on from, as the page before says
     #[arg(long, value_name = "PLACE")]
     after: Option<String>,
+    /// Show only those that hold this text
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
 }
 
 impl Operate {
@@ -140,6 +167,24 @@ impl Operate {
             }
             Self::Reset { counter, why, remote } => {
                 counter.run(&remote.connect(file)?, "/v1/reset", why.reason).await?
+            }
+            Self::Why { client, remote } => {
+                let remote = remote.connect(file)?;
+                remote.show(
+                    &remote.post("/v1/why", &OfClient { client, reason: String::new() }).await?,
+                    wording::findings,
+                )?;
+            }
+            Self::Forgive { client, why, remote } => {
+                let remote = remote.connect(file)?;
+                let forgiven: Forgiveness =
+                    remote.post("/v1/forgive", &OfClient { client, reason: why.reason }).await?;
+                remote.show(&forgiven, wording::forgiveness)?;
+                return Ok(u8::from(forgiven.now.blocked).into());
+            }
+            Self::Dashboard(remote) => {
+                let remote = remote.connect(file)?;
+                remote.show(&remote.dashboard_link(), |link| vec![link.clone()])?;
             }
             Self::Status(remote) => {
                 let remote = remote.connect(file)?;
@@ -207,6 +252,11 @@ impl CounterFlags {
 
 impl From<PageFlags> for ListQuery {
     fn from(page: PageFlags) -> Self {
-        Self { after: page.after, limit: Some(page.limit.into()), ..Self::default() }
+        Self {
+            after: page.after,
+            q: page.search,
+            limit: Some(page.limit.into()),
+            ..Self::default()
+        }
     }
 }

@@ -15,7 +15,7 @@ use tidegate_core::request::printable;
 
 use super::{PolicyFile, show};
 use crate::admin::messages::ListQuery;
-use crate::admin::token;
+use crate::admin::{dashboard, token};
 use crate::reply::JSON;
 use crate::upstream::Upstream;
 
@@ -111,6 +111,10 @@ impl Remote {
             serde_json::to_vec(body)?.into(),
         )
         .await
+    }
+
+    pub(super) fn dashboard_link(&self) -> String {
+        dashboard::link(&self.gate.origin.to_string(), self.token.reveal())
     }
 
     pub(super) fn show<T: Serialize>(

@@ -1,7 +1,9 @@
 //! The admin API's replies, in words.
 
 use jiff::Timestamp;
-use tidegate::{Action, AuditEntry, BanEntry, LimitEntry, Page, SignalEntry, Usage};
+use tidegate::{
+    Action, AuditEntry, BanEntry, Findings, Forgiveness, LimitEntry, Page, SignalEntry, Usage,
+};
 
 use crate::admin::messages::Status;
 use crate::reply::wait_in_words;
@@ -85,6 +87,51 @@ pub(super) fn usage(usage: &Usage) -> Vec<String> {
         line += &format!("; more comes in {}", wait_in_words(usage.reset_after_ms.div_ceil(1000)));
     }
     [line + "."].into_iter().chain(usage.bans.iter().flat_map(ban)).collect()
+}
+
+pub(super) fn findings(findings: &Findings) -> Vec<String> {
+    let keys: Vec<&str> = findings.keys.iter().map(|key| key.subject.as_str()).collect();
+    let mut lines = vec![format!(
+        "This client is {}blocked: {}",
+        if findings.blocked { "" } else { "not " },
+        keys.join(", ")
+    )];
+    lines.extend(findings.denied.then(|| "It is on the policy's deny list.".into()));
+    lines.extend(findings.bans.iter().flat_map(ban));
+    for counted in &findings.usage {
+        lines.extend(
+            usage(counted)
+                .into_iter()
+                .map(|line| if counted.blocks { format!("BLOCKS: {line}") } else { line }),
+        );
+        lines.push(format!("  count: {}", counted.sources.join(", then ")));
+    }
+    lines.extend(findings.overrides.iter().map(|change| format!("override: {}", limit(change))));
+    lines.extend(findings.attrs.iter().map(|attr| format!("attr: {}={}", attr.name, attr.value)));
+    let related = findings.related.iter().filter(|key| key.blocked);
+    lines.extend(related.map(|key| format!("It was refused together with {}, which is blocked. If that is the same client, forgive it too.", key.subject)));
+    lines
+}
+
+pub(super) fn forgiveness(
+    Forgiveness { bans, cleared, throttles, now, .. }: &Forgiveness,
+) -> Vec<String> {
+    let mut lines: Vec<String> =
+        bans.iter().map(|ban| format!("Lifted the ban on {}.", ban.subject)).collect();
+    lines.extend(cleared.iter().map(|usage| {
+        format!("Cleared {} for {} under {}.", usage.used, usage.subject, usage.rule)
+    }));
+    lines.extend(throttles.iter().map(|throttle| format!("Removed {}", limit(throttle))));
+    lines.extend(lines.is_empty().then(|| "There was nothing of its own to lift.".to_owned()));
+    lines.extend(
+        now.blocked
+            .then(|| "What is left concerns others too, or was set by an operator.".to_owned()),
+    );
+    let is_clear = !now.blocked && !now.related.iter().any(|key| key.blocked);
+    lines
+        .into_iter()
+        .chain(findings(now).into_iter().take(if is_clear { 1 } else { usize::MAX }))
+        .collect()
 }
 
 pub(super) fn status(status: &Status) -> Vec<String> {

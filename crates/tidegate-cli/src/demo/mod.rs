@@ -2,6 +2,7 @@
 
 mod edge;
 mod login;
+mod players;
 mod site;
 
 use std::net::Ipv4Addr;
@@ -10,7 +11,7 @@ use anyhow::Context;
 use clap::Args;
 use tidegate_core::policy::Listen;
 
-use crate::admin::token;
+use crate::admin::{dashboard, token};
 use crate::commands::say;
 use crate::commands::serve::{DEFAULT_LISTEN, proxy_policy};
 use crate::gate::Gate;
@@ -19,6 +20,9 @@ use site::Site;
 
 #[derive(Args)]
 pub(crate) struct Demo {
+    /// Play made-up visitors, a scraper and a password guesser against the gate
+    #[arg(long)]
+    pub play: bool,
     /// Where to listen
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     listen: String,
@@ -44,13 +48,24 @@ impl Demo {
         let (gate, admin) =
             running.proxy.zip(running.admin).context("the demo has its listeners")?;
         running.gate.servers.serve(site, None, Timeouts::default(), Site::new(&policy, gate)?);
+        if self.play {
+            players::start(&running.gate)?;
+        }
+        let link = dashboard::link(&format!("http://{admin}"), &token);
+        let hint = if self.play {
+            "A scraper is at work: find it, and ban it."
+        } else {
+            "With --play, made-up clients bring it to life."
+        };
         let program = std::env::args().next().unwrap_or("tidegate".into());
         say(format!(
             "\nThe demo is running. Ctrl-C stops it.\n\n  \
              http://{gate}/?user=alice   visit four times in a minute\n  \
              http://{gate}/edge          see why the algorithm matters\n  \
              http://{gate}/login         guess a password, and get banned\n\n\
-             To be the operator, in another terminal:\n\n  \
+             The dashboard. {hint}\n\n  \
+             {link}\n\n\
+             Or be the operator in another terminal:\n\n  \
              export TIDEGATE_ADMIN_URL=http://{admin} TIDEGATE_ADMIN_TOKEN={token}\n  \
              {program} ban list\n  \
              {program} ban remove 127.0.0.1\n"

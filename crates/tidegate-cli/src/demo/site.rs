@@ -63,6 +63,9 @@ impl Handler for Site {
             "/" => (StatusCode::OK, self.greeting(&request)),
             "/login" => login::page(request, &self.login_rule).await,
             "/edge" => (StatusCode::OK, self.experiment.page().await),
+            path if path.starts_with("/shop/") => {
+                (StatusCode::OK, reply::page("A page of the shop", ""))
+            }
             path if path.starts_with("/edge/") => (StatusCode::OK, reply::page("Passed", "")),
             _ => (
                 StatusCode::NOT_FOUND,

@@ -23,7 +23,7 @@ async fn a_reply_has_the_verdict_and_only_the_fields_that_apply() {
     let costly = check(4).await;
     assert_eq!(
         costly.json(),
-        json!({ "allowed": false, "reason": "too_costly", "rule": "per-user", "limit": 3, "remaining": 3 })
+        json!({ "allowed": false, "reason": "too_costly", "rule": "per-user", "limit": 3, "remaining": 3, "reference": costly.headers["tidegate-reference"].to_str().unwrap() })
     );
     assert!(costly.status == 429 && !costly.headers.contains_key("retry-after"));
     assert_eq!(

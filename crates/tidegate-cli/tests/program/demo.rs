@@ -1,33 +1,11 @@
 //! `tidegate demo`, in a real browser too.
 
-use std::os::unix::fs::MetadataExt;
-use std::process::Command;
-
 use futures_util::future::join_all;
 use tidegate_testkit::Redis;
 
+use crate::browser::browse;
 use crate::client::{get, send};
-use crate::gate::{Gate, folder};
-
-/// The page as Chromium has it once it has loaded. `CHROMIUM` names another program.
-pub(crate) fn browse(url: &str) -> String {
-    let profile = folder(&[]);
-    let mut command = Command::new(std::env::var("CHROMIUM").unwrap_or("chromium".into()));
-    command.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-sync",
-    ]);
-    command.args(["--disable-background-networking", "--disable-component-update", "--dump-dom"]);
-    // Chromium does not start as root with its sandbox.
-    if profile.path().metadata().unwrap().uid() == 0 {
-        command.arg("--no-sandbox");
-    }
-    command.arg(format!("--user-data-dir={}", profile.path().display())).arg(url);
-    String::from_utf8(command.output().expect("scripts/test installs chromium").stdout).unwrap()
-}
+use crate::gate::Gate;
 
 #[tokio::test]
 async fn the_fourth_visit_is_refused_on_either_store() {

@@ -210,7 +210,7 @@ async fn an_application_reports_outcomes_to_any_node() {
             200
         );
     }
-    let banned = json!({ "allowed": false, "reason": "banned", "rule": "login", "limit": 5, "remaining": 0 });
+    let banned = json!({ "allowed": false, "reason": "banned", "rule": "login", "limit": 5, "remaining": 0, "reference": "DMVQ-KCCV" });
     let mut reply = post_json(gates[0].api(), "/v1/check", &login).await.json();
     assert!(
         reply.as_object_mut().unwrap().remove("retry_after_ms").is_some() && reply == banned,

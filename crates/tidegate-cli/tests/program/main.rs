@@ -2,8 +2,10 @@
 
 mod admin;
 mod api;
+mod browser;
 mod client;
 mod commands;
+mod dashboard;
 mod demo;
 mod envoy;
 mod fleet;
@@ -11,6 +13,7 @@ mod front;
 mod fronts;
 mod gate;
 mod logins;
+mod metrics;
 mod one_engine;
 mod proxy;
 mod reload;

@@ -249,7 +249,7 @@ fn two_policies_are_compared_and_the_page_keeps_text_as_text() {
         [(json!("query.user=<script>"), json!(2)), (json!("192.0.2.1"), json!(1))]
     );
 
-    let page = crate::demo::browse(&format!("file://{}/r.html", folder.path().display()));
+    let page = crate::browser::browse(&format!("file://{}/r.html", folder.path().display()));
     assert!(
         page.contains("query.user=&lt;script&gt;")
             && page.contains("<svg")

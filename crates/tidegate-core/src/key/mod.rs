@@ -47,6 +47,12 @@ impl Key {
         &self.0
     }
 
+    /// Whether it is nothing but an IPv4 address or subnet, or nothing at all.
+    #[inline]
+    pub(crate) fn follows_from_address(&self) -> bool {
+        matches!(self.as_bytes(), [] | [ADDRESS, 3, _, _, _] | [ADDRESS, 4, _, _, _, _])
+    }
+
     pub(crate) fn has_address(&self) -> bool {
         self.values().any(|value| matches!(value, Value::Address(_)))
     }

@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Key, Source};
+use super::{Key, Source, Subject};
 use crate::request::facts::Facts;
 use crate::request::path::NormalPath;
 use crate::request::text::{self, fold, phone};
@@ -18,7 +19,7 @@ pub(crate) const MAX_VALUES: usize = 8;
 
 /// The parts of a key. With none, it is `global`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct KeySpec(pub(crate) Vec<Part>);
+pub struct KeySpec(pub(crate) Arc<[Part]>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Part {
@@ -53,6 +54,16 @@ impl KeySpec {
         Self(parts.collect())
     }
 
+    /// How many parts it has.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it is `global`.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether a part is read from the body.
     pub fn reads_body(&self) -> bool {
         self.sources().any(Source::is_in_body)
@@ -61,6 +72,14 @@ impl KeySpec {
     /// The key with these values, one for each part. `address` stands in for a missing one, as
     /// it does in a request.
     pub fn key(&self, values: &[impl AsRef<str>], address: Option<IpAddr>) -> Result<Key, String> {
+        // The handle of a subject stands for its values, which a secret's key no longer has.
+        if let [only] = values
+            && let Some(subject) = Subject::from_handle(only.as_ref())
+        {
+            return subject
+                .key_under(self, true)
+                .ok_or_else(|| format!("the key is {self}, which {subject} does not have"));
+        }
         let miscounted =
             || format!("the key is {self}: give {} value(s), one for each part", self.0.len());
         if values.len() > self.0.len() {
@@ -128,7 +147,7 @@ impl KeySpec {
     }
 
     /// Whether the key is the client's address or subnet and nothing else.
-    pub(crate) fn is_address(&self) -> bool {
+    pub fn is_address(&self) -> bool {
         matches!(&self.0[..], [part] if part.source.is_address())
     }
 }

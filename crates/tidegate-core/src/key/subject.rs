@@ -2,11 +2,15 @@
 
 use std::fmt;
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 use super::{Key, KeySpec, Source, Value};
-use crate::policy::Policy;
+use crate::policy::{Policy, digest};
 use crate::request::{Range, parse_address};
+
+const HANDLE: &str = "tidegate-subject:";
 
 /// An address, a range, or the value of any key.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,6 +33,64 @@ impl Subject {
         }
         narrowest.map_or_else(|| Self::Key(spec.clone(), key.clone()), Self::Range)
     }
+
+    /// Text that names exactly this subject, wherever one is taken: a secret's too.
+    pub fn handle(&self) -> String {
+        match self {
+            Self::Range(range) => format!("{HANDLE}{range}"),
+            Self::Key(..) => format!(
+                "{HANDLE}{}",
+                URL_SAFE_NO_PAD.encode(serde_json::to_vec(self).expect("a subject has no maps"))
+            ),
+        }
+    }
+
+    /// The subject of a [`handle`](Self::handle).
+    pub fn from_handle(handle: &str) -> Option<Self> {
+        let coded = handle.strip_prefix(HANDLE)?;
+        coded
+            .parse()
+            .ok()
+            .map(Self::Range)
+            .or_else(|| serde_json::from_slice(&URL_SAFE_NO_PAD.decode(coded).ok()?).ok())
+    }
+
+    /// A digest for each of its parts, which is the same in any subject that has the part.
+    pub fn part_digests(&self) -> Vec<u64> {
+        let of_range = |range: Range| digest(&[&range.to_string()]);
+        let Self::Key(spec, key) = self else {
+            return self.range().into_iter().map(of_range).collect();
+        };
+        let digests = spec.sources().zip(key.values()).map(|(source, value)| match value {
+            Value::Address(range) => of_range(range),
+            Value::Text(bytes) | Value::Digest { digest: bytes, .. } => {
+                digest(&[&source.to_string(), &hex::encode(bytes)])
+            }
+        });
+        digests.collect()
+    }
+
+    /// The key under which a rule with `spec` counts this subject, if it does. With `or_address`, an
+    /// address stands in for the parts that are none.
+    pub fn key_under(&self, spec: &KeySpec, or_address: bool) -> Option<Key> {
+        match self {
+            Self::Key(own, key) => own.is_spelt_like(spec).then(|| key.clone()),
+            Self::Range(range) => {
+                let is_counted =
+                    !spec.0.is_empty() && (or_address || spec.sources().all(Source::is_address));
+                let key = spec.key(&[""; 0], Some(range.first())).ok().filter(|_| is_counted)?;
+                Self::new(spec, &key)
+                    .range()
+                    .is_some_and(|counted| counted.prefix() <= range.prefix())
+                    .then_some(key)
+            }
+        }
+    }
+
+    /// Its range, if it is one.
+    pub fn range(&self) -> Option<Range> {
+        if let Self::Range(range) = self { Some(*range) } else { None }
+    }
 }
 
 impl Policy {
@@ -36,6 +98,9 @@ impl Policy {
     /// parts joined by `&`. Rules may spell one source in several ways; theirs come first.
     pub fn subjects(&self, text: &str) -> Result<Vec<Subject>, String> {
         let text = text.trim();
+        if let Some(subject) = Subject::from_handle(text) {
+            return Ok(vec![subject]);
+        }
         let parts = match text.contains('=') {
             true => split_parts(text)?,
             false if text.eq_ignore_ascii_case("global") => Vec::new(),

@@ -1,11 +1,12 @@
 //! The bans that a node knows, and which of them covers a request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use super::{BySubject, RecordId};
 use crate::ban::{Ban, Scope};
+use crate::key::Subject;
 use crate::moment::Moment;
 use crate::policy::Policy;
 use crate::request::RequestError;
@@ -17,6 +18,8 @@ pub struct Bans {
     /// By their subject.
     pub subjects: BySubject<Ban>,
     by_start: BTreeMap<(u64, RecordId), Arc<Ban>>,
+    /// The ends of those that outlast their end.
+    remembered: BTreeSet<(u64, RecordId)>,
 }
 
 impl Bans {
@@ -28,13 +31,19 @@ impl Bans {
             .map(|(_, ban)| ban)
     }
 
-    /// The longest ban that covers a request.
+    /// How many hold, or have ended with no strike to remember and are yet to be dropped.
+    pub(super) fn count(&self, now: u64) -> usize {
+        self.by_start.len() - self.remembered.iter().take_while(|(ends, _)| *ends <= now).count()
+    }
+
+    /// The longest ban that covers a request. The keys that it is banned under join `banned_keys`.
     #[inline]
     pub(crate) fn covering(
         &self,
         facts: &Facts<'_>,
         policy: &Policy,
         moment: &Moment<'_>,
+        banned_keys: &mut Vec<Subject>,
     ) -> Result<Option<&Arc<Ban>>, RequestError> {
         let mut longest: Option<&Arc<Ban>> = None;
         let mut weigh = |ban| {
@@ -51,18 +60,28 @@ impl Bans {
                 }
             });
         }
-        self.subjects.carried(facts, |_| true, weigh)?;
+        self.subjects.carried(
+            facts,
+            |_| true,
+            |ban| {
+                banned_keys.push(ban.subject.clone());
+                weigh(ban);
+            },
+        )?;
         Ok(longest.filter(|ban| ban.holds_at(moment.now())))
     }
 
     pub(super) fn insert(&mut self, id: RecordId, ban: &Arc<Ban>) {
         self.subjects.insert(&ban.subject, ban);
         self.by_start.insert((ban.started, id), ban.clone());
+        self.remembered
+            .extend(ban.ends.filter(|_| ban.expires() != ban.ends).map(|ends| (ends, id)));
     }
 
     pub(super) fn remove(&mut self, id: RecordId, ban: &Arc<Ban>) {
         self.subjects.remove(&ban.subject, ban);
         self.by_start.remove(&(ban.started, id));
+        self.remembered.remove(&(ban.end(), id));
     }
 }
 

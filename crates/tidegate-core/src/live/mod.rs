@@ -94,6 +94,15 @@ impl Live {
         &self.bans
     }
 
+    /// How many bans hold.
+    pub fn ban_count(&self, now: u64) -> usize {
+        self.bans.count(now)
+            - self
+                .expired(now)
+                .filter(|id| self.ban(*id).is_some_and(|ban| ban.expires() == ban.ends))
+                .count()
+    }
+
     /// The attributes.
     pub fn attrs(&self) -> &BySubject<Attr> {
         &self.attrs

@@ -9,6 +9,7 @@ mod failure_table;
 mod match_table;
 mod needs;
 mod notes;
+mod outline;
 mod proxy_table;
 mod rule;
 mod rule_table;
@@ -22,6 +23,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use schemars::JsonSchema;
@@ -40,11 +42,14 @@ pub(crate) use error::nearest;
 use error::{At, Mistake};
 pub use failure_table::Lifetime;
 pub use needs::Need;
+pub use outline::Outline;
 pub use proxy_table::{ProxySettings, SiteSettings};
 pub use rule::{Delay, RefusalPages, Rule, RuleId};
 pub(crate) use rule::{Mode, OnMissing, digest};
 use rule_table::RuleTable;
-pub use settings::{ApiSettings, OnOutage, ShutdownSettings, StoreSettings, TlsSettings};
+pub use settings::{
+    ApiSettings, MetricsSettings, OnOutage, ShutdownSettings, StoreSettings, TlsSettings,
+};
 pub use store_url::{RedisUrl, Server, StoreUrl, Topology};
 pub(crate) use values::header_name;
 use values::{AddressList, Text};
@@ -70,6 +75,8 @@ pub struct Policy {
     pub envoy: Option<ApiSettings<8083>>,
     /// The admin API, if there is one.
     pub admin: Option<AdminSettings>,
+    /// The listener for metrics alone, if there is one.
+    pub metrics: Option<MetricsSettings>,
     /// Whom the program tells of bans, if anyone.
     pub webhook: Option<WebhookSettings>,
     /// How the program stops.
@@ -108,6 +115,7 @@ struct PolicyFile {
     api: Option<ApiSettings>,
     envoy: Option<ApiSettings<8083>>,
     admin: Option<AdminSettings>,
+    metrics: Option<MetricsSettings>,
     webhook: Option<WebhookSettings>,
     #[serde(default)]
     shutdown: ShutdownSettings,
@@ -238,7 +246,7 @@ impl PolicyFile {
             files: RefCell::default(),
         };
         let mut rules = build_rules(self.rule, &context).at("rule")?;
-        let parts = rules.iter().flat_map(|rule| &rule.key.0);
+        let parts = rules.iter().flat_map(|rule| rule.key.0.iter());
         let secrets = parts.filter(|part| part.secret).map(|part| part.source.clone()).collect();
         rules.iter_mut().for_each(|rule| keep_secrets(&secrets, &mut rule.key));
         Ok(Policy {
@@ -249,6 +257,7 @@ impl PolicyFile {
             envoy: self.envoy.map(|envoy| envoy.checked(&context)).transpose().at("envoy")?,
             admin: self.admin.map(AdminSettings::checked).transpose().at("admin")?,
             webhook: self.webhook.map(WebhookSettings::checked).transpose().at("webhook")?,
+            metrics: self.metrics,
             shutdown: self.shutdown,
             secrets,
             signals: rules
@@ -345,7 +354,7 @@ fn check_throttle(rule: &Rule, rules: &[Rule]) -> Result<(), String> {
 
 /// What one rule marks as secret, no other may store in the clear.
 fn keep_secrets(secrets: &HashSet<Source>, spec: &mut KeySpec) {
-    for part in &mut spec.0 {
+    for part in Arc::make_mut(&mut spec.0) {
         part.secret |= secrets.contains(&part.source);
     }
 }

@@ -137,6 +137,16 @@ impl Rule {
         self.failures.is_some()
     }
 
+    /// Whether it refuses a request of its usual cost when so much remains.
+    pub fn refuses(&self, remaining: u64) -> bool {
+        self.mode == Mode::Refuse && remaining < self.cost
+    }
+
+    /// Whether a request without its key counts under its address.
+    pub fn falls_back_to_address(&self) -> bool {
+        self.on_missing == OnMissing::Ip
+    }
+
     /// Whether it counts requests in flight.
     #[inline]
     pub fn counts_slots(&self) -> bool {
@@ -246,4 +256,6 @@ pub(crate) fn digest(parts: &[&str]) -> u64 {
 impl RefusalPages {
     /// What a page writes for the seconds until a retry passes.
     pub const RETRY_AFTER: &str = "{{retry_after}}";
+    /// And for the refusal's code.
+    pub const REFERENCE: &str = "{{reference}}";
 }

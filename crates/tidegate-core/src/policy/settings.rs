@@ -41,6 +41,9 @@ pub struct StoreSettings {
     /// Where the memory store keeps what must last, and the program a generated admin token. For a
     /// policy from a file the default is `state` beside it; for one from text, nothing is kept.
     pub state_dir: Option<PathBuf>,
+    /// Whether to keep figures on the traffic, for the dashboard and the metrics. The program does by
+    /// default, and so does the library on Redis.
+    pub keep_traffic: Option<bool>,
     /// Whether `state_dir` is that default.
     #[serde(skip)]
     pub state_dir_is_default: bool,
@@ -97,6 +100,16 @@ pub struct ApiSettings<const PORT: u16 = 8081> {
     allow_from: AddressList,
     #[serde(skip)]
     callers: Option<AddressSet>,
+}
+
+/// The `[metrics]` table.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a [metrics] table")]
+#[non_exhaustive]
+pub struct MetricsSettings {
+    /// Where it listens.
+    #[serde(default = "loopback::<9090>")]
+    pub listen: Listen,
 }
 
 /// The `[shutdown]` table.
@@ -166,6 +179,7 @@ impl Default for StoreSettings {
             shards: 16,
             max_memory: Size(256 << 20),
             state_dir: None,
+            keep_traffic: None,
             state_dir_is_default: false,
         }
     }

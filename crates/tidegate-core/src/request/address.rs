@@ -69,6 +69,11 @@ impl Clients {
         }
     }
 
+    /// Whether the deny list decides for this client.
+    pub fn denies(&self, client: IpAddr) -> bool {
+        self.listing(Some(client)) == Listing::Denied
+    }
+
     pub(crate) fn is_trusted(&self, client: Option<IpAddr>) -> bool {
         client.is_some_and(|client| self.trusted_proxies.contains(client))
     }

@@ -14,6 +14,7 @@ use crate::ban::Ban;
 use crate::charge::{Cell, Charge, Outcome};
 use crate::plan::{Bar, Plan};
 use crate::policy::{Mode, Rule};
+use crate::reference::Reference;
 use crate::ticket::{Receipt, Ticket};
 use crate::units::{MINUTE, SECOND};
 
@@ -26,6 +27,7 @@ pub struct Verdict {
     standings: SmallVec<[Standing; 1]>,
     /// What few verdicts have is kept apart, so that the usual one is small.
     rare: Option<Box<Rare>>,
+    reference: Option<Reference>,
     pub(crate) now: u64,
 }
 
@@ -82,6 +84,7 @@ impl Plan<'_> {
             reason: Reason::Ok,
             standings: SmallVec::new(),
             rare: None,
+            reference: None,
             now: outcome.now,
         };
         let mut unavailable = None;
@@ -215,6 +218,22 @@ impl Verdict {
         self.rare.as_ref()?.ticket.as_ref()
     }
 
+    /// The code to show with a refusal, by which support can find what blocks the client.
+    pub fn reference(&self) -> Option<Reference> {
+        self.reference
+    }
+
+    /// The store's time, or 0 if it was not asked.
+    #[doc(hidden)]
+    pub fn time(&self) -> u64 {
+        self.now
+    }
+
+    #[doc(hidden)]
+    pub fn set_reference(&mut self, reference: Option<Reference>) {
+        self.reference = reference;
+    }
+
     /// Takes its ticket away, once that is settled.
     #[doc(hidden)]
     pub fn take_ticket(&mut self) -> Option<Ticket> {
@@ -279,6 +298,7 @@ impl Verdict {
             reason: Reason::Banned,
             standings: standing.into_iter().collect(),
             rare: Some(Box::new(rare)),
+            reference: None,
             now,
         }
     }
@@ -307,6 +327,11 @@ impl Verdict {
 }
 
 impl Reason {
+    /// In the order of their numbers.
+    #[doc(hidden)]
+    pub const ALL: [Self; 6] =
+        [Self::Ok, Self::Limited, Self::Banned, Self::TooCostly, Self::Denied, Self::Outage];
+
     /// As replies have it.
     pub fn name(self) -> &'static str {
         match self {

@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use smol_str::SmolStr;
 
 use super::{Rare, Reason, Verdict};
+use crate::reference::Reference;
 use crate::ticket::Ticket;
 
 /// Whether a request may pass, and why. Fields that do not apply are left out.
@@ -26,6 +27,10 @@ struct Reply<'v> {
     /// How long until the same request passes.
     #[serde(skip_serializing_if = "Option::is_none")]
     retry_after_ms: Option<u64>,
+    /// The code to show the client, for `tidegate why`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    reference: Option<Reference>,
     /// What to report the outcome with.
     #[serde(skip_serializing_if = "Option::is_none")]
     ticket: Option<String>,
@@ -55,6 +60,7 @@ impl Serialize for Verdict {
             limit: self.limit(),
             remaining: self.remaining(),
             retry_after_ms: self.retry_after().map(|wait| wait.as_millis() as u64),
+            reference: self.reference,
             ticket: self.ticket().map(Ticket::to_string),
             skipped: rules(|rare| &rare.skipped),
             flagged: rules(|rare| &rare.flagged),

@@ -16,6 +16,9 @@ pub struct BanEntry {
     pub id: String,
     /// Whom it is on. A secret shows as a hint and a digest.
     pub subject: String,
+    /// What names that subject in a call.
+    #[serde(default)]
+    pub handle: String,
     /// `all`, `rule`, or `host` and the host.
     pub scope: String,
     /// When it began.
@@ -128,6 +131,7 @@ impl From<&Ban> for BanEntry {
         let mut entry = Self {
             id: ban.id().to_string(),
             subject: ban.subject.to_string(),
+            handle: ban.subject.handle(),
             scope: match &ban.scope {
                 Scope::All => "all".into(),
                 Scope::Rule => "rule".into(),

@@ -93,6 +93,8 @@ impl MemoryStore {
         Health {
             outage: None,
             fleet_size: 1,
+            store_calls: 0,
+            store_errors: 0,
             too_many_bans: false,
             held: 0,
             memory_bytes: self.budget.used(),

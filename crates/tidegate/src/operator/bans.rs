@@ -32,8 +32,7 @@ impl Limiter {
     /// How many bans hold.
     pub fn ban_count(&self) -> usize {
         let store = &self.engine().store;
-        let now = store.now();
-        store.replica.read().bans().newest_first(None).filter(|ban| ban.holds_at(now)).count()
+        store.replica.read().ban_count(store.now())
     }
 }
 

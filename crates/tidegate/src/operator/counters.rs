@@ -37,6 +37,12 @@ pub struct Usage {
     pub subject: String,
     /// The count in force, for a request that carries nothing but the key.
     pub limit: u64,
+    /// Where that count came from, step by step.
+    pub sources: Vec<String>,
+    /// What names the key in a call.
+    pub handle: String,
+    /// Whether the rule would refuse the key's next request.
+    pub blocks: bool,
     /// How much counts now.
     pub used: u64,
     /// How much of that is reserved by attempts in flight.
@@ -134,7 +140,16 @@ impl Engine {
         let policy = self.policy.load_full();
         let (rule, key) = counter.find(&policy)?;
         self.store.catch_up().await;
-        let count =
+        self.usage_of(&policy, rule, key).await
+    }
+
+    pub(super) async fn usage_of(
+        &self,
+        policy: &Policy,
+        rule: &Rule,
+        key: Key,
+    ) -> Result<Usage, Error> {
+        let (count, sources) =
             self.at_this_moment(|moment: &Moment<'_>| policy.count_of_key(rule, &key, moment));
         let mut looks = [Cell::Usage, Cell::Pending]
             .map(|cell| rule.charge(cell, key.clone(), Op::Look, 0, count));
@@ -144,6 +159,9 @@ impl Engine {
         Ok(Usage {
             rule: rule.name().into(),
             subject: subject.to_string(),
+            sources,
+            handle: subject.handle(),
+            blocks: rule.refuses(standing.remaining()),
             limit: standing.limit(),
             used,
             in_flight: used - outcome.settled(&looks, 0),

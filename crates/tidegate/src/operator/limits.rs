@@ -128,7 +128,7 @@ impl Operator<'_> {
         Ok(records.iter().filter_map(entry_of).collect())
     }
 
-    fn limit_entry(&self, action: Action, record: &Record) -> AuditEntry {
+    pub(super) fn limit_entry(&self, action: Action, record: &Record) -> AuditEntry {
         let limit = entry_of(record).expect("it is an override");
         self.entry(
             action,

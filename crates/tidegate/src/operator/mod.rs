@@ -7,6 +7,7 @@ mod counters;
 mod inbox;
 mod limits;
 mod signals;
+mod support;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -21,6 +22,7 @@ pub use attrs::{AttrEntry, SubjectAttrs};
 pub use counters::{CounterName, Explanation, Usage};
 pub use limits::{KeyLimit, LimitEntry};
 pub use signals::SignalEntry;
+pub use support::{ClientKey, Findings, Forgiveness};
 
 const LONGEST_REASON: usize = 1_000;
 const LONGEST_PAGE: usize = 1_000;

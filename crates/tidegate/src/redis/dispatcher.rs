@@ -92,7 +92,7 @@ async fn dispatch(shared: Arc<Shared>, lane: usize, mut jobs: mpsc::Receiver<Job
             Some(answer) = calls.next() => answered.extend(answer),
             first = jobs.recv(), if may_send => {
                 let Some(first) = first else { return };
-                calls.push(send(&shared, lane, batch(first, &mut jobs)));
+                calls.push(counted(&shared, send(&shared, lane, batch(first, &mut jobs))));
             }
             () = std::future::ready(()), if !answered.is_empty() => {
                 answered.pop_front().into_iter().for_each(Answered::deliver);
@@ -129,6 +129,19 @@ fn batch(first: Job, waiting: &mut mpsc::Receiver<Job>) -> Vec<Job> {
         batch.push(job);
     }
     batch
+}
+
+async fn counted(
+    shared: &Shared,
+    call: impl Future<Output = Option<Answered>>,
+) -> Option<Answered> {
+    let answer = call.await;
+    shared
+        .calls
+        .iter()
+        .take(1 + usize::from(answer.is_none()))
+        .for_each(|count| _ = count.fetch_add(1, Relaxed));
+    answer
 }
 
 async fn send(shared: &Shared, lane: usize, batch: Vec<Job>) -> Option<Answered> {

@@ -33,6 +33,7 @@ pub(crate) fn serve_fleet(engine: &Arc<Engine>) -> JoinSet<()> {
     if let Some(redis) = engine.store.redis() {
         tasks.spawn(keep_beating(engine.clone(), redis.shared.clone()));
         tasks.spawn(keep_inbox(engine.clone(), redis.shared.clone()));
+        tasks.spawn(keep_sending_traffic(engine.clone()));
     }
     tasks
 }
@@ -97,6 +98,13 @@ async fn keep_beating(engine: Arc<Engine>, shared: Arc<Shared>) {
         }
         shared.write_owed().await;
         sleep(BEAT).await;
+    }
+}
+
+async fn keep_sending_traffic(engine: Arc<Engine>) {
+    while let Some(redis) = engine.store.redis() {
+        sleep(BEAT).await;
+        redis.send_traffic(&engine.traffic).await;
     }
 }
 

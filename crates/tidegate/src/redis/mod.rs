@@ -19,6 +19,7 @@ mod sweeper;
 #[cfg(test)]
 mod tests;
 mod time;
+mod traffic;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -66,6 +67,8 @@ struct Shared {
     timeout: Duration,
     /// How many nodes the fleet was last known to have.
     fleet_size: AtomicU64,
+    /// How many calls have carried decisions, and how many of them failed.
+    calls: [AtomicU64; 2],
     replica: Arc<Replica>,
     /// The last change that the copy has; `None` until the first snapshot is read or has failed.
     followed: watch::Sender<Option<StreamId>>,
@@ -97,6 +100,7 @@ impl RedisStore {
             time: StoreTime::new(clock),
             timeout,
             fleet_size: 1.into(),
+            calls: Default::default(),
             replica,
             followed: watch::Sender::new(None),
             listener,
@@ -140,6 +144,10 @@ impl RedisStore {
 
     pub(crate) fn fleet_size(&self) -> u64 {
         self.shared.fleet_size.load(Relaxed)
+    }
+
+    pub(crate) fn calls(&self) -> [u64; 2] {
+        self.shared.calls.each_ref().map(|count| count.load(Relaxed))
     }
 
     pub(crate) async fn warnings(&self) -> Vec<String> {

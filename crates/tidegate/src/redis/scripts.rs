@@ -23,6 +23,8 @@ macro_rules! script {
 pub(super) static DECIDE: LazyLock<Lua> = script!("decide" requires "shard", "tally", "tokens");
 pub(super) static SWEEP: LazyLock<Lua> = script!("sweep" requires "shard", "tally");
 pub(super) static LEDGER: LazyLock<Lua> = script!("ledger" requires "shard");
+pub(super) static TRAFFIC: LazyLock<Lua> =
+    LazyLock::new(|| Lua::new(include_str!("lua/traffic.lua")));
 pub(super) static NODES: LazyLock<Lua> = script!("nodes" requires "shard");
 
 impl Lua {

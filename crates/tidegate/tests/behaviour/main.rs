@@ -35,6 +35,7 @@ mod overrides;
 mod redis_store;
 mod rig;
 mod settling;
+mod support;
 mod topologies;
 mod tower_layer;
 mod waits;

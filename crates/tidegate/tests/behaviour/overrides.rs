@@ -266,7 +266,9 @@ async fn explain_gives_each_rule_its_reason_and_charges_nothing(store: &Store) {
     let request = || client().method("GET").path("/x");
     for used in 0..=5 {
         let explained = rig.limiter.explain(&request()).await.unwrap();
-        assert_eq!(explained.verdict, rig.check(request()).await);
+        let checked = rig.check(request()).await;
+        let said = |verdict: &tidegate::Verdict| (verdict.reason(), verdict.standings().to_vec());
+        assert_eq!(said(&explained.verdict), said(&checked));
         let key = &explained.analysis.rules[0].keys[0];
         assert_eq!((key.subject.as_str(), key.limit, key.used), ("203.0.113.7", 5, used));
         assert_eq!(

@@ -44,6 +44,10 @@ impl Store {
         }
     }
 
+    pub(crate) fn is_memory(&self) -> bool {
+        self.redis.is_none() && self.cluster.is_none()
+    }
+
     /// A limiter that shares nothing with earlier ones.
     pub(crate) async fn open(&self, policy: &str) -> Rig {
         let prefix = format!("fleet{}", self.fleets.fetch_add(1, Relaxed));

@@ -1,6 +1,8 @@
 //! Tidegate's own answers: a page for a browser, a status for gRPC, and `application/problem+json`
 //! for others.
 
+mod wording;
+
 use bytes::Bytes;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
@@ -8,7 +10,8 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
 
 use crate::policy::{Policy, RefusalPages};
-use crate::verdict::{Reason, Verdict};
+use crate::verdict::Verdict;
+pub use wording::{Language, page, wait_in_words};
 
 /// The content type of a page.
 pub const HTML: &str = "text/html; charset=utf-8";
@@ -23,7 +26,7 @@ const GRPC_ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
     /// It accepts `text/html`.
-    Browser,
+    Browser(Language),
     /// It speaks gRPC.
     Grpc,
     /// Any other.
@@ -50,7 +53,7 @@ impl Audience {
         let mut accepted =
             headers.get_all(ACCEPT).iter().flat_map(|line| line.as_bytes().windows(9));
         if accepted.any(|text| text.eq_ignore_ascii_case(b"text/html")) {
-            Self::Browser
+            Self::Browser(Language::of(headers))
         } else {
             Self::Program
         }
@@ -68,7 +71,7 @@ impl Audience {
     pub fn refusal(self, verdict: &Verdict, policy: &Policy) -> Response<Bytes> {
         let pages = verdict.rule().and_then(|name| policy.rule(name)).map(|rule| rule.pages());
         let (own, content_type, no_wait) = match self {
-            Self::Browser => (pages.and_then(|pages| pages.html.as_ref()), HTML, ""),
+            Self::Browser(_) => (pages.and_then(|pages| pages.html.as_ref()), HTML, ""),
             Self::Program => (pages.and_then(|pages| pages.json.as_ref()), JSON, "null"),
             Self::Grpc => (None, GRPC, ""),
         };
@@ -76,13 +79,21 @@ impl Audience {
             Some(page) => {
                 let wait =
                     verdict.retry_after_secs().map_or(no_wait.into(), |wait| wait.to_string());
+                let reference =
+                    verdict.reference().map(|code| code.to_string()).unwrap_or_default();
                 whole(
                     verdict.status(),
                     content_type,
-                    page.replace(RefusalPages::RETRY_AFTER, &wait),
+                    page.replace(RefusalPages::RETRY_AFTER, &wait)
+                        .replace(RefusalPages::REFERENCE, &reference),
                 )
             }
-            None => self.answer(verdict.status(), &verdict.in_words(), Some(verdict)),
+            None if let Self::Browser(language) = self => {
+                whole(verdict.status(), HTML, language.refusal_page(verdict))
+            }
+            None => {
+                self.answer(verdict.status(), &Language::English.refusal(verdict), Some(verdict))
+            }
         };
         verdict.write_headers(response.headers_mut());
         response
@@ -103,7 +114,7 @@ impl Audience {
     ) -> Response<Bytes> {
         let title = status.canonical_reason().unwrap_or_default();
         match self {
-            Self::Browser => whole(
+            Self::Browser(_) => whole(
                 status,
                 HTML,
                 page(title, &format!("<p>{}</p>", html_escape::encode_text(detail))),
@@ -132,28 +143,6 @@ impl Audience {
     }
 }
 
-impl Verdict {
-    /// A refusal, as its client is told it.
-    #[doc(hidden)]
-    pub fn in_words(&self) -> String {
-        match (self.reason(), self.retry_after_secs().map(wait_in_words)) {
-            (Reason::Banned, Some(wait)) => {
-                format!("You are blocked for now. Please try again in {wait}.")
-            }
-            (Reason::Banned, None) => "You are blocked.".into(),
-            (Reason::Outage, _) => {
-                "This request cannot be checked just now. Please try again shortly.".into()
-            }
-            (_, Some(wait)) => format!("You have reached a limit. Please try again in {wait}."),
-            (Reason::TooCostly, _) if self.limit() != Some(0) => {
-                "This request needs more than the limit ever allows, so waiting will not help."
-                    .into()
-            }
-            _ => "This request is not allowed.".into(),
-        }
-    }
-}
-
 /// A response that no cache may keep.
 pub fn whole(
     status: StatusCode,
@@ -167,20 +156,6 @@ pub fn whole(
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
-}
-
-/// A small page. Both arguments are HTML, so text from elsewhere must be escaped first.
-pub fn page(title: &str, content: &str) -> String {
-    format!(include_str!("page.html"), title = title, content = content)
-}
-
-/// Rounds up, so that a retry at the time said passes.
-pub fn wait_in_words(seconds: u64) -> String {
-    let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];
-    let (length, unit) =
-        units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, "second"));
-    let number = seconds.div_ceil(length);
-    format!("{number} {unit}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The HTTP status that stands for a gRPC error in a response's headers, or else its own.

@@ -1,0 +1,311 @@
+//! For support: finding all that blocks a client, and lifting it.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tidegate_core::ban::Ban;
+use tidegate_core::live::{Override, Record, Tier};
+use tidegate_core::{Key, Policy, Reference, Rule, Subject};
+
+use super::{AttrEntry, CounterName, LimitEntry, Operator, Usage};
+use crate::engine::Engine;
+use crate::ledger::{Action, BanEntry, Change};
+use crate::traffic::references::slot_of_part;
+use crate::{Error, Limiter};
+
+const MOST_KEYS: usize = 50;
+/// Bans on keys of several parts are searched among the newest so many.
+const BANS_SEARCHED: usize = 20_000;
+
+/// All that is known of a client.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Findings {
+    /// Whether a ban, a limit or the deny list would refuse it now.
+    pub blocked: bool,
+    /// Its keys.
+    pub keys: Vec<ClientKey>,
+    /// Whether it is on the policy's deny list.
+    pub denied: bool,
+    /// The bans that cover it.
+    pub bans: Vec<BanEntry>,
+    /// Its usage under each rule that counts one of its keys, and under a site-wide rule that blocks.
+    pub usage: Vec<Usage>,
+    /// The overrides and throttles of its keys.
+    pub overrides: Vec<LimitEntry>,
+    /// Its attributes.
+    pub attrs: Vec<AttrEntry>,
+    /// Other keys of its refused requests. They may be a stranger's, so they are not forgiven with it.
+    pub related: Vec<ClientKey>,
+}
+
+/// One key of a client.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ClientKey {
+    /// In words.
+    pub subject: String,
+    /// What names it in a call.
+    pub handle: String,
+    /// Whether it is blocked by itself.
+    pub blocked: bool,
+}
+
+/// What was lifted, and how the client stands now.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Forgiveness {
+    /// The bans.
+    pub bans: Vec<BanEntry>,
+    /// The counters, as they were.
+    pub cleared: Vec<Usage>,
+    /// The throttles.
+    pub throttles: Vec<LimitEntry>,
+    /// The client afterwards. What concerns others too, or was set as its limit, still blocks.
+    pub now: Findings,
+}
+
+/// A client's keys, and those that have come with them.
+struct Client {
+    own: Vec<Subject>,
+    related: Vec<Subject>,
+}
+
+impl Limiter {
+    /// Finds all that blocks a client, from the code on a refusal or from any one of its keys.
+    pub async fn why(&self, client: &str) -> Result<Findings, Error> {
+        self.engine().findings(&self.engine().identify(client).await?).await
+    }
+}
+
+impl Operator<'_> {
+    /// Lifts a client's own bans and throttles, and clears the counts that block it or hold its failures.
+    pub async fn forgive(&self, client: &str) -> Result<Forgiveness, Error> {
+        let (engine, policy) = (self.engine()?, self.engine.policy.load_full());
+        let client = engine.identify(client).await?;
+        let before = engine.findings(&client).await?;
+        let counters = counters(&policy, &client.own);
+
+        // The counts go first, or the client's next request would start a ban again.
+        let is_failures =
+            |usage: &Usage| policy.rule(&usage.rule).is_some_and(Rule::counts_failures);
+        let mut cleared = before.usage;
+        cleared.retain(|usage| {
+            usage.used > 0 && usage.subject != "global" && (usage.blocks || is_failures(usage))
+        });
+        for usage in &cleared {
+            self.reset(&CounterName {
+                rule: usage.rule.clone(),
+                key: vec![usage.handle.clone()],
+                ip: None,
+            })
+            .await?;
+        }
+        let throttles: Vec<Arc<Override>> = engine
+            .overrides(&policy, &counters)
+            .into_iter()
+            .filter(|change| change.tier == Tier::Throttle)
+            .collect();
+        let removals = throttles.iter().map(|throttle| {
+            Change::remove(
+                throttle.id(),
+                self.limit_entry(Action::LimitUnset, &Record::Override(throttle.clone())),
+            )
+        });
+        engine.store.commit(removals.collect()).await?;
+
+        // A rule may have banned the client's subnet.
+        let mut banned = client.own.clone();
+        for subject in counters.iter().map(|(rule, key)| Subject::new(rule.key(), key)) {
+            let is_by_rule = engine
+                .store
+                .replica
+                .read()
+                .bans()
+                .subjects
+                .on(&subject)
+                .iter()
+                .any(|ban| ban.rule().is_some());
+            banned.extend((is_by_rule && !banned.contains(&subject)).then_some(subject));
+        }
+        let bans = match self.unban_subjects(&banned).await {
+            Err(Error::NotFound(_)) => Vec::new(),
+            lifted => lifted?,
+        };
+        let throttles = throttles.iter().map(|throttle| (&**throttle).into()).collect();
+        Ok(Forgiveness { bans, cleared, throttles, now: engine.findings(&client).await? })
+    }
+}
+
+impl Engine {
+    async fn identify(&self, text: &str) -> Result<Client, Error> {
+        self.store.catch_up().await;
+        let mut own = match (self.policy.load().subjects(text), text.parse()) {
+            (Ok(subjects), _) => subjects,
+            (_, Ok(Reference::Address(address))) => {
+                self.policy.load().subjects(&address.to_string()).map_err(Error::Invalid)?
+            }
+            (_, Ok(Reference::Stored(slot))) => return self.identify_by_code(slot).await,
+            (Err(cause), Err(nor)) => return Err(Error::Invalid(format!("{cause}; and {nor}"))),
+        };
+        // A key of several parts is the client's too, if it has all that was given.
+        let wanted: Vec<Vec<u64>> =
+            own.iter().map(Subject::part_digests).filter(|parts| !parts.is_empty()).collect();
+        let mut others = Vec::new();
+        for parts in &wanted {
+            others.extend(self.noted(slot_of_part(parts[0])).await);
+        }
+        let has_all = |subject: &Subject| {
+            let parts = subject.part_digests();
+            wanted.iter().any(|wanted| wanted.iter().all(|part| parts.contains(part)))
+        };
+        let of_parts =
+            |ban: &&Arc<Ban>| matches!(&ban.subject, Subject::Key(spec, _) if spec.len() > 1);
+        let banned: Vec<Subject> = self
+            .store
+            .replica
+            .read()
+            .bans()
+            .newest_first(None)
+            .take(BANS_SEARCHED)
+            .filter(of_parts)
+            .map(|ban| ban.subject.clone())
+            .collect();
+
+        let mut related = Vec::new();
+        for subject in others.into_iter().chain(banned.into_iter().filter(has_all)) {
+            let list = if has_all(&subject) { &mut own } else { &mut related };
+            if list.len() < MOST_KEYS && !list.contains(&subject) {
+                list.push(subject);
+            }
+        }
+        Ok(Client { own, related })
+    }
+
+    async fn identify_by_code(&self, slot: u64) -> Result<Client, Error> {
+        let mut noted = self.noted(slot).await;
+        if noted.is_empty() && self.store.is_shared() {
+            // Another node may be about to write it.
+            tokio::time::sleep(2 * crate::pulse::BEAT).await;
+            noted = self.noted(slot).await;
+        }
+        let mut own = Vec::new();
+        noted
+            .into_iter()
+            .for_each(|subject| own.extend((!own.contains(&subject)).then_some(subject)));
+        match own.is_empty() {
+            true => Err(Error::NotFound("no client has this code: it has a letter wrong, is over a day old, or came during a flood. Ask for a new one, or give the client's address or key".into())),
+            false => Ok(Client { own, related: Vec::new() }),
+        }
+    }
+
+    async fn noted(&self, slot: u64) -> Vec<Subject> {
+        let notes =
+            [self.traffic.references.find(slot), self.store.fleet_notes(slot).await].concat();
+        notes
+            .iter()
+            .flat_map(|handles| handles.split(' '))
+            .filter_map(Subject::from_handle)
+            .collect()
+    }
+
+    async fn findings(&self, client: &Client) -> Result<Findings, Error> {
+        let policy = self.policy.load_full();
+        let mut findings = self.findings_on(&policy, &client.own).await?;
+        for (list, subjects) in
+            [(&mut findings.keys, &client.own), (&mut findings.related, &client.related)]
+        {
+            for subject in subjects {
+                let blocked =
+                    self.findings_on(&policy, std::slice::from_ref(subject)).await?.blocked;
+                list.push(ClientKey {
+                    subject: subject.to_string(),
+                    handle: subject.handle(),
+                    blocked,
+                });
+            }
+        }
+        for rule in policy.rules().iter().filter(|rule| rule.key().is_empty()) {
+            let usage = self.usage_of(&policy, rule, Key::default()).await?;
+            findings.blocked |= usage.blocks;
+            findings.usage.extend(usage.blocks.then_some(usage));
+        }
+        Ok(findings)
+    }
+
+    async fn findings_on(&self, policy: &Policy, subjects: &[Subject]) -> Result<Findings, Error> {
+        let (counters, mut usage) = (counters(policy, subjects), Vec::new());
+        for (rule, key) in &counters {
+            let counted = self.usage_of(policy, rule, key.clone()).await?;
+            // An address counts under a rule for other keys only when it sends none.
+            let stands_in =
+                !rule.key().is_address() && Subject::new(rule.key(), key).range().is_some();
+            usage.extend(
+                (!stands_in || counted.used > 0).then_some(Usage { bans: Vec::new(), ..counted }),
+            );
+        }
+        let overrides =
+            self.overrides(policy, &counters).iter().map(|change| (&**change).into()).collect();
+        let (live, now) = (self.store.replica.read(), self.store.now());
+        let mut bans = Vec::new();
+        subjects
+            .iter()
+            .flat_map(|subject| super::bans::covering(&live, subject, now))
+            .for_each(|ban| bans.extend((!bans.contains(&ban)).then_some(ban)));
+        let attrs = subjects
+            .iter()
+            .flat_map(|subject| live.attrs().on(subject))
+            .map(|attr| (&**attr).into())
+            .collect();
+        let addresses = || subjects.iter().filter_map(Subject::range).map(|range| range.first());
+        let denied = addresses().any(|address| policy.clients.denies(address));
+        let is_allowed =
+            !denied && addresses().any(|address| policy.clients.allow.contains(address));
+        let blocked =
+            denied || (!is_allowed && (!bans.is_empty() || usage.iter().any(|usage| usage.blocks)));
+        Ok(Findings {
+            blocked,
+            keys: Vec::new(),
+            denied,
+            bans,
+            usage,
+            overrides,
+            attrs,
+            related: Vec::new(),
+        })
+    }
+
+    fn overrides(&self, policy: &Policy, counters: &[(&Rule, Key)]) -> Vec<Arc<Override>> {
+        let (live, now) = (self.store.replica.read(), self.store.now());
+        let ids = counters
+            .iter()
+            .flat_map(|(rule, key)| Override::possible_ids(policy, rule, Some(key.clone())));
+        let holding = ids.filter_map(|id| live.get(id)).filter(|record| now < record.end());
+        holding
+            .filter_map(|record| {
+                if let Record::Override(change) = record { Some(change.clone()) } else { None }
+            })
+            .collect()
+    }
+}
+
+fn counters<'p>(policy: &'p Policy, subjects: &[Subject]) -> Vec<(&'p Rule, Key)> {
+    let mut counters: Vec<(&Rule, Key)> = Vec::new();
+    for rule in policy.rules() {
+        for key in subjects
+            .iter()
+            .filter_map(|subject| subject.key_under(rule.key(), rule.falls_back_to_address()))
+        {
+            if !counters
+                .iter()
+                .rev()
+                .take(subjects.len())
+                .any(|(known, other)| known.id() == rule.id() && *other == key)
+            {
+                counters.push((rule, key));
+            }
+        }
+    }
+    counters
+}

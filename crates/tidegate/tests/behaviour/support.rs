@@ -1,0 +1,106 @@
+//! Reference codes, `why` and `forgive`, and the figures on the traffic.
+
+use tidegate::{Error, Period, Reason, Reference, Report, Request};
+
+use crate::rig::{MINUTE, Rig, Store, client, from};
+
+on_each_store!(
+    a_code_finds_and_lifts_all_that_blocks_a_client,
+    one_key_finds_the_rest_but_forgives_no_stranger,
+    traffic_is_exact_and_kept_for_a_day
+);
+
+const RULES: &str = "rule = [
+    { name = 'pages', limit = '100/1h' },
+    { name = 'area', match.path = '/area', key = 'subnet', limit = '1/1h', ban = '1h' },
+    { name = 'api', key = 'attr.user', on_missing = 'skip', limit = '50/1h' },
+    { name = 'bursts', match.path = '/burst', key = 'attr.user', limit = '1/1h', throttle = { rule = 'api', limit = 1, for = '1h' } },
+    { name = 'login', match.path = '/login', key = ['ip', 'attr.user'], failure = true, limit = '1/1h', ban = '1h' },
+]";
+
+async fn code(rig: &Rig, request: Request<'_>) -> String {
+    rig.check(request).await.reference().expect("a refusal").to_string()
+}
+
+async fn a_code_finds_and_lifts_all_that_blocks_a_client(store: &Store) {
+    let rig = store.open(RULES).await;
+    let alice = || client().attr("user", "alice");
+    for request in [
+        alice().path("/burst"),
+        alice().path("/burst"),
+        client().path("/area"),
+        client().path("/area"),
+    ] {
+        rig.reason(request).await;
+    }
+    rig.limiter.operator("test").ban(&["attr.user=alice"], None).await.unwrap();
+    assert_eq!(
+        rig.check(client()).await.reference(),
+        Some(Reference::Address([203, 0, 113, 7].into()))
+    );
+
+    let code = code(&rig, alice().path("/burst")).await;
+    let found = rig.limiter.why(&code).await.unwrap();
+    let blocking: Vec<&str> =
+        found.usage.iter().filter(|usage| usage.blocks).map(|usage| usage.rule.as_str()).collect();
+    assert_eq!(
+        (found.blocked, found.bans.len(), found.overrides.len(), blocking),
+        (true, 2, 1, vec!["area", "api", "bursts"])
+    );
+
+    assert!(!rig.limiter.operator("sam").forgive(&code).await.unwrap().now.blocked);
+    assert!(rig.allows(alice().path("/burst")).await && rig.allows(alice().path("/area")).await);
+    assert_eq!(
+        rig.limiter.why("203.0.113.7").await.unwrap().usage[0].used,
+        4,
+        "a count that did not block stays"
+    );
+    assert!(matches!(rig.limiter.why("ZZZZZ-ZZZZZ").await, Err(Error::NotFound(_))));
+    assert!(matches!(rig.limiter.why("alice").await, Err(Error::Invalid(_))));
+}
+
+async fn one_key_finds_the_rest_but_forgives_no_stranger(store: &Store) {
+    let rig = store.open(RULES).await;
+    let login = |address| from(address).path("/login").attr("user", "alice");
+    assert!(rig.attempt(login("192.0.2.1"), Report::Failure).await.is_allowed());
+    assert_eq!(rig.reason(login("192.0.2.1")).await, Reason::Banned);
+    rig.limiter.operator("test").ban(&["2001:db8::1"], None).await.unwrap();
+    let strangers = code(&rig, login("2001:db8::2")).await;
+
+    let found = rig.limiter.why("attr.user=alice").await.unwrap();
+    let related: Vec<_> =
+        found.related.iter().filter(|key| key.blocked).map(|key| key.subject.as_str()).collect();
+    assert_eq!(
+        (found.bans[0].subject.as_str(), related),
+        ("ip=192.0.2.1&attr.user=alice", vec!["2001:db8::/64"])
+    );
+    rig.limiter.operator("sam").forgive("attr.user=alice").await.unwrap();
+    assert!(
+        rig.allows(login("192.0.2.1")).await && rig.limiter.why(&strangers).await.unwrap().blocked
+    );
+}
+
+async fn traffic_is_exact_and_kept_for_a_day(store: &Store) {
+    let rules = "rule = [{ name = 'r', limit = '10/1h' }, { name = 'trial', limit = '4/1h', shadow = true }]";
+    let rig = store
+        .open(&format!(
+            "{rules}\n{}",
+            if store.is_memory() { "store.keep_traffic = true" } else { "" }
+        ))
+        .await;
+    let sums = async |period| {
+        let traffic = rig.limiter.traffic(period).await;
+        let sums = [&traffic.all.admitted, &traffic.all.refused, &traffic.all.shadow_refused]
+            .map(|counts| counts.iter().sum::<u64>());
+        (sums, traffic.most_refused.first().map(|client| client.subject.clone()))
+    };
+    assert_eq!(rig.passes(2_000).await, 10);
+    let expected = ([10, 1_990, 6], Some("203.0.113.7".into()));
+    assert_eq!(sums(Period::Minutes).await, expected);
+    assert_eq!(rig.limiter.traffic(Period::Hour).await.rules["trial"].admitted.last(), Some(&4));
+
+    rig.at(23 * 60 * MINUTE);
+    assert_eq!([sums(Period::Hour).await, sums(Period::Day).await], [([0; 3], None), expected]);
+    rig.at(25 * 60 * MINUTE);
+    assert_eq!(sums(Period::Day).await, ([0; 3], None));
+}

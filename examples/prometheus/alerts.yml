@@ -1,0 +1,50 @@
+groups:
+  - name: tidegate
+    rules:
+      - alert: TidegateStoreOutage
+        expr: tidegate_store_outage == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use Redis, so on_outage decides. `tidegate status` names the cause."
+
+      - alert: TidegateStoreErrors
+        expr: rate(tidegate_store_errors_total[5m]) / rate(tidegate_store_calls_total[5m]) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls from {{ $labels.instance }} to Redis fail."
+
+      - alert: TidegatePolicyNotInForce
+        expr: tidegate_policy_stale == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The policy file of {{ $labels.instance }} does not load, or needs a restart."
+
+      - alert: TidegateRefusesMuch
+        expr: sum(rate(tidegate_decisions_total{reason!="ok"}[5m])) / sum(rate(tidegate_decisions_total[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of all requests are refused: an attack, or a limit that is too low."
+
+      - alert: TidegateRuleSkipped
+        expr: sum by (rule) (rate(tidegate_rule_decisions_total{outcome="skipped"}[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Requests reach the rule {{ $labels.rule }} with neither its key nor an address."
+
+      - alert: TidegateMemoryFull
+        expr: increase(tidegate_memory_evictions_total[10m]) + increase(tidegate_memory_overflows_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is at store.max_memory."
+
+      - alert: TidegateSlowDecisions
+        expr: histogram_quantile(0.99, sum by (le) (rate(tidegate_decision_duration_seconds_bucket[5m]))) > 0.025
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "One decision in a hundred takes over 25 ms. Under max_delay, raise this threshold."
