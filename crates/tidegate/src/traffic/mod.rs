@@ -87,19 +87,14 @@ impl Engine {
         }
     }
 
-    /// The folder's thread logs a failure.
-    pub(crate) fn save_traffic(&self) {
+    /// What it returns ends when they are on disk. The folder's thread logs a failure.
+pub(crate) fn save_traffic(&self) -> Option<impl Future + use<>> {
         let now = self.store.now();
         self.traffic.references.forget(now);
         self.traffic.history.lock().forget(now);
-        if self.store.is_shared() {
-            return;
-        }
-        let (frames, references) =
+        if self.store.is_shared() { return None; } let (frames, references) =
             (self.traffic.history.lock().take_changed(), self.traffic.references.take_new());
-        if let Some(folder) = self.store.folder() {
-            let rows = frames.into_iter().chain(references.iter().map(references::Note::row));
-            drop(folder.writer().write(rows.map(|row| Write::Traffic { row, now }).collect()));
-        }
+        let rows = frames.into_iter().chain(references.iter().map(references::Note::row));
+Some(self.store.folder()?.writer().write(rows.map(|row| Write::Traffic { row, now }).collect()))
     }
 }

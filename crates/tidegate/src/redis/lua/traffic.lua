@@ -3,9 +3,9 @@
 
 local call = redis.call
 
-local at = 1
+local at = 1 ---@type integer
 for _, key in ipairs(KEYS) do
-  local kind, life, most, count = ARGV[at], ARGV[at + 1], ARGV[at + 2] + 0, ARGV[at + 3] + 0
+  local kind, life, most, count = ARGV[at], ARGV[at + 1], ARGV[at + 2] + 0, math.floor(ARGV[at + 3] + 0)
   local has_room = kind ~= 'notes' or call('HLEN', key) < most
   for pair = at + 4, has_room and at + 3 + 2 * count or 0, 2 do
     local member, value = ARGV[pair], ARGV[pair + 1]
