@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use std::future::poll_fn;
+
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::{BodyExt, BodyStream, LengthLimitError, Limited, StreamBody};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tidegate::Slots;
@@ -90,14 +93,31 @@ impl Body {
 }
 
 /// Reads a whole request body of at most `cap`, within `patience`.
-pub(crate) async fn read(source: Incoming, cap: Size, patience: Duration) -> Result<Bytes, Fault> {
+pub(crate) async fn read(
+    mut source: Incoming,
+    cap: Size,
+    patience: Duration,
+) -> Result<Bytes, Fault> {
     let too_large = || {
         Fault::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request body is larger than {cap}"))
     };
     if source.size_hint().lower() > cap.0 as u64 {
         return Err(too_large());
     }
-    match timeout(patience, Limited::new(source, cap.0).collect()).await {
+    // Most bodies have come with their head, in one piece, and need no timer.
+    let first = poll_fn(|context| Poll::Ready(Pin::new(&mut source).poll_frame(context))).await;
+    let first = match first {
+        Poll::Ready(Some(Ok(frame)))
+            if source.is_end_stream()
+                && frame.data_ref().is_some_and(|data| data.len() <= cap.0) =>
+        {
+            return Ok(frame.into_data().unwrap_or_default());
+        }
+        Poll::Ready(frame) => frame,
+        Poll::Pending => None,
+    };
+    let whole = StreamBody::new(stream::iter(first).chain(BodyStream::new(source)));
+    match Box::pin(timeout(patience, Limited::new(whole, cap.0).collect())).await {
         Ok(Ok(whole)) => Ok(whole.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(error)) => {

@@ -73,8 +73,8 @@ pub(crate) async fn json_body(request: Request, cap: Size) -> Result<Bytes, Faul
     let content_type = request
         .headers()
         .get(CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok()?.split(';').next());
-    if !content_type.is_some_and(|name| name.trim().eq_ignore_ascii_case(JSON)) {
+        .and_then(|value| value.as_bytes().split(|byte| *byte == b';').next());
+    if !content_type.is_some_and(|name| name.trim_ascii().eq_ignore_ascii_case(JSON.as_bytes())) {
         return Err(Fault::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             "send `Content-Type: application/json`",

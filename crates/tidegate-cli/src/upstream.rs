@@ -68,6 +68,7 @@ impl Upstream {
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(LONGEST_IDLE)
+            .http1_writev(false)
             .build(connector);
         Ok(Self { origin, client, timeout, failures: Occasional::default() })
     }

@@ -37,7 +37,7 @@ pub enum Cell {
     /// When the failures were, for a ban's entry.
     Failures,
     /// That the ticket with this digest is not yet settled.
-    Hold(u128),
+    Hold([u64; 2]),
 }
 
 /// What to do to a counter. Each also reads it.
@@ -96,7 +96,7 @@ impl Charge<'_> {
             Cell::Usage => rule,
             Cell::Pending => rule | 1 << 64,
             Cell::Failures => rule | 2 << 64,
-            Cell::Hold(digest) => digest,
+            Cell::Hold([low, high]) => u128::from(low) | u128::from(high) << 64,
         }
     }
 

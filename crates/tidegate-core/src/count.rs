@@ -23,8 +23,15 @@ pub(crate) enum Say<'a> {
 }
 
 impl Policy {
-    /// The count in force for a request that carries nothing but `key`, and where it came from.
-    pub fn count_of_key(&self, rule: &Rule, key: &Key, moment: &Moment<'_>) -> (u64, Vec<String>) {
+    /// The count in force for a request that carries nothing but `key`, and where it came from. Where
+    /// the rest of a request would matter, the count that one was `seen` to have stands in.
+    pub fn count_of_key(
+        &self,
+        rule: &Rule,
+        key: &Key,
+        seen: Option<u64>,
+        moment: &Moment<'_>,
+    ) -> (u64, Vec<String>) {
         let subject = Subject::new(&rule.key, key);
         let request = subject
             .range()
@@ -33,8 +40,24 @@ impl Policy {
         let mut facts = Facts::new(&request, &self.clients);
         let attrs = moment.live.map_or(&[][..], |live| live.attrs().on(&subject));
         facts.attached.extend(attrs.iter().map(|attr| (attr.name.as_str(), attr.value.as_str())));
-        let mut sources = Vec::new();
-        (rule.count(key, &facts, moment, |say| sources.push(say.to_string())), sources)
+        let (mut sources, mut is_set) = (Vec::new(), false);
+        let count = rule.count(key, &facts, moment, |say| {
+            is_set |=
+                matches!(say, Say::KeyOverride(_) | Say::RuleOverride(_)) && is_count(say.amount());
+            sources.push(say.to_string());
+        });
+        match seen {
+            _ if is_set || !rule.counts_by_request() => {}
+            Some(seen) if seen != count => {
+                return (
+                    seen,
+                    vec![format!("{seen} by the `when` that holds for its refused request")],
+                );
+            }
+            Some(_) => {}
+            None => sources.push("perhaps another, by a `when` that looks at each request".into()),
+        }
+        (count, sources)
     }
 }
 

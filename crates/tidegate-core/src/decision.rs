@@ -112,5 +112,5 @@ impl<'d> Decision<'d, '_> {
 
 /// A site-wide key is nobody.
 fn subject(charge: &Charge<'_>) -> Option<Subject> {
-    (!charge.key.as_bytes().is_empty()).then(|| Subject::new(&charge.rule.key, &charge.key))
+    Some(Subject::new(&charge.rule.key, &charge.key)).filter(|subject| !subject.is_everyone())
 }

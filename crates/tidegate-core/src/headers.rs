@@ -1,9 +1,7 @@
 //! A verdict as response headers. The dialect is that of the IETF RateLimit drafts 8 to 11.
 
-use std::fmt::Write;
-
 use bytes::Bytes;
-use http::header::RETRY_AFTER;
+use http::header::{Entry, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::verdict::{Standing, Verdict};
@@ -13,15 +11,18 @@ const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
 const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
-
-const SITE_REMAINING: HeaderName = HeaderName::from_static("tidegate-remaining");
 const REFERENCE: HeaderName = HeaderName::from_static("tidegate-reference");
+const SITE_REMAINING: HeaderName = HeaderName::from_static("tidegate-remaining");
 const FLAGGED: HeaderName = HeaderName::from_static("tidegate-flagged");
 /// Proxies in front refuse large headers, so only the tightest rules are listed.
 const MOST_LISTED: usize = 8;
 
+/// The values of several headers, in one allocation. Each method gives the length that it wrote.
+struct Values(Vec<u8>);
+
 impl Verdict {
-    /// Adds `RateLimit`, `RateLimit-Policy`, `X-RateLimit-*` and `Retry-After` to a response.
+    /// Adds `RateLimit`, `RateLimit-Policy`, `X-RateLimit-*`, and for a refusal `Retry-After` and
+    /// `Tidegate-Reference`, to a response.
     ///
     /// An upstream's own items stay. Its `X-RateLimit-*` headers stay if they are the tighter.
     pub fn write_headers(&self, headers: &mut HeaderMap) {
@@ -34,57 +35,106 @@ impl Verdict {
                 reference.to_string().try_into().expect("a code is letters and digits"),
             );
         }
-        let Some(tightest) = self.standings().first() else { return };
-        let seconds = |millis: u64| millis.div_ceil(1000);
-        headers.append(
-            RATELIMIT,
-            self.list(|item| [("r", Some(item.remaining())), ("t", item.reset.map(seconds))]),
-        );
-        // The draft has no way to say a window that is not whole seconds.
-        let window = |period: u64| period.is_multiple_of(1000).then_some(period / 1000);
-        headers.append(
-            POLICY,
-            self.list(|item| [("q", Some(item.limit())), ("w", item.period.and_then(window))]),
-        );
-
-        let theirs =
-            headers.get(REMAINING).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-        if theirs.is_none_or(|theirs| tightest.remaining() <= theirs) {
-            headers.insert(LIMIT, tightest.limit().into());
-            headers.insert(REMAINING, tightest.remaining().into());
-            headers.insert(RESET, seconds(self.now + tightest.reset.unwrap_or(0)).into());
+        let Some((tightest, [list, policy, limit, remaining, reset])) =
+            self.standings().first().zip(self.limit_values())
+        else {
+            return;
+        };
+        headers.reserve(5);
+        headers.append(RATELIMIT, value(list));
+        headers.append(POLICY, value(policy));
+        let is_tighter = |theirs: &HeaderValue| {
+            theirs
+                .to_str()
+                .ok()
+                .and_then(|text| text.parse().ok())
+                .is_some_and(|theirs: u64| theirs < tightest.remaining())
+        };
+        match headers.entry(REMAINING) {
+            Entry::Occupied(theirs) if is_tighter(theirs.get()) => return,
+            Entry::Occupied(mut theirs) => drop(theirs.insert(value(remaining))),
+            Entry::Vacant(place) => drop(place.insert(value(remaining))),
         }
+        headers.insert(LIMIT, value(limit));
+        headers.insert(RESET, value(reset));
     }
 
-    /// Adds what the site is told of an allowed request: `Tidegate-Remaining` and `Tidegate-Flagged`.
+    /// The headers of an allowed response that has none of its own, without a map to hold them.
     #[doc(hidden)]
-    pub fn write_site_headers(&self, headers: &mut HeaderMap) {
-        if let Some(remaining) = self.remaining() {
-            headers.insert(SITE_REMAINING, remaining.into());
-        }
-        headers.extend(self.flagged_header().map(|rules| (FLAGGED, rules)));
+    pub fn limit_headers(&self) -> impl Iterator<Item = (&'static str, Bytes)> {
+        static NAMES: [HeaderName; 5] = [RATELIMIT, POLICY, LIMIT, REMAINING, RESET];
+        NAMES.iter().map(HeaderName::as_str).zip(self.limit_values().into_iter().flatten())
+    }
+
+    /// What the site is told of an allowed request: `Tidegate-Remaining` and `Tidegate-Flagged`.
+    #[doc(hidden)]
+    pub fn site_headers(&self) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+        let remaining = self.remaining().map(|remaining| (SITE_REMAINING, remaining.into()));
+        remaining.into_iter().chain(self.flagged_header().map(|rules| (FLAGGED, rules)))
     }
 
     /// The value of `Tidegate-Flagged`, if a rule has flagged the request.
     pub fn flagged_header(&self) -> Option<HeaderValue> {
-        let rules: Vec<&str> = self.flagged().take(MOST_LISTED).collect();
-        rules.first().and_then(|_| rules.join(", ").parse().ok())
+        self.flagged().next()?;
+        self.flagged().take(MOST_LISTED).collect::<Vec<_>>().join(", ").parse().ok()
     }
 
+    fn limit_values(&self) -> Option<[Bytes; 5]> {
+        let (tightest, mut values) = (self.standings().first()?, Values(Vec::with_capacity(128)));
+        let seconds = |millis: u64| millis.div_ceil(1000);
+        // The draft has no way to say a window that is not whole seconds.
+        let window = |period: u64| period.is_multiple_of(1000).then_some(period / 1000);
+        let lengths = [
+            values.list(self.standings(), |item| {
+                [(b";r=", Some(item.remaining())), (b";t=", item.reset.map(seconds))]
+            }),
+            values.list(self.standings(), |item| {
+                [(b";q=", Some(item.limit())), (b";w=", item.period.and_then(window))]
+            }),
+            values.number(tightest.limit()),
+            values.number(tightest.remaining()),
+            values.number(seconds(self.now + tightest.reset.unwrap_or(0))),
+        ];
+        let mut all = Bytes::from(values.0);
+        Some(lengths.map(|length| all.split_to(length)))
+    }
+}
+
+impl Values {
+    #[inline]
     fn list(
-        &self,
-        parameters: impl Fn(&Standing) -> [(&'static str, Option<u64>); 2],
-    ) -> HeaderValue {
-        let mut list = String::with_capacity(48);
-        for standing in self.standings().iter().take(MOST_LISTED) {
-            list.extend([if list.is_empty() { "\"" } else { ", \"" }, standing.rule(), "\""]);
+        &mut self,
+        standings: &[Standing],
+        parameters: impl Fn(&Standing) -> [(&'static [u8; 3], Option<u64>); 2],
+    ) -> usize {
+        let start = self.0.len();
+        for standing in standings.iter().take(MOST_LISTED) {
+            if self.0.len() > start {
+                self.0.extend(b", ");
+            }
+            self.0.push(b'"');
+            self.0.extend(standing.rule().as_bytes());
+            self.0.push(b'"');
             for (name, number) in parameters(standing) {
                 if let Some(number) = number {
-                    list.extend([";", name, "="]);
-                    write!(list, "{number}").expect("a string takes any text");
+                    self.0.extend(name);
+                    self.number(number);
                 }
             }
         }
-        HeaderValue::from_maybe_shared(Bytes::from(list)).expect("rule names are printable ASCII")
+        self.0.len() - start
     }
+
+    #[inline]
+    fn number(&mut self, number: u64) -> usize {
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(number);
+        self.0.extend(digits.as_bytes());
+        digits.len()
+    }
+}
+
+#[inline]
+fn value(bytes: Bytes) -> HeaderValue {
+    HeaderValue::from_maybe_shared(bytes).expect("rule names are printable ASCII")
 }

@@ -1,6 +1,5 @@
 //! From a request to the list of charges that a store applies.
 
-use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -18,14 +17,12 @@ use crate::moment::Moment;
 use crate::policy::{Mode, OnMissing, Policy, Rule};
 use crate::request::facts::Facts;
 use crate::request::text::is_named;
-use crate::request::{Listing, Range, Request, RequestError};
+use crate::request::{Listing, Request, RequestError};
 use crate::ticket::{Attempt, Awaited, Claims};
 use crate::units::{MAX_COUNT, MINUTE};
 
 /// How many counters one request may meet. It bounds the work of an atomic step.
 pub(crate) const MAX_CHARGES: usize = 2_048;
-/// How many of a refused request's keys are remembered for support.
-const MOST_SUBJECTS: usize = 16;
 /// How long a ticket can be settled, beyond the time for which its reservations count.
 const TICKET_GRACE: u64 = 10 * MINUTE;
 /// How long a request may take and still have its cost settled, under a rule with a longer period.
@@ -145,7 +142,13 @@ impl Policy {
         // An estimate of thousands of tokens is not meant for a rule that counts requests.
         let is_estimate = request.cost.is_some()
             && self.estimators.iter().any(|index| self.rules[*index].applies(facts));
-        for rule in self.rules.iter().filter(|rule| rule.applies(facts)) {
+        let mut room = SmallVec::new();
+        let candidates = self
+            .index
+            .candidates(facts, &mut room)
+            .iter()
+            .map(|index| &self.rules[usize::from(*index)]);
+        for rule in candidates.filter(|rule| rule.applies(facts)) {
             let read =
                 rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys);
             if read.is_err() || (keys.is_empty() && rule.on_missing == OnMissing::Deny) {
@@ -221,51 +224,6 @@ impl<'p> Plan<'p> {
             Some(Bar::Banned(ban)) => Some(ban),
             _ => None,
         }
-    }
-
-    /// The client's address, if it has one.
-    pub fn client(&self) -> Option<IpAddr> {
-        self.client
-    }
-
-    /// A hash of the request's keys, unless all of them follow from an IPv4 address.
-    #[inline]
-    pub fn hash_of_keys(&self, hasher: &impl BuildHasher) -> Option<u64> {
-        let is_plain = matches!(self.client, Some(IpAddr::V4(_)))
-            && self.carried.is_empty()
-            && self.charges.iter().all(|charge| charge.key.follows_from_address());
-        let start = || hasher.hash_one((self.client, &self.carried));
-        (!is_plain).then(|| {
-            self.charges
-                .iter()
-                .filter(|charge| charge.cell == Cell::Usage)
-                .fold(start(), |hash, charge| {
-                    hasher.hash_one((hash, charge.rule.id.0, charge.key.as_bytes()))
-                })
-        })
-    }
-
-    /// The client's address, and then its other keys.
-    pub fn subjects(&self) -> Vec<Subject> {
-        let keyed = self
-            .charges
-            .iter()
-            .filter(|charge| !charge.key.as_bytes().is_empty())
-            .map(|charge| Subject::new(&charge.rule.key, &charge.key));
-        let others = keyed
-            .chain(self.carried.iter().cloned())
-            .filter(|subject| subject.range().is_none() || self.client.is_none());
-        let mut subjects: Vec<Subject> = self
-            .client
-            .iter()
-            .map(|client| Subject::Range(Range::around(*client, 32, 64)))
-            .collect();
-        for subject in others {
-            if subjects.len() < MOST_SUBJECTS && !subjects.contains(&subject) {
-                subjects.push(subject);
-            }
-        }
-        subjects
     }
 
     /// Whether one of its rules has `max_delay`.

@@ -38,7 +38,9 @@ impl Policy {
         moment: &Moment<'_>,
     ) -> Result<Option<Plan<'_>>, RequestError> {
         let claims = self.regardless_of_bans(request, moment)?.claims.map(|mut claims| {
-            let takes_cost = |id| self.estimators.iter().any(|index| self.rules[*index].id.0 == id);
+            let takes_cost = |id| {
+                self.by_id.get(&id).is_some_and(|index| self.rules[*index].true_cost.is_some())
+            };
             claims.attempts.retain(|attempt| {
                 matches!(attempt.awaited, Awaited::Failure { .. }) || takes_cost(attempt.rule)
             });
@@ -95,7 +97,7 @@ impl Policy {
     ) -> Plan<'p> {
         // The cut only stops an invented ticket from making a call too large.
         for (index, attempt) in claims.attempts.iter().enumerate().take(MAX_CHARGES / 2) {
-            let Some(rule) = self.rules.iter().find(|rule| rule.id.0 == attempt.rule) else {
+            let Some(rule) = self.by_id.get(&attempt.rule).map(|index| &self.rules[*index]) else {
                 continue;
             };
             let receipt = ticket.map(|ticket| ticket.receipts[index]);

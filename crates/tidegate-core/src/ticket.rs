@@ -114,9 +114,9 @@ impl Ticket {
 }
 
 impl Claims {
-    pub(crate) fn digest(&self) -> u128 {
+    pub(crate) fn digest(&self) -> [u64; 2] {
         let digest = blake3::hash(&postcard::to_allocvec(self).expect("a vector takes any bytes"));
-        u128::from_le_bytes(*digest.as_bytes().first_chunk().expect("a digest has 32 bytes"))
+        std::array::from_fn(|half| u64::from_le_bytes(digest.as_bytes().as_chunks().0[half]))
     }
 }
 

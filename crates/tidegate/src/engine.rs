@@ -41,52 +41,89 @@ impl Engine {
         &self,
         request: &Request<'_>,
         settling: Settling,
+        mut watch: impl FnMut(Decision<'_, '_>),
+    ) -> Result<Verdict, RequestError> {
+        match self.decide_at_once(request, settling, &mut watch) {
+            Some(decided) => decided,
+            // Boxed, so that a decision in memory does not carry the room for one that waits.
+            None => Box::pin(self.decide_in_time(request, settling, watch)).await,
+        }
+    }
+
+    /// `None`, with nothing done, if the request may have to wait: for Redis, a delay, or the writing
+    /// of a ban.
+    #[inline]
+    pub(crate) fn decide_at_once(
+        &self,
+        request: &Request<'_>,
+        settling: Settling,
+        watch: impl FnOnce(Decision<'_, '_>),
+    ) -> Option<Result<Verdict, RequestError>> {
+        if self.store.is_shared() {
+            return None;
+        }
+        let counting = self.traffic.recorder.as_ref().map(Recorder::watch);
+        let (policy, mut plan) = (self.policy.load(), Plan::default());
+        if let Err(error) = self.at_this_moment(|moment| policy.plan(request, moment, &mut plan)) {
+            return Some(Err(error));
+        } else if plan.ban().is_some() || plan.may_punish() || plan.may_hold() {
+            return None;
+        }
+        self.pulse.count_request();
+        let outcome = self.store.memory.apply(&plan.charges);
+        let mut verdict = plan.verdict(&outcome);
+        self.conclude(&plan, &mut verdict, settling);
+        let decision =
+            Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict };
+        counting.iter().for_each(|counting| counting.count(decision));
+        watch(decision);
+        Some(Ok(verdict))
+    }
+
+    async fn decide_in_time(
+        &self,
+        request: &Request<'_>,
+        settling: Settling,
         watch: impl FnOnce(Decision<'_, '_>),
     ) -> Result<Verdict, RequestError> {
         self.pulse.count_request();
         let (mut waiting, counting) =
             (Waiting::default(), self.traffic.recorder.as_ref().map(Recorder::watch));
-        let finish =
-            |policy: &Policy, plan: &Plan<'_>, outcome: &Outcome, verdict: &mut Verdict| {
-                if !verdict.is_allowed() && settling != Settling::Replayed {
-                    self.give_reference(plan, verdict);
-                }
-                let decision = Decision { policy, plan, outcome, verdict };
-                counting.iter().for_each(|counting| counting.count(decision));
-                watch(decision);
-            };
         loop {
             let (policy, mut plan) = (self.policy.load(), Plan::default());
             self.at_this_moment(|moment| policy.plan(request, moment, &mut plan))?;
+            let (outcome, mut verdict);
             if let Some(ban) = plan.ban().cloned() {
-                let mut verdict = self.refuse_banned(&ban, &mut plan).await;
-                finish(&policy, &plan, &Outcome::default(), &mut verdict);
-                return Ok(verdict);
+                (outcome, verdict) =
+                    (Outcome::default(), Box::pin(self.refuse_banned(&ban, &mut plan)).await);
+            } else {
+                if matches!(settling, Settling::Never | Settling::NeverAndAtOnce) {
+                    plan.reserve_nothing();
+                } else if settling == Settling::ByTicket && plan.awaits_outcome() {
+                    let mut nonce = [0; 16];
+                    getrandom::fill(&mut nonce)
+                        .expect("the system gave random bytes when the store opened");
+                    plan.hold(nonce);
+                }
+                outcome = self.store.apply_anywhere(&mut plan.charges).await;
+                verdict = plan.verdict(&outcome);
+                if verdict.reason() == Reason::Limited
+                    && plan.may_hold()
+                    && Box::pin(self.hold(&plan, &outcome, &verdict, settling, &mut waiting)).await
+                {
+                    continue;
+                }
+                if plan.may_punish()
+                    && (!verdict.is_allowed() || verdict.flagged().next().is_some())
+                {
+                    verdict = Box::pin(self.punish(&policy, &plan, &outcome, verdict)).await;
+                }
             }
-            if matches!(settling, Settling::Never | Settling::NeverAndAtOnce) {
-                plan.reserve_nothing();
-            } else if settling == Settling::ByTicket && plan.awaits_outcome() {
-                let mut nonce = [0; 16];
-                getrandom::fill(&mut nonce)
-                    .expect("the system gave random bytes when the store opened");
-                plan.hold(nonce);
-            }
-            let outcome = match self.store.is_shared() {
-                true => self.store.apply_anywhere(&mut plan.charges).await,
-                false => self.store.memory.apply(&plan.charges),
-            };
-            let mut verdict = plan.verdict(&outcome);
-            // What is rare is boxed, to keep the usual future small.
-            if verdict.reason() == Reason::Limited
-                && plan.may_hold()
-                && Box::pin(self.hold(&plan, &outcome, &verdict, settling, &mut waiting)).await
-            {
-                continue;
-            }
-            if plan.may_punish() && (!verdict.is_allowed() || verdict.flagged().next().is_some()) {
-                verdict = Box::pin(self.punish(&policy, &plan, &outcome, verdict)).await;
-            }
-            finish(&policy, &plan, &outcome, &mut verdict);
+            self.conclude(&plan, &mut verdict, settling);
+            let decision =
+                Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict };
+            counting.iter().for_each(|counting| counting.count(decision));
+            watch(decision);
             return Ok(verdict);
         }
     }
@@ -119,16 +156,20 @@ impl Engine {
         }
         let refusal = used_up.verdict(&looked);
         let mut refusal = self.punish(policy, &used_up, &looked, refusal).await;
-        self.give_reference(&used_up, &mut refusal);
+        self.conclude(&used_up, &mut refusal, Settling::ByCaller);
         Ok(Some(refusal))
     }
 
+    /// Gives a refusal its code.
     #[inline]
-    fn give_reference(&self, plan: &Plan<'_>, refusal: &mut Verdict) {
-        // A request that met no counter has read no clock.
-        refusal.set_reference(self.traffic.references.issue(plan, || {
-            Some(refusal.time()).filter(|time| *time > 0).unwrap_or_else(|| self.store.now())
-        }));
+    fn conclude(&self, plan: &Plan<'_>, verdict: &mut Verdict, settling: Settling) {
+        if !verdict.is_allowed() && settling != Settling::Replayed {
+            // A request that met no counter has read no clock.
+            let now = || {
+                Some(verdict.time()).filter(|time| *time > 0).unwrap_or_else(|| self.store.now())
+            };
+            verdict.set_reference(self.traffic.references.issue(plan, now));
+        }
     }
 
     /// The node's copy of the records is locked meanwhile.

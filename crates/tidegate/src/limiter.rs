@@ -255,7 +255,9 @@ impl Limiter {
     /// the counters to the state folder for the next start, which blocks.
     pub async fn close(&self) -> Result<(), Error> {
         self.engine.close_slice();
-        if let Some(saving) = self.engine.save_traffic() { saving.await; }
+        if let Some(saving) = self.engine.save_traffic() {
+            saving.await;
+        }
         self.engine
             .store
             .close(&self.engine.pulse.node(), &self.engine.traffic)

@@ -54,7 +54,7 @@ impl Rehearsal {
         &mut self,
         request: &Request<'_>,
         past: &Past<'_>,
-        watch: impl FnOnce(Decision<'_, '_>),
+        watch: impl FnMut(Decision<'_, '_>),
     ) -> Result<Verdict, RequestError> {
         let engine = &self.engine;
         engine.store.clock.set_millis(past.time);

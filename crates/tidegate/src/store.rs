@@ -189,13 +189,13 @@ impl Store {
         None
     }
 
-    /// What other nodes have noted under a reference's slot, as far as Redis can be asked.
-    pub(crate) async fn fleet_notes(&self, _slot: u64) -> Vec<String> {
+    /// What other nodes have noted under the slots of references.
+    pub(crate) async fn fleet_notes(&self, _slots: &[u64]) -> Result<Vec<String>, Error> {
         #[cfg(feature = "redis")]
         if let Some(redis) = self.redis() {
-            return redis.notes(_slot).await.unwrap_or_default();
+            return redis.notes(_slots).await.map_err(Error::Store);
         }
-        Vec::new()
+        Ok(Vec::new())
     }
 
     pub(crate) async fn close(&self, _own: &Node, _traffic: &Traffic) -> Result<(), String> {

@@ -163,7 +163,7 @@ fn forwarded<'h>(
 fn allow(verdict: &Verdict) -> Response {
     let mut response = with_status(StatusCode::OK, StatusCode::OK);
     verdict.write_headers(response.headers_mut());
-    verdict.write_site_headers(response.headers_mut());
+    response.headers_mut().extend(verdict.site_headers());
     response
 }
 

@@ -109,7 +109,7 @@ pub(super) fn findings(findings: &Findings) -> Vec<String> {
     lines.extend(findings.overrides.iter().map(|change| format!("override: {}", limit(change))));
     lines.extend(findings.attrs.iter().map(|attr| format!("attr: {}={}", attr.name, attr.value)));
     let related = findings.related.iter().filter(|key| key.blocked);
-    lines.extend(related.map(|key| format!("It was refused together with {}, which is blocked. If that is the same client, forgive it too.", key.subject)));
+    lines.extend(related.map(|key| format!("It was refused together with {}, which is blocked. If that is the same client: tidegate forgive {}", key.subject, key.handle)));
     lines
 }
 

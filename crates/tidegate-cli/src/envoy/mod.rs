@@ -8,16 +8,17 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderName, HeaderValue};
 use http_body_util::BodyExt;
 use tidegate::Verdict;
 use tidegate_core::answer::Audience;
 use tonic::Status;
+use tonic::codec::{BufferSettings, Codec};
 use tonic::server::{Grpc, UnaryService};
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
-use tonic_prost::ProstCodec;
+use tonic_prost::{ProstDecoder, ProstEncoder};
 use tower_service::Service;
 
 use crate::body::{Body, BodyError};
@@ -40,6 +41,23 @@ pub(crate) struct Envoy {
 
 #[derive(Clone, Copy)]
 struct Limits<'g>(&'g Gate);
+
+struct SmallBuffers;
+
+impl Codec for SmallBuffers {
+    type Encode = Answer;
+    type Decode = Call;
+    type Encoder = ProstEncoder<Answer>;
+    type Decoder = ProstDecoder<Call>;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::new(BufferSettings::new(512, MAX_CALL))
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        ProstDecoder::new(BufferSettings::new(512, MAX_CALL))
+    }
+}
 
 impl Envoy {
     /// Like `/readyz`, its health fails only while the gate drains.
@@ -71,7 +89,8 @@ impl Handler for Envoy {
             self.gate.notice_rejected_proxy(peer, &fault);
             return fault.tell(Audience::Grpc);
         } else {
-            Grpc::new(ProstCodec::default())
+            // The usual buffers are 8 kB each, for every call.
+            Grpc::new(SmallBuffers)
                 .max_decoding_message_size(MAX_CALL)
                 .unary(Limits(&self.gate), request)
                 .await
@@ -147,12 +166,10 @@ impl Limits<'_> {
             ));
         }
         gate.notice_shadows(&verdict);
-        let mut headers = HeaderMap::with_capacity(6);
-        verdict.write_headers(&mut headers);
-        answer.response_headers_to_add = listed(&headers);
-        headers.clear();
-        verdict.write_site_headers(&mut headers);
-        answer.request_headers_to_add = listed(&headers);
+        answer.response_headers_to_add =
+            verdict.limit_headers().map(|(name, value)| Pair { key: name.into(), value }).collect();
+        answer.request_headers_to_add =
+            verdict.site_headers().map(|(name, value)| pair((&name, &value))).collect();
         Ok((answer, status(&verdict)))
     }
 }
@@ -161,7 +178,7 @@ impl Limits<'_> {
 fn refusal(response: http::Response<Bytes>) -> Answer {
     Answer {
         overall_code: OVER_LIMIT,
-        response_headers_to_add: listed(response.headers()),
+        response_headers_to_add: response.headers().iter().map(pair).collect(),
         raw_body: response.into_body(),
         ..Answer::default()
     }
@@ -180,9 +197,9 @@ fn status(verdict: &Verdict) -> DescriptorStatus {
     }
 }
 
-fn listed(headers: &HeaderMap) -> Vec<Pair> {
-    let pairs = headers.iter().map(|(name, value)| {
-        [name.as_str().as_bytes(), value.as_bytes()].map(Bytes::copy_from_slice)
-    });
-    pairs.map(|[key, value]| Pair { key, value }).collect()
+fn pair((name, value): (&HeaderName, &HeaderValue)) -> Pair {
+    Pair {
+        key: Bytes::copy_from_slice(name.as_ref()),
+        value: Bytes::copy_from_slice(value.as_bytes()),
+    }
 }

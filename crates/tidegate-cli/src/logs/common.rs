@@ -58,11 +58,13 @@ fn client(text: &[u8], draft: &mut Draft) -> Option<()> {
     };
     let start = text.len() - fields.0.len() - field.len().min(text.len() - fields.0.len());
     let (mut is_list, mut end) = (field.contains(&b','), text.len() - fields.0.len());
-    // A virtual host may be an address itself.
+    // An address before the peer is a forwarded client, unless its port shows it to be a virtual host.
     while let Some(next) = fields.next() {
         let Some(nearer) = last_address(next.strip_suffix(b",").unwrap_or(next)) else { break };
         if field.ends_with(b",") {
             (is_list, end) = (true, text.len() - fields.0.len());
+        } else if !field.contains(&b':') || !field.contains(&b'.') {
+            is_list = true;
         } else {
             (previous, skipped) = (field, skipped + 1);
         }

@@ -55,15 +55,9 @@ pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result
         .0
         .iter()
         .all(|(name, _)| OWN_FIELDS.iter().any(|own| name.0.eq_ignore_ascii_case(own)));
-    if is_own
-        && members.get("cost").is_some_and(|cost| {
-            !scalar(cost)
-                .strip_suffix(b".0")
-                .unwrap_or(&scalar(cost))
-                .iter()
-                .all(u8::is_ascii_digit)
-        })
-    {
+    if members.get("cost").is_some_and(|cost| {
+        !scalar(cost).strip_suffix(b".0").unwrap_or(&scalar(cost)).iter().all(u8::is_ascii_digit)
+    }) {
         return Err("its cost is not a whole number");
     }
     let mut gathered = Line::default();
@@ -90,7 +84,7 @@ fn gather<'l>(members: &Members<'l>, line: &mut Line<'l>, draft: &mut Draft) {
         1e-6
     };
     for (Text(name), value) in &members.0 {
-        let Some(inner) = Members::of(value) else {
+        let Some(inner) = Members::of(value).filter(|_| name != "body") else {
             let field = if name.eq_ignore_ascii_case("duration") {
                 Some(Field::Duration(duration_unit))
             } else {

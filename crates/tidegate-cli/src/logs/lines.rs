@@ -104,5 +104,5 @@ impl Lines {
 /// Files that were joined have a byte order mark in the middle.
 #[inline]
 fn trimmed(line: &[u8]) -> &[u8] {
-    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_end()
 }

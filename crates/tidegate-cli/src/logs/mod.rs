@@ -183,7 +183,12 @@ impl Parser {
             return Err("it is longer than 4 MiB");
         }
         draft.clear();
-        let line = text::without_runtime_prefix(line);
+        // A format's first field may be empty.
+        let line = text::without_runtime_prefix(if template.is_some() {
+            line
+        } else {
+            line.trim_ascii_start()
+        });
         match (template, line.first()) {
             (Some(template), _) => template.parse(line, times, draft),
             (None, Some(b'{')) => json::parse(line, times, draft),

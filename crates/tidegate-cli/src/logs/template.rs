@@ -11,7 +11,7 @@ use super::fields::{Field, Line};
 use super::text::{closing_quote, unescaped};
 use super::time::Times;
 
-const MISFIT: Unparsed = "it does not fit --log-format";
+const MISFIT: Unparsed = "it does not fit --log-format, or has an unquoted value with spaces";
 
 pub(super) struct Template {
     start: Vec<u8>,
@@ -52,7 +52,7 @@ impl Template {
 
     fn new(format: &str) -> anyhow::Result<Self> {
         let format = format
-            .trim()
+            .trim_end()
             .replace("$uri$is_args$args", "$request_uri")
             .replace("$uri$is_args$query_string", "$request_uri");
         let mut pieces = format.split('$');
@@ -88,6 +88,12 @@ impl Template {
             (line.strip_prefix(&self.start[..]).ok_or(MISFIT)?, Line::default());
         for (index, variable) in self.variables.iter().enumerate() {
             let length = variable.length(rest, self.variables.get(index + 1)).ok_or(MISFIT)?;
+            // A value with spaces or commas of its own shifts those after it, and this shows it.
+            if variable.field == Some(Field::Status)
+                && !rest[..length].iter().all(|byte| byte.is_ascii_digit() || *byte == b'-')
+            {
+                return Err(MISFIT);
+            }
             if let Some(field) = &variable.field {
                 gathered.add(field, plain(&rest[..length]), draft);
             }
@@ -129,6 +135,7 @@ impl Variable {
                 closing_quote(text).filter(|end| text[*end..].starts_with(&self.then))
             }
             (b" ", _) => ends(text, b" ", spaces),
+            (b",", _) => memmem::find_iter(text, b",").find(|at| text.get(at + 1) != Some(&b' ')),
             // A line's end is trimmed, and with it the gap before an empty value.
             (then, _) => {
                 memmem::find(text, then).or(then.trim_ascii().is_empty().then_some(text.len()))

@@ -11,7 +11,7 @@ pub(super) struct Times {
 }
 
 impl Times {
-    /// Reads the common log format's time, RFC 3339, or seconds since 1970.
+    /// Reads the common log format's time, RFC 3339, or seconds or milliseconds since 1970.
     #[inline]
     pub(super) fn read(&mut self, text: &[u8]) -> Option<u64> {
         if text != self.text {
@@ -30,7 +30,9 @@ fn parse(text: &str) -> Option<u64> {
     } else {
         // The half microsecond keeps a double that is just short of a millisecond from losing it.
         let seconds = text.parse::<f64>().ok().filter(|seconds| seconds.is_finite())?;
-        Timestamp::from_millisecond((seconds * 1000.0 + 0.0005).floor() as i64)
+        // In seconds, so large a number would be after the year 5000.
+        let millis = if seconds < 1e11 { seconds * 1000.0 } else { seconds };
+        Timestamp::from_millisecond((millis + 0.0005).floor() as i64)
     };
     time.ok()?.as_millisecond().try_into().ok()
 }

@@ -89,7 +89,7 @@ pub(super) fn for_upstream(
     if let Some(host) = headers.get(HOST).cloned() {
         headers.entry(FORWARDED_HOST).or_insert(host);
     }
-    verdict.write_site_headers(headers);
+    headers.extend(verdict.site_headers());
     // HTTP/2 lets a client split its cookies; HTTP/1.1 does not.
     if head.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
         headers.insert(COOKIE, bytes(joined(headers, &COOKIE, b"; ")));

@@ -165,7 +165,7 @@ impl Player {
         let clients = &self.policy.clients;
         match clients.trusted_proxies.is_empty() {
             true => (forwarded > 0).then(|| format!("the policy ignores the forwarded client in {}: behind a proxy of yours, set clients.trusted_proxies", super::counted(forwarded, "line"))),
-            false => lacking.contains(&Need::Header(clients.header.to_string())).then(|| format!("the log lacks the header {}, so all clients behind a trusted proxy count as that proxy", clients.header)),
+            false => lacking.contains(&Need::Header(clients.header.to_string())).then(|| format!("the log lacks the header {}, so all clients behind a trusted proxy count as that proxy; if it has it in a place of its own, give --log-format", clients.header)),
         }
     }
 }

@@ -86,7 +86,7 @@ impl Servers {
     ) {
         let mut http = auto::Builder::new(TokioExecutor::new());
         // The watchdog times heads, with one timer for each connection instead of each request.
-        http.http1().max_buf_size(MAX_HEAD).header_read_timeout(None);
+        http.http1().max_buf_size(MAX_HEAD).header_read_timeout(None).writev(false);
         http.http2().max_header_list_size(MAX_HEAD as u32);
         let server = Arc::new(Server { handler, http, tls, timeouts });
         let accepting =

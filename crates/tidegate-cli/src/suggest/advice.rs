@@ -139,8 +139,15 @@ impl Advice {
 fn post_rule(route: &str, posts: &Posts, floods_are_usual: bool) -> Option<Rule> {
     let words: Vec<&str> =
         route.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let pairs = words.array_windows().map(|[first, second]| format!("{first}{second}"));
-    let is_named = words
+    // What lies below an id, as in /sessions/*/events, is named for itself.
+    let last_words: Vec<&str> = route
+        .rsplit('*')
+        .find(|part| part.len() > 1)
+        .unwrap_or(route)
+        .split(|c: char| !c.is_alphanumeric())
+        .collect();
+    let pairs = last_words.array_windows().map(|[first, second]| format!("{first}{second}"));
+    let is_named = last_words
         .iter()
         .map(|word| (*word).to_owned())
         .chain(pairs)
@@ -213,7 +220,7 @@ fn outcome(summary: &Summary) -> String {
         summary.first.strftime("%F %R"),
         summary.last.strftime("%F %R UTC"),
         grouped(summary.refused),
-        if top.is_empty() { "" } else { ", most of them from " },
+        if top.is_empty() { "" } else { "; the most refused clients are " },
         if summary.reading.unparsed > 0 {
             format!(" It leaves out {}.", counted(summary.reading.unparsed, "unparsed line"))
         } else {

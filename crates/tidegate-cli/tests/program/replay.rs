@@ -62,6 +62,7 @@ fn every_format_tells_the_same_request() {
     );
     let agent = "x \"y\"";
     let built_in = [
+        format!(r#"shop.test 192.0.2.1 10.0.0.1 - - {clf} {request} 401 9 "-" "x \"y\"""#),
         format!(r#"shop.test:443 192.0.2.1 - - {clf} {request} 401 9 "-" "x \"y\"" 0.003 more"#),
         format!(r#"10.0.0.7:80 10.0.0.1 - bob {clf} "POST http://shop.test/login?a=b HTTP/1.1" 401 - "-" "x \x22y\x22" "198.51.100.1, 192.0.2.1""#),
         format!(r#"shop.test 192.0.2.1, 10.0.0.1 - - {clf} {request} 401 9 "-" "x \"y\"""#),
@@ -74,6 +75,10 @@ fn every_format_tells_the_same_request() {
         json!({ "time": 1_894_010_400, "ip": "192.0.2.1", "status": 401, "method": "POST", "host": "shop.test", "path": "/login?a=b", "headers": { "user-agent": agent } }).to_string(),
     ];
     let custom = [
+        (
+            "$remote_user\t$time_iso8601,$remote_addr,$http_x_forwarded_for,$request,$status,$host,$http_user_agent",
+            "\t2030-01-07T10:00:00Z,10.0.0.1,9.9.9.9, 192.0.2.1,POST /login?a=b HTTP/1.1,401,shop.test,x \"y\"",
+        ),
         (
             "$time_local $http_x_forwarded_for $remote_addr $request $status $host|$http_user_agent",
             r#"07/Jan/2030:10:00:00 +0000 1.1.1.1, 192.0.2.1 10.0.0.1 POST /login?a=b HTTP/1.1 401 shop.test|x \x22y\x22"#,

@@ -18,6 +18,7 @@ pub use subject::Subject;
 
 /// Longer values are kept as a digest.
 const LONGEST_VALUE: usize = 200;
+const INLINE_BYTES: usize = 32;
 const DIGEST_BYTES: usize = 16;
 const LONGEST_HINT: usize = 4;
 
@@ -27,7 +28,7 @@ const LONGEST_HINT: usize = 4;
 /// Bans keep these bytes, and counters a digest of them, so they are part of the stored formats.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Key(SmallVec<[u8; 32]>);
+pub struct Key(SmallVec<[u8; INLINE_BYTES]>);
 
 /// One part of a key.
 enum Value<'k> {
@@ -59,8 +60,19 @@ impl Key {
 
     #[inline]
     fn push(&mut self, tag: u8, bytes: &[u8]) {
-        self.0.extend_from_slice(&[tag, bytes.len() as u8]);
-        self.0.extend_from_slice(bytes);
+        let mut inline = [0; INLINE_BYTES];
+        match inline.get_mut(2..2 + bytes.len()).filter(|_| self.0.is_empty()) {
+            // Most keys are one short part, which needs no growing.
+            Some(room) => {
+                room.copy_from_slice(bytes);
+                (inline[0], inline[1]) = (tag, bytes.len() as u8);
+                self.0 = SmallVec::from_buf_and_len(inline, 2 + bytes.len());
+            }
+            None => {
+                self.0.extend_from_slice(&[tag, bytes.len() as u8]);
+                self.0.extend_from_slice(bytes);
+            }
+        }
     }
 
     #[inline]

@@ -219,6 +219,11 @@ impl Part {
     }
 
     fn push_written(&self, written: &str, key: &mut Key) -> Result<(), String> {
+        if written.starts_with('…')
+            && written.rsplit_once('#').is_some_and(|(_, digest)| digest.len() == 8)
+        {
+            return Err("that is only the hint of a value: give the value itself, or the handle or id that is shown with it".into());
+        }
         let value = match self.source {
             Source::Ip | Source::Subnet => {
                 let range = || written.parse::<Range>().map(Range::first);

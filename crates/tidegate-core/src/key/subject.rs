@@ -87,6 +87,11 @@ impl Subject {
         }
     }
 
+    /// Whether all clients of a site or a path share it.
+    pub fn is_everyone(&self) -> bool {
+        matches!(self, Self::Key(spec, _) if spec.sources().all(|source| matches!(source, Source::Host | Source::Path)))
+    }
+
     /// Its range, if it is one.
     pub fn range(&self) -> Option<Range> {
         if let Self::Range(range) = self { Some(*range) } else { None }

@@ -4,6 +4,7 @@ mod attrs;
 mod bans;
 mod overrides;
 mod signals;
+mod spread;
 mod subjects;
 
 use std::collections::{BTreeMap, BTreeSet};

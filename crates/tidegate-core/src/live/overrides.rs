@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::RecordId;
+use super::spread::SpreadMap;
 use crate::key::{Key, Subject};
 use crate::policy::{Policy, Rule, digest};
 use crate::units::{Factor, parse_count};
@@ -72,7 +73,7 @@ pub(crate) struct Layer {
 
 /// By [`Rule::name_id`] with the empty key, and by [`Rule::key_id`].
 #[derive(Debug, Default)]
-pub(crate) struct Overrides(HashMap<u64, HashMap<Key, SmallVec<[Layer; 1]>>>);
+pub(crate) struct Overrides(HashMap<u64, SpreadMap<Key, SmallVec<[Layer; 1]>>>);
 
 impl Override {
     /// What the ids of overrides start with: all of them, or those of one rule.
@@ -140,24 +141,29 @@ impl Overrides {
 
     #[inline]
     pub(crate) fn of_rule(&self, rule: &Rule) -> &[Layer] {
-        self.0.get(&rule.name_id).and_then(|only| only.values().next()).map_or(&[], |layers| layers)
+        self.0
+            .get(&rule.name_id)
+            .and_then(|only| only.get(&Key::default()))
+            .map_or(&[], |layers| layers)
     }
 
     pub(super) fn insert(&mut self, change: &Override) {
         let (group, key) = change.place();
-        self.0.entry(group).or_default().entry(key).or_default().push(change.layer());
+        self.0.entry(group).or_default().update(key, |layers| {
+            layers.push(change.layer());
+            true
+        });
     }
 
     pub(super) fn remove(&mut self, change: &Override) {
         let (group, key) = change.place();
         let Some(keys) = self.0.get_mut(&group) else { return };
-        let Some(layers) = keys.get_mut(&key) else { return };
-        if let Some(index) = layers.iter().position(|layer| *layer == change.layer()) {
-            layers.remove(index);
-        }
-        if layers.is_empty() {
-            keys.remove(&key);
-        }
+        keys.update(key, |layers| {
+            if let Some(index) = layers.iter().position(|layer| *layer == change.layer()) {
+                layers.remove(index);
+            }
+            !layers.is_empty()
+        });
         if keys.is_empty() {
             self.0.remove(&group);
         }

@@ -4,9 +4,9 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
 use smallvec::SmallVec;
 
+use super::spread::SpreadMap;
 use crate::key::{Key, KeySpec, Subject};
 use crate::request::facts::Facts;
 use crate::request::{Range, RequestError};
@@ -20,9 +20,9 @@ type Few<T> = SmallVec<[Arc<T>; 1]>;
 #[derive(Debug)]
 pub struct BySubject<T> {
     /// By length of prefix, the longest first. A range is kept as its first address.
-    v4: Vec<(u8, HashMap<u32, Few<T>>)>,
-    v6: Vec<(u8, HashMap<u128, Few<T>>)>,
-    keys: Vec<(KeySpec, HashMap<Key, Few<T>>)>,
+    v4: Vec<(u8, SpreadMap<u32, Few<T>>)>,
+    v6: Vec<(u8, SpreadMap<u128, Few<T>>)>,
+    keys: Vec<(KeySpec, SpreadMap<Key, Few<T>>)>,
 }
 
 impl<T> BySubject<T> {
@@ -122,8 +122,8 @@ impl<T> Default for BySubject<T> {
     }
 }
 
-fn find<'m, G: PartialEq, K: Eq + Hash, V>(
-    groups: &'m [(G, HashMap<K, V>)],
+fn find<'m, G: PartialEq, K: Eq + Hash, V: Default>(
+    groups: &'m [(G, SpreadMap<K, V>)],
     group: &G,
     key: &K,
 ) -> Option<&'m V> {
@@ -131,8 +131,8 @@ fn find<'m, G: PartialEq, K: Eq + Hash, V>(
 }
 
 /// Makes the group and the entry if need be, and leaves neither empty.
-fn change<G: PartialEq + Clone, K: Eq + Hash + Clone, T>(
-    groups: &mut Vec<(G, HashMap<K, Few<T>>)>,
+fn change<G: PartialEq + Clone, K: Eq + Hash, T>(
+    groups: &mut Vec<(G, SpreadMap<K, Few<T>>)>,
     group: &G,
     goes_before: impl Fn(&G) -> bool,
     key: K,
@@ -143,14 +143,13 @@ fn change<G: PartialEq + Clone, K: Eq + Hash + Clone, T>(
         .position(|(known, _)| known == group || goes_before(known))
         .unwrap_or(groups.len());
     if groups.get(index).is_none_or(|(known, _)| known != group) {
-        groups.insert(index, (group.clone(), HashMap::new()));
+        groups.insert(index, (group.clone(), SpreadMap::default()));
     }
     let entries = &mut groups[index].1;
-    let few = entries.entry(key.clone()).or_default();
-    how(few);
-    if few.is_empty() {
-        entries.remove(&key);
-    }
+    entries.update(key, |few| {
+        how(few);
+        !few.is_empty()
+    });
     if entries.is_empty() {
         groups.remove(index);
     }

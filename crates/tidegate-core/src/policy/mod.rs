@@ -6,6 +6,7 @@ mod document;
 mod draft;
 mod error;
 mod failure_table;
+mod index;
 mod match_table;
 mod needs;
 mod notes;
@@ -82,6 +83,8 @@ pub struct Policy {
     /// How the program stops.
     pub shutdown: ShutdownSettings,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) index: index::RuleIndex,
+    pub(crate) by_id: hashbrown::HashMap<u64, usize>,
     /// Which rules have a key in the body.
     pub(crate) body_readers: Vec<usize>,
     /// Which rules have `true_cost`.
@@ -89,7 +92,7 @@ pub struct Policy {
     /// Which signals the rules test.
     signals: Vec<SmolStr>,
     files: Vec<PathBuf>,
-    by_name: HashMap<String, usize>,
+    by_name: hashbrown::HashMap<String, usize>,
     secrets: HashSet<Source>,
 }
 
@@ -272,6 +275,8 @@ impl PolicyFile {
                 .enumerate()
                 .map(|(index, rule)| (rule.name.to_ascii_lowercase(), index))
                 .collect(),
+            index: index::RuleIndex::new(&rules),
+            by_id: rules.iter().map(|rule| (rule.id.0, rule.index)).collect(),
             estimators: (0..rules.len())
                 .filter(|index| rules[*index].true_cost.is_some())
                 .collect(),

@@ -1,7 +1,7 @@
 //! Addresses, ranges of them, and who the client is behind proxies.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 
 use http::{HeaderMap, HeaderName, header};
@@ -42,6 +42,9 @@ pub struct AddressSet {
 
 /// Reads an address as proxies write it: perhaps with a port, brackets, quotes or a zone.
 pub fn parse_address(text: &str) -> Option<IpAddr> {
+    if let Ok(plain) = text.parse::<Ipv4Addr>() {
+        return Some(plain.into());
+    }
     let text = text.trim().trim_matches('"');
     let is_port = |port: &str| port.parse::<u16>().is_ok() || port.starts_with('_');
     let bare = match text.strip_prefix('[') {

@@ -58,6 +58,10 @@ impl<'a> Target<'a> {
 }
 
 impl<'a> NormalPath<'a> {
+    pub(crate) fn readings(&self) -> impl Iterator<Item = &str> {
+        [&*self.path].into_iter().chain(self.others.iter().map(String::as_str))
+    }
+
     pub(crate) fn new(sent: &'a str) -> Self {
         if is_normal(sent)
             || (is_plain(sent)
@@ -151,6 +155,18 @@ impl PathPattern {
             (_, true) => self.fits(&other.head),
             _ => self.head.starts_with(&other.head) || other.head.starts_with(&self.head),
         }
+    }
+
+    /// The whole segments that every path that fits starts with.
+    pub(crate) fn stem(&self) -> &str {
+        let wild = self.segments.iter().position(|segment| segment.contains('*'));
+        wild.map_or(&self.head, |wild| {
+            &self.head[..self.segments[..wild]
+                .iter()
+                .map(|segment| 1 + segment.len())
+                .sum::<usize>()
+                .min(self.head.len())]
+        })
     }
 
     pub(crate) fn written(&self) -> &str {

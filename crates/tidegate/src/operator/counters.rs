@@ -140,17 +140,19 @@ impl Engine {
         let policy = self.policy.load_full();
         let (rule, key) = counter.find(&policy)?;
         self.store.catch_up().await;
-        self.usage_of(&policy, rule, key).await
+        self.usage_of(&policy, rule, key, None).await
     }
 
+    /// `seen` is the count that applied to a refused request of the key's.
     pub(super) async fn usage_of(
         &self,
         policy: &Policy,
         rule: &Rule,
         key: Key,
+        seen: Option<u64>,
     ) -> Result<Usage, Error> {
-        let (count, sources) =
-            self.at_this_moment(|moment: &Moment<'_>| policy.count_of_key(rule, &key, moment));
+        let (count, sources) = self
+            .at_this_moment(|moment: &Moment<'_>| policy.count_of_key(rule, &key, seen, moment));
         let mut looks = [Cell::Usage, Cell::Pending]
             .map(|cell| rule.charge(cell, key.clone(), Op::Look, 0, count));
         let outcome = self.store.apply(&mut looks).await?;

@@ -6,15 +6,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::ban::Ban;
 use tidegate_core::live::{Override, Record, Tier};
-use tidegate_core::{Key, Policy, Reference, Rule, Subject};
+use tidegate_core::policy::RuleId;
+use tidegate_core::{Key, Particulars, Policy, Reference, Rule, Subject};
 
 use super::{AttrEntry, CounterName, LimitEntry, Operator, Usage};
 use crate::engine::Engine;
 use crate::ledger::{Action, BanEntry, Change};
-use crate::traffic::references::slot_of_part;
+use crate::traffic::references::slots_of_part;
 use crate::{Error, Limiter};
 
-const MOST_KEYS: usize = 50;
+const MOST_KEYS: usize = 100;
 /// Bans on keys of several parts are searched among the newest so many.
 const BANS_SEARCHED: usize = 20_000;
 
@@ -70,6 +71,8 @@ pub struct Forgiveness {
 struct Client {
     own: Vec<Subject>,
     related: Vec<Subject>,
+    /// The latest comes last.
+    counts: Vec<(RuleId, u64)>,
 }
 
 impl Limiter {
@@ -85,14 +88,18 @@ impl Operator<'_> {
         let (engine, policy) = (self.engine()?, self.engine.policy.load_full());
         let client = engine.identify(client).await?;
         let before = engine.findings(&client).await?;
-        let counters = counters(&policy, &client.own);
+        let mut banned: Vec<Subject> =
+            client.own.iter().filter(|subject| !subject.is_everyone()).cloned().collect();
+        let counters = counters(&policy, &banned);
 
         // The counts go first, or the client's next request would start a ban again.
         let is_failures =
             |usage: &Usage| policy.rule(&usage.rule).is_some_and(Rule::counts_failures);
         let mut cleared = before.usage;
         cleared.retain(|usage| {
-            usage.used > 0 && usage.subject != "global" && (usage.blocks || is_failures(usage))
+            usage.used > 0
+                && Subject::from_handle(&usage.handle).is_some_and(|subject| !subject.is_everyone())
+                && (usage.blocks || is_failures(usage))
         });
         for usage in &cleared {
             self.reset(&CounterName {
@@ -116,7 +123,7 @@ impl Operator<'_> {
         engine.store.commit(removals.collect()).await?;
 
         // A rule may have banned the client's subnet.
-        let mut banned = client.own.clone();
+
         for subject in counters.iter().map(|(rule, key)| Subject::new(rule.key(), key)) {
             let is_by_rule = engine
                 .store
@@ -140,6 +147,10 @@ impl Operator<'_> {
 
 impl Engine {
     async fn identify(&self, text: &str) -> Result<Client, Error> {
+        // During an outage no node knows what the others count.
+        if let Some(cause) = self.store.health().outage {
+            return Err(Error::Store(format!("the store cannot be used: {cause}")));
+        }
         self.store.catch_up().await;
         let mut own = match (self.policy.load().subjects(text), text.parse()) {
             (Ok(subjects), _) => subjects,
@@ -152,10 +163,8 @@ impl Engine {
         // A key of several parts is the client's too, if it has all that was given.
         let wanted: Vec<Vec<u64>> =
             own.iter().map(Subject::part_digests).filter(|parts| !parts.is_empty()).collect();
-        let mut others = Vec::new();
-        for parts in &wanted {
-            others.extend(self.noted(slot_of_part(parts[0])).await);
-        }
+        let slots: Vec<u64> = wanted.iter().flat_map(|parts| slots_of_part(parts[0])).collect();
+        let Particulars { subjects: others, counts } = self.noted(&slots).await?;
         let has_all = |subject: &Subject| {
             let parts = subject.part_digests();
             wanted.iter().any(|wanted| wanted.iter().all(|part| parts.contains(part)))
@@ -180,45 +189,46 @@ impl Engine {
                 list.push(subject);
             }
         }
-        Ok(Client { own, related })
+        Ok(Client { own, related, counts })
     }
 
     async fn identify_by_code(&self, slot: u64) -> Result<Client, Error> {
-        let mut noted = self.noted(slot).await;
-        if noted.is_empty() && self.store.is_shared() {
+        let mut noted = self.noted(&[slot]).await?;
+        if noted.subjects.is_empty() && self.store.is_shared() {
             // Another node may be about to write it.
             tokio::time::sleep(2 * crate::pulse::BEAT).await;
-            noted = self.noted(slot).await;
+            noted = self.noted(&[slot]).await?;
         }
-        let mut own = Vec::new();
-        noted
-            .into_iter()
-            .for_each(|subject| own.extend((!own.contains(&subject)).then_some(subject)));
-        match own.is_empty() {
+        match noted.subjects.is_empty() {
             true => Err(Error::NotFound("no client has this code: it has a letter wrong, is over a day old, or came during a flood. Ask for a new one, or give the client's address or key".into())),
-            false => Ok(Client { own, related: Vec::new() }),
+            false => Ok(Client { own: noted.subjects, related: Vec::new(), counts: noted.counts }),
         }
     }
 
-    async fn noted(&self, slot: u64) -> Vec<Subject> {
-        let notes =
-            [self.traffic.references.find(slot), self.store.fleet_notes(slot).await].concat();
-        notes
+    async fn noted(&self, slots: &[u64]) -> Result<Particulars, Error> {
+        let (mut noted, of_fleet) = (
+            Particulars::default(),
+            if slots.is_empty() { Vec::new() } else { self.store.fleet_notes(slots).await? },
+        );
+        slots
             .iter()
-            .flat_map(|handles| handles.split(' '))
-            .filter_map(Subject::from_handle)
-            .collect()
+            .flat_map(|slot| self.traffic.references.find(*slot))
+            .chain(of_fleet)
+            .for_each(|words| noted.read(&words));
+        Ok(noted)
     }
 
     async fn findings(&self, client: &Client) -> Result<Findings, Error> {
         let policy = self.policy.load_full();
-        let mut findings = self.findings_on(&policy, &client.own).await?;
+        let mut findings = self.findings_on(&policy, &client.own, &client.counts).await?;
         for (list, subjects) in
             [(&mut findings.keys, &client.own), (&mut findings.related, &client.related)]
         {
             for subject in subjects {
-                let blocked =
-                    self.findings_on(&policy, std::slice::from_ref(subject)).await?.blocked;
+                let blocked = self
+                    .findings_on(&policy, std::slice::from_ref(subject), &client.counts)
+                    .await?
+                    .blocked;
                 list.push(ClientKey {
                     subject: subject.to_string(),
                     handle: subject.handle(),
@@ -227,17 +237,23 @@ impl Engine {
             }
         }
         for rule in policy.rules().iter().filter(|rule| rule.key().is_empty()) {
-            let usage = self.usage_of(&policy, rule, Key::default()).await?;
+            let usage = self.usage_of(&policy, rule, Key::default(), None).await?;
             findings.blocked |= usage.blocks;
             findings.usage.extend(usage.blocks.then_some(usage));
         }
         Ok(findings)
     }
 
-    async fn findings_on(&self, policy: &Policy, subjects: &[Subject]) -> Result<Findings, Error> {
+    async fn findings_on(
+        &self,
+        policy: &Policy,
+        subjects: &[Subject],
+        counts: &[(RuleId, u64)],
+    ) -> Result<Findings, Error> {
         let (counters, mut usage) = (counters(policy, subjects), Vec::new());
         for (rule, key) in &counters {
-            let counted = self.usage_of(policy, rule, key.clone()).await?;
+            let seen = counts.iter().rfind(|(id, _)| *id == rule.id()).map(|(_, count)| *count);
+            let counted = self.usage_of(policy, rule, key.clone(), seen).await?;
             // An address counts under a rule for other keys only when it sends none.
             let stands_in =
                 !rule.key().is_address() && Subject::new(rule.key(), key).range().is_some();

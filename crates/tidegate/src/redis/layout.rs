@@ -1,5 +1,6 @@
 //! Where a counter lives in Redis. All of this is stored format, version 1.
 
+use smallvec::SmallVec;
 use tidegate_core::Charge;
 use tidegate_core::policy::StoreSettings;
 
@@ -69,14 +70,21 @@ impl Layout {
     }
 
     /// The key alone picks the shard, so a client's counters under several rules lie together.
-    pub(super) fn place(&self, charge: &Charge<'_>) -> Place {
-        let digest = blake3::keyed_hash(&self.digest_key, charge.key.as_bytes());
-        let (field, rest) = digest.as_bytes().split_first_chunk().expect("a digest has 32 bytes");
-        let mut field: Field = *field;
-        for (byte, tag) in field.iter_mut().zip(charge.tag().to_le_bytes()) {
-            *byte ^= tag;
+    pub(super) fn places(&self, charges: &[Charge<'_>]) -> SmallVec<[Place; 3]> {
+        let mut places = SmallVec::new();
+        for of_one_key in charges.chunk_by(|a, b| a.key == b.key) {
+            let digest = blake3::keyed_hash(&self.digest_key, of_one_key[0].key.as_bytes());
+            let (field, rest): (&Field, _) =
+                digest.as_bytes().split_first_chunk().expect("a digest has 32 bytes");
+            let spread = u32::from_le_bytes([rest[0], rest[1], rest[2], rest[3]]);
+            for tag in of_one_key.iter().map(|charge| charge.tag().to_le_bytes()) {
+                places.push(Place {
+                    field: std::array::from_fn(|index| field[index] ^ tag[index]),
+                    spread,
+                });
+            }
         }
-        Place { field, spread: u32::from_le_bytes([rest[0], rest[1], rest[2], rest[3]]) }
+        places
     }
 }
 

@@ -5,7 +5,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use smallvec::SmallVec;
 use tidegate_core::algorithm::Reading;
 use tidegate_core::{Charge, Op, Outcome};
 use tokio::time::Instant;
@@ -40,8 +39,7 @@ impl RedisStore {
         falls_back: bool,
     ) -> Option<Outcome> {
         let shared = &*self.shared;
-        let places: SmallVec<[Place; 3]> =
-            charges.iter().map(|charge| shared.layout.place(charge)).collect();
+        let places = shared.layout.places(charges);
         let started = Instant::now();
         let sent = shared.time.local(started);
         if let Some(outcome) = self.refusals.recall(charges, &places, sent) {

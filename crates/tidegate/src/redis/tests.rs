@@ -10,7 +10,6 @@ use tidegate_core::{Moment, Op, Outcome, Plan, Policy, Request};
 use tidegate_testkit::Redis;
 
 use super::call::Item;
-use super::layout::Place;
 use super::*;
 use crate::memory::MemoryStore;
 use crate::parse_policy;
@@ -51,8 +50,7 @@ impl Twins {
     /// Sends the plans as one batch, and returns what both stores agree on.
     async fn apply(&self, plans: &[Plan<'_>]) -> Vec<Outcome> {
         let asked = plans.iter().map(|plan| async {
-            let places: Vec<Place> =
-                plan.charges.iter().map(|charge| self.redis.shared.layout.place(charge)).collect();
+            let places = self.redis.shared.layout.places(&plan.charges);
             self.redis
                 .lanes
                 .ask(&self.redis, &plan.charges, &places, Instant::now())
@@ -239,7 +237,7 @@ async fn a_call_writes_nothing_after_its_deadline_and_a_jump_of_the_clock_is_fol
     let charges = plan(&policy, 0, 1).charges;
 
     let shared = &store.shared;
-    let items = [Item::new(&charges[0], shared.layout.place(&charges[0]))];
+    let items = [Item::new(&charges[0], shared.layout.places(&charges)[0])];
     let link = shared.router.link("").unwrap();
     let times = link.time.times(Instant::now());
     let late = call::Times { deadline: times.now, ..times };

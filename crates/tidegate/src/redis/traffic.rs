@@ -89,14 +89,16 @@ impl RedisStore {
         Ok((try_join_all(counts).await?, try_join_all(clients).await?))
     }
 
-    /// What the fleet has noted under `slot`, in any hour.
-    pub(crate) async fn notes(&self, slot: u64) -> Result<Vec<String>, String> {
+    /// What the fleet has noted under the `slots`, in any hour, the oldest first.
+    pub(crate) async fn notes(&self, slots: &[u64]) -> Result<Vec<String>, String> {
         let (shared, hour) = (&self.shared, self.now() / HOUR);
         let reads = (hour.saturating_sub(HOURS_KEPT - 1)..=hour).map(async |hour| {
             let key = shared.notes_key(hour);
-            shared.query::<Option<String>>(&key, redis::cmd("HGET").arg(&key).arg(slot)).await
+            shared
+                .query::<Vec<Option<String>>>(&key, redis::cmd("HMGET").arg(&key).arg(slots))
+                .await
         });
-        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+        Ok(try_join_all(reads).await?.into_iter().flatten().flatten().collect())
     }
 }
 

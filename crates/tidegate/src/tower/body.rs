@@ -17,25 +17,34 @@ pin_project! {
     pub struct Body<B> {
         #[pin]
         stream: Option<B>,
-        // All of a body that is no stream, or a stream's last frame while its slots are freed.
-        last: Option<Frame<Bytes>>,
-        slots: Option<Slots>,
-        freeing: Option<JoinHandle<()>>,
+        // Boxed, since most bodies have none, and are moved many times.
+        extra: Option<Box<Extra>>,
     }
+}
+
+#[derive(Debug, Default)]
+struct Extra {
+    /// All of a body that is no stream, or a stream's last frame while its slots are freed.
+    last: Option<Frame<Bytes>>,
+    slots: Option<Slots>,
+    freeing: Option<JoinHandle<()>>,
 }
 
 impl<B> Body<B> {
     /// Passes `stream` on. Its last frame waits until `slots` are free, so that a client that
     /// sends one request after another never meets its own.
     pub fn holding(stream: B, slots: Option<Slots>) -> Self {
-        Self { stream: Some(stream), last: None, slots, freeing: None }
+        Self {
+            stream: Some(stream),
+            extra: slots.map(|slots| Box::new(Extra { slots: Some(slots), ..Extra::default() })),
+        }
     }
 }
 
 impl<B> From<Bytes> for Body<B> {
     fn from(bytes: Bytes) -> Self {
         let last = (!bytes.is_empty()).then(|| Frame::data(bytes));
-        Self { stream: None, last, slots: None, freeing: None }
+        Self { stream: None, extra: Some(Box::new(Extra { last, ..Extra::default() })) }
     }
 }
 
@@ -54,29 +63,43 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let mut this = self.project();
+        let Some(extra) = this.extra else {
+            return this
+                .stream
+                .as_pin_mut()
+                .map_or(Poll::Ready(None), |stream| stream.poll_frame(context));
+        };
         if let Some(mut stream) = this.stream.as_mut().as_pin_mut() {
             let frame = ready!(stream.as_mut().poll_frame(context)).transpose()?;
             let goes_on = frame.as_ref().is_some_and(Frame::is_data) && !stream.is_end_stream();
-            let Some(mut slots) = this.slots.take_if(|_| !goes_on) else {
+            let Some(mut slots) = extra.slots.take_if(|_| !goes_on) else {
                 return Poll::Ready(frame.map(Ok));
             };
             this.stream.set(None);
-            (*this.last, *this.freeing) = (frame, slots.start_freeing());
+            (extra.last, extra.freeing) = (frame, slots.start_freeing());
         }
-        if let Some(freeing) = this.freeing {
+        if let Some(freeing) = &mut extra.freeing {
             // It fails only as the runtime stops.
             let _ = ready!(Pin::new(freeing).poll(context));
-            *this.freeing = None;
+            extra.freeing = None;
         }
-        Poll::Ready(this.last.take().map(Ok))
+        Poll::Ready(extra.last.take().map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.stream.as_ref().map_or(self.last.is_none() && self.freeing.is_none(), B::is_end_stream)
+        self.stream.as_ref().map_or(
+            self.extra.as_ref().is_none_or(|extra| extra.last.is_none() && extra.freeing.is_none()),
+            B::is_end_stream,
+        )
     }
 
     fn size_hint(&self) -> SizeHint {
-        let held = || self.last.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        let held = || {
+            self.extra
+                .as_ref()
+                .and_then(|extra| extra.last.as_ref()?.data_ref())
+                .map_or(0, Bytes::len)
+        };
         self.stream.as_ref().map_or_else(|| SizeHint::with_exact(held() as u64), B::size_hint)
     }
 }

@@ -1,6 +1,7 @@
 //! The way of a request through the layer.
 
 use std::error::Error;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -9,12 +10,14 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use pin_project_lite::pin_project;
 use smallvec::SmallVec;
 use tidegate_core::answer::{Audience, status_of};
 use tower_service::Service;
 
 use super::{Body, TidegateLayer};
-use crate::{Attempt, Report};
+use crate::engine::Settling;
+use crate::{Attempt, BodyNeed, Report, RequestError, Slots, Verdict};
 
 const NO_ADDRESS: &str = "a rule needs the client's address, and the server gives the limiter none: \
     see TidegateLayer::new";
@@ -26,10 +29,25 @@ pub struct Tidegate<S> {
     layer: Arc<TidegateLayer>,
 }
 
-/// The response of a [`Tidegate`] service.
-pub struct ResponseFuture<B, E>(Pin<Box<dyn Future<Output = Answer<B, E>> + Send>>);
+pin_project! {
+    /// The response of a [`Tidegate`] service.
+    pub struct ResponseFuture<F, B, E> {
+        #[pin]
+        way: Way<F, B, E>,
+    }
+}
+
+pin_project! {
+    #[project = WayOf]
+    enum Way<F, B, E> {
+        // It was allowed at once, and there is nothing to settle.
+        Plain { #[pin] answer: F, verdict: Verdict },
+        Other { answer: Pin<Box<dyn Future<Output = Answer<B, E>> + Send>> },
+    }
+}
 
 type Answer<B, E> = Result<Response<Body<B>>, E>;
+type Attrs = SmallVec<[(&'static str, String); 2]>;
 /// Why a request gets no decision.
 type Fault = (StatusCode, String);
 
@@ -50,22 +68,36 @@ where
 {
     type Response = Response<Body<Out>>;
     type Error = S::Error;
-    type Future = ResponseFuture<Out, S::Error>;
+    type Future = ResponseFuture<S::Future, Out, S::Error>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(context)
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
+        let (mut head, body) = request.into_parts();
+        let decided = match self.layer.decide_at_once(&head) {
+            Some(Ok(verdict)) if verdict.is_allowed() => {
+                head.extensions.insert(verdict.clone());
+                let answer = self.inner.call(Request::from_parts(head, Body::holding(body, None)));
+                return ResponseFuture { way: Way::Plain { answer, verdict } };
+            }
+            decided => decided,
+        };
         // The clone stays, since it is the original that is ready.
         let clone = self.inner.clone();
         let (mut inner, layer) = (std::mem::replace(&mut self.inner, clone), self.layer.clone());
-        ResponseFuture(Box::pin(async move {
-            let (mut head, body) = request.into_parts();
+        let answer = Box::pin(async move {
             let audience = Audience::or_grpc(&head.headers);
             let refuse =
                 |verdict: &_| audience.refusal(verdict, &layer.limiter.policy()).map(Body::from);
-            let (mut attempt, body) = match layer.decide(&head, body).await {
+            let decided = match decided {
+                Some(decided) => {
+                    decided.map(|verdict| (Attempt { verdict, slots: None }, Body::default()))
+                }
+                None => layer.decide(&head, body).await,
+            };
+            let (mut attempt, body) = match decided {
                 Ok((attempt, _)) if !attempt.verdict.is_allowed() => {
                     return Ok(refuse(&attempt.verdict));
                 }
@@ -84,41 +116,79 @@ where
                 true => Box::pin(layer.limiter.settle(attempt, report)).await,
                 false => attempt.verdict,
             };
-            let mut response = answer?;
-            if !verdict.is_allowed() {
-                return Ok(refuse(&verdict));
-            }
-            // They are for the rules alone.
-            while let Some(own) = response
-                .headers()
-                .keys()
-                .find(|name| name.as_str().starts_with("tidegate-"))
-                .cloned()
-            {
-                response.headers_mut().remove(own);
-            }
-            verdict.write_headers(response.headers_mut());
-            Ok(response.map(|body| Body::holding(body, slots)))
-        }))
+            let response = answer?;
+            Ok(if verdict.is_allowed() {
+                pass_on(response, &verdict, slots)
+            } else {
+                refuse(&verdict)
+            })
+        });
+        ResponseFuture { way: Way::Other { answer } }
     }
 }
 
 impl TidegateLayer {
+    /// `None` if the request has anything to wait for, or to settle.
+    #[inline]
+    fn decide_at_once(&self, head: &Parts) -> Option<Result<Verdict, Fault>> {
+        let engine = Some(self.limiter.engine()).filter(|engine| !engine.store.is_shared())?;
+        let (peer, attrs) = (self.peer_of(head), self.attrs_of(head));
+        let request = self.view(head, peer, &attrs);
+        let decided = (self.limiter.needs_body(&request) == BodyNeed::No)
+            .then(|| engine.decide_at_once(&request, Settling::ByCaller, |_| {}))??;
+        Some(
+            decided
+                .map_err(fault)
+                .and_then(|verdict| self.check_address(peer, &verdict).map(|()| verdict)),
+        )
+    }
+
+    #[inline]
+    fn attrs_of(&self, head: &Parts) -> Attrs {
+        self.attrs.iter().filter_map(|(name, read)| Some((*name, read(head)?))).collect()
+    }
+
+    #[inline]
+    fn view<'v>(
+        &self,
+        head: &'v Parts,
+        peer: Option<IpAddr>,
+        attrs: &'v Attrs,
+    ) -> crate::Request<'v> {
+        let uri = sent_uri(head);
+        let mut request = crate::Request::new()
+            .method(head.method.as_str())
+            .headers(&head.headers)
+            .path(uri.path_and_query().map_or("/", |target| target.as_str()));
+        for (name, value) in attrs {
+            request = request.attr(name, value);
+        }
+        if let Some(peer) = peer {
+            request = request.ip(peer);
+        }
+        if let Some(host) = uri.host() {
+            request = request.host(host);
+        }
+        if let Some(cost) = self.cost.as_ref().and_then(|read| read(head)) {
+            request = request.cost(cost);
+        }
+        request
+    }
+
+    #[inline]
+    fn check_address(&self, peer: Option<IpAddr>, verdict: &Verdict) -> Result<(), Fault> {
+        match peer.is_none() && self.peer.is_none() && verdict.skipped().next().is_some() {
+            true => Err((StatusCode::INTERNAL_SERVER_ERROR, NO_ADDRESS.into())),
+            false => Ok(()),
+        }
+    }
+
     async fn decide<B>(&self, head: &Parts, body: B) -> Result<(Attempt, Body<B>), Fault>
     where
         B: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>>,
     {
-        let attrs: SmallVec<[_; 2]> =
-            self.attrs.iter().filter_map(|(name, read)| Some((*name, read(head)?))).collect();
-        let (peer, uri) = (self.peer_of(head), sent_uri(head));
-        let mut request = crate::Request::new().method(head.method.as_str()).headers(&head.headers);
-        request = request.path(uri.path_and_query().map_or("/", |target| target.as_str()));
-        request = attrs.iter().fold(request, |request, (name, value)| request.attr(name, value));
-        request = peer.into_iter().fold(request, crate::Request::ip);
-        request = uri.host().into_iter().fold(request, crate::Request::host);
-        request =
-            self.cost.iter().filter_map(|read| read(head)).fold(request, crate::Request::cost);
-
+        let (peer, attrs) = (self.peer_of(head), self.attrs_of(head));
+        let request = self.view(head, peer, &attrs);
         let need = self.limiter.needs_body(&request);
         let (whole, stream) = match need.is_met_by_reading(
             &head.headers,
@@ -132,25 +202,44 @@ impl TidegateLayer {
         let request = request
             .body(&whole)
             .streaming(stream.as_ref().is_some_and(|stream| !stream.is_end_stream()));
-        let attempt = self
-            .limiter
-            .attempt(&request)
-            .await
-            .map_err(|error| (error.status(), error.to_string()))?;
-        if peer.is_none() && self.peer.is_none() && attempt.verdict.skipped().next().is_some() {
-            return Err((StatusCode::INTERNAL_SERVER_ERROR, NO_ADDRESS.into()));
-        }
+        let attempt = self.limiter.attempt(&request).await.map_err(fault)?;
+        self.check_address(peer, &attempt.verdict)?;
         drop(request);
         Ok((attempt, stream.map_or_else(|| whole.into(), |stream| Body::holding(stream, None))))
     }
 }
 
-impl<B, E> Future for ResponseFuture<B, E> {
+impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for ResponseFuture<F, B, E> {
     type Output = Answer<B, E>;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().poll(context)
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.project().way.project() {
+            WayOf::Plain { answer, verdict } => {
+                answer.poll(context).map_ok(|response| pass_on(response, verdict, None))
+            }
+            WayOf::Other { answer } => answer.as_mut().poll(context),
+        }
     }
+}
+
+#[inline]
+fn pass_on<B>(
+    mut response: Response<B>,
+    verdict: &Verdict,
+    slots: Option<Slots>,
+) -> Response<Body<B>> {
+    // They are for the rules alone.
+    while let Some(own) =
+        response.headers().keys().find(|name| name.as_str().starts_with("tidegate-")).cloned()
+    {
+        response.headers_mut().remove(own);
+    }
+    verdict.write_headers(response.headers_mut());
+    response.map(|body| Body::holding(body, slots))
+}
+
+fn fault(error: RequestError) -> Fault {
+    (error.status(), error.to_string())
 }
 
 /// A nested router of axum's sees only the end of the path.

@@ -88,13 +88,21 @@ impl Engine {
     }
 
     /// What it returns ends when they are on disk. The folder's thread logs a failure.
-pub(crate) fn save_traffic(&self) -> Option<impl Future + use<>> {
+    pub(crate) fn save_traffic(&self) -> Option<impl Future + use<>> {
         let now = self.store.now();
         self.traffic.references.forget(now);
         self.traffic.history.lock().forget(now);
-        if self.store.is_shared() { return None; } let (frames, references) =
+        if self.store.is_shared() {
+            return None;
+        }
+        let (frames, references) =
             (self.traffic.history.lock().take_changed(), self.traffic.references.take_new());
         let rows = frames.into_iter().chain(references.iter().map(references::Note::row));
-Some(self.store.folder()?.writer().write(rows.map(|row| Write::Traffic { row, now }).collect()))
+        Some(
+            self.store
+                .folder()?
+                .writer()
+                .write(rows.map(|row| Write::Traffic { row, now }).collect()),
+        )
     }
 }

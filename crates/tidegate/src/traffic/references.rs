@@ -16,8 +16,10 @@ const TABLES: usize = 16;
 /// A node keeps so many notes in each table in an hour, so that a flood cannot fill its memory.
 const NOTES_PER_TABLE: usize = 500;
 const MOST_UNSAVED: usize = 20_000;
+/// So many requests that share a part are noted under it in an hour.
+const WAYS: u64 = 32;
 
-/// The handles of a request's subjects, parted by spaces, under its code and under each of their parts.
+/// A request's [`particulars`](Plan::particulars), under its code and under each part of its keys.
 #[derive(Clone)]
 pub(crate) struct Note {
     pub hour: u64,
@@ -44,7 +46,7 @@ impl References {
             _ => None,
         };
         let Some(reference @ Reference::Stored(slot)) =
-            plan.hash_of_keys(&self.hasher).map(Reference::stored)
+            plan.hash_of_particulars(&self.hasher).map(Reference::stored)
         else {
             return of_address;
         };
@@ -55,7 +57,7 @@ impl References {
             Some(notes) if notes.len() >= NOTES_PER_TABLE => return of_address.or(Some(reference)),
             _ => {}
         }
-        self.note(hour, slot, &plan.subjects());
+        self.note(hour, slot, plan);
         Some(reference)
     }
 
@@ -96,21 +98,37 @@ impl References {
     }
 
     #[cold]
-    fn note(&self, hour: u64, code: u64, subjects: &[Subject]) {
-        let handles: Arc<str> =
-            subjects.iter().map(Subject::handle).collect::<Vec<_>>().join(" ").into();
-        let slots = [code]
-            .into_iter()
-            .chain(subjects.iter().flat_map(Subject::part_digests).map(slot_of_part));
-        let notes = slots.map(|slot| Note { hour, slot, handles: handles.clone() });
+    fn note(&self, hour: u64, code: u64, plan: &Plan<'_>) {
+        let (subjects, handles) = plan.particulars();
+        let (handles, mut parts) = (
+            Arc::<str>::from(handles),
+            subjects.iter().flat_map(Subject::part_digests).collect::<Vec<_>>(),
+        );
+        parts.sort_unstable();
+        parts.dedup();
+        // Nodes start at different ways, so that they seldom overwrite each other's.
+        let free = |part| {
+            slots_of_part(part).cycle().skip((code % WAYS) as usize).take(WAYS as usize).find(
+                |slot| {
+                    self.table(*slot)
+                        .lock()
+                        .get(&hour)
+                        .is_none_or(|notes| !notes.contains_key(slot))
+                },
+            )
+        };
+        let notes = [code].into_iter().chain(parts.into_iter().filter_map(free)).map(|slot| Note {
+            hour,
+            slot,
+            handles: handles.clone(),
+        });
         self.keep_for_later(notes.filter(|note| self.insert(note)).collect());
     }
 
     fn insert(&self, note: &Note) -> bool {
         let mut table = self.table(note.slot).lock();
         let notes = table.entry(note.hour).or_default();
-        notes.len() < NOTES_PER_TABLE
-            && notes.insert(note.slot, note.handles.clone()).as_ref() != Some(&note.handles)
+        notes.len() < NOTES_PER_TABLE && notes.insert(note.slot, note.handles.clone()).is_none()
     }
 
     fn table(&self, slot: u64) -> &Table {
@@ -129,6 +147,6 @@ impl Note {
 }
 
 /// No code is so large.
-pub(crate) fn slot_of_part(digest: u64) -> u64 {
-    digest | 1 << 63
+pub(crate) fn slots_of_part(digest: u64) -> impl Iterator<Item = u64> + Clone {
+    (0..WAYS).map(move |way| (digest ^ way) | 1 << 63)
 }

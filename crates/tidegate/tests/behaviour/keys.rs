@@ -176,3 +176,60 @@ async fn an_unreadable_body_is_an_error_and_charges_nothing(store: &Store) {
     }
     assert_eq!(used(&rig, client()).await, 1);
 }
+
+#[tokio::test]
+async fn many_rules_match_as_each_would_alone() {
+    let matches = [
+        "path = '/a'",
+        "path = '/'",
+        "path = '/a/**'",
+        "path = '/a/b*'",
+        "path = '/a/*/c'",
+        "path = '**/c'",
+        "path = ['/b', '/a/b']",
+        "path = '/*'",
+        "path = '/a%2Fb'",
+        "host = 'x.test'",
+        "host = '*.test'",
+        "host = 'x.test', path = '/a'",
+        "host = ['x.test', 'y.test'], path = '/**'",
+        "method = 'GET'",
+    ];
+    let rule = |index: usize| {
+        format!("[[rule]]\nname = 'r{index}'\nlimit = '999/1h'\nmatch = {{ {} }}\n", matches[index])
+    };
+    let store = Store::memory();
+    let all = store.open(&(0..matches.len()).map(rule).collect::<String>()).await;
+    for (index, matching) in matches.iter().enumerate() {
+        let (alone, name) = (store.open(&rule(index)).await, format!("r{index}"));
+        for path in [
+            "/",
+            "/a",
+            "/A/",
+            "/ab",
+            "/a/b",
+            "/a/bc",
+            "/a/x/c",
+            "/a%2fb",
+            "/b/../a/z",
+            "/a/../b",
+            "/c",
+            "//a;x",
+        ] {
+            for host in ["X.test:80", "y.test", "z"] {
+                let request = || client().method("GET").host(host).path(path).cost(0);
+                let is_met = all
+                    .check(request())
+                    .await
+                    .standings()
+                    .iter()
+                    .any(|standing| standing.rule() == name);
+                assert_eq!(
+                    is_met,
+                    alone.check(request()).await.rule().is_some(),
+                    "{matching} on {host}{path}"
+                );
+            }
+        }
+    }
+}

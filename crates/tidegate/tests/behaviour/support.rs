@@ -7,7 +7,8 @@ use crate::rig::{MINUTE, Rig, Store, client, from};
 on_each_store!(
     a_code_finds_and_lifts_all_that_blocks_a_client,
     one_key_finds_the_rest_but_forgives_no_stranger,
-    traffic_is_exact_and_kept_for_a_day
+    traffic_is_exact_and_kept_for_a_day,
+    forgiving_goes_by_the_requests_own_count_and_spares_what_all_share
 );
 
 const RULES: &str = "rule = [
@@ -103,4 +104,24 @@ async fn traffic_is_exact_and_kept_for_a_day(store: &Store) {
     assert_eq!([sums(Period::Hour).await, sums(Period::Day).await], [([0; 3], None), expected]);
     rig.at(25 * 60 * MINUTE);
     assert_eq!(sums(Period::Day).await, ([0; 3], None));
+}
+
+async fn forgiving_goes_by_the_requests_own_count_and_spares_what_all_share(store: &Store) {
+    let rig = store.open("rule = [{ name = 'site', match.path = '/site', key = 'host', limit = '1/1h' },
+        { name = 'pairs', key = ['ip', 'attr.user'], limit = '100/1h', when = { match.attr.plan = 'free', limit = 1 } }]").await;
+    let free = |address| from(address).attr("user", "alice").attr("plan", "free");
+    let addresses = ["192.0.2.1", "192.0.2.2", "192.0.2.3"];
+    for address in addresses {
+        assert!(rig.allows(free(address)).await && !rig.allows(free(address)).await);
+    }
+    assert_eq!(
+        rig.limiter.operator("sam").forgive("attr.user=alice").await.unwrap().cleared.len(),
+        3
+    );
+    assert!(rig.allows(free(addresses[0]).host("a.test").path("/site")).await);
+
+    let shared = code(&rig, client().host("a.test").path("/site")).await;
+    let forgiven = rig.limiter.operator("sam").forgive(&shared).await.unwrap();
+    assert!(forgiven.cleared.is_empty() && forgiven.now.blocked);
+    assert!(matches!(rig.limiter.why("bearer=…3456#85ae6beb").await, Err(Error::Invalid(_))));
 }
