@@ -15,9 +15,9 @@ use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server::{
 };
 use envoy_types::pb::envoy::service::ratelimit::v3::{RateLimitRequest, RateLimitResponse};
 use prost::Message;
-use tidegate_testkit::{Process, Redis};
+use tidegate_testkit::Process;
 
-use crate::measure::{self, OTHER_CORE, ROUND, SUBJECT_CORE, Sample};
+use crate::measure::{self, OTHER_CORE, ROUND, Sample};
 
 /// The argument that makes this program the baseline.
 pub(crate) const IDLE_SERVER: &str = "idle-grpc-server";
@@ -50,18 +50,11 @@ pub(crate) fn serve_idly(port: u16) {
             .serve(([127, 0, 0, 1], port).into(), RateLimitServiceServer::new(Idle))
             .await
     };
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap()
-        .block_on(serving())
-        .unwrap();
+    measure::block_on(serving()).unwrap();
 }
 
 pub(crate) fn run() {
-    measure::pin_this_thread(OTHER_CORE);
-    let redis = Redis::start();
-    measure::pin_this_thread(SUBJECT_CORE);
+    let redis = crate::redis::start();
     let (idle, idle_port) = Process::serve(|port| {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args([IDLE_SERVER, &port.to_string()]);
@@ -125,11 +118,10 @@ fn round(server: &Process, port: u16) -> Sample {
         }
     }
     let (cpu, count) = (measure::cpu_micros(server.0.id()) - cpu, latencies.len());
-    latencies.sort_unstable();
-    let micros = |percent: usize| latencies[count * percent / 100].as_secs_f64() * 1e6;
+    let [p50, p99] = measure::percentiles(latencies);
     Sample {
         per_second: count as f64 / started.elapsed().as_secs_f64(),
-        details: vec![cpu / count as f64, micros(50), micros(99)],
+        details: vec![cpu / count as f64, p50, p99],
     }
 }
 

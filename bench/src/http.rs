@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use tidegate_testkit::{Nginx, Process, Redis, eventually, free_port};
 
 use crate::measure::{self, OTHER_CORE, ROUND, SUBJECT_CORE, Sample};
+use crate::peers;
 
 const CONNECTIONS: &str = "64";
 const NGINX_ZONE: &str = "set_real_ip_from 127.0.0.1; real_ip_header X-Forwarded-For;
@@ -49,6 +50,14 @@ pub(crate) fn run() {
             || round(&gate, port, mode),
             || round(&nginx.process, nginx.port, "get"),
         );
+    }
+    measure::heading("The proxy, beside HAProxy and Traefik", &["CPU µs", "p50 µs", "p99 µs"]);
+    for (case, store, (peer, peer_port, _peer_folder)) in [
+        ("memory, beside HAProxy's stick table", "", peers::haproxy(&upstream)),
+        ("Redis, beside Traefik's Redis limit", &on_redis, peers::traefik(&upstream, redis.port)),
+    ] {
+        let (gate, port, _folder) = gate(&format!("{store}\n{proxy}"));
+        measure::compare(case, || round(&gate, port, "get"), || round(&peer, peer_port, "get"));
     }
     measure::heading(
         "`/v1/check` with a million overrides, beside the same with none",
@@ -128,8 +137,7 @@ pub(crate) fn round(server: &Process, port: u16, mode: &str) -> Sample {
     let report = String::from_utf8(wrk.output().unwrap().stdout).unwrap();
     let cpu = measure::cpu_micros(server.0.id()) - before;
 
-    let numbers = report.split_once("result").expect("wrk reports").1.split_whitespace();
-    let numbers: Vec<f64> = numbers.map(|number| number.parse().unwrap()).collect();
+    let numbers = measure::numbers(report.split_once("result").expect("wrk reports").1);
     let [requests, micros, errors, p50, p99] = numbers[..] else { panic!("{report}") };
     assert_eq!(errors, 0.0, "{report}");
     Sample { per_second: requests / micros * 1e6, details: vec![cpu / requests, p50, p99] }

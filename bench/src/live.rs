@@ -8,7 +8,7 @@ use tidegate::{KeyLimit, Limiter, Reason, Report, Request};
 use tidegate_testkit::Redis;
 use tokio::task::JoinSet;
 
-use crate::measure::{self, Keys, OTHER_CORE, ROUND, SUBJECT_CORE};
+use crate::measure::{self, Keys, ROUND};
 use crate::memory::{self, at_once};
 
 const MANY: u32 = 100_000;
@@ -24,7 +24,7 @@ pub(crate) fn run() {
     let round = |limiter: &Limiter| {
         memory::round(&keys, 1, |key| {
             // Addresses from all over, in none of the ranges.
-            let address = u32::from_str_radix(&key[5..], 16).unwrap() | 1 << 8;
+            let address = measure::address_of(key).to_bits() | 1 << 8;
             at_once(limiter.check(&Request::new().ip(address.to_be_bytes()).attr("user", key)))
                 .unwrap()
                 .is_allowed()
@@ -67,14 +67,7 @@ pub(crate) fn run() {
         || round(&plain),
     );
 
-    let server = Redis::start();
-    measure::pin(server.process.0.id(), OTHER_CORE);
-    measure::pin_this_thread(SUBJECT_CORE);
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap()
-        .block_on(on_redis(&server));
+    measure::block_on(on_redis(&crate::redis::start()));
 }
 
 async fn on_redis(server: &Redis) {

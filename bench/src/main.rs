@@ -7,18 +7,24 @@ mod layer;
 mod live;
 mod measure;
 mod memory;
+mod pauses;
+mod peers;
 mod redis;
 mod replay;
 mod traffic;
+mod wide;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let sections: [(&str, fn()); 9] = [
+    let sections: [(&str, fn()); _] = [
         ("redis", redis::run),
+        ("bytes", redis::bytes),
         ("memory", memory::run),
         ("tower", layer::run),
+        ("wide", wide::run),
+        ("pauses", pauses::run),
         ("live", live::run),
         ("http", http::run),
         ("grpc", grpc::run),

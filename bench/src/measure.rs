@@ -1,5 +1,6 @@
 //! Rounds, cores, and the table.
 
+use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -72,12 +73,11 @@ pub(crate) fn unpin_this_thread() {
     pin_this_thread(format!("{SUBJECT_CORE},{OTHER_CORE}"));
 }
 
-/// The CPU time that a process's live threads have had, in microseconds.
+/// The CPU time that a process has had, in microseconds. Linux counts it in hundredths of a second.
 pub(crate) fn cpu_micros(process: u32) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap();
-    let statistics = threads
-        .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-    statistics.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1000.0).sum()
+    let line = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let user_and_system = line.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap() * 1e4).sum()
 }
 
 /// Names like those of users, and a walk over them that no cache predicts.
@@ -100,6 +100,12 @@ impl Keys {
     pub(crate) fn pick(&self, state: &mut u64) -> &String {
         &self.0[random(state, self.0.len() as u64) as usize]
     }
+
+    /// The key of rank `n` comes up in proportion to `1 / n`.
+    pub(crate) fn pick_skewed(&self, state: &mut u64) -> &String {
+        let share = random(state, 1 << 30) as f64 / f64::from(1 << 30);
+        &self.0[(self.0.len() as f64).powf(share) as usize - 1]
+    }
 }
 
 /// A number below `choices`.
@@ -107,4 +113,24 @@ impl Keys {
 pub(crate) fn random(state: &mut u64, choices: u64) -> u64 {
     *state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
     ((*state >> 32) * choices) >> 32
+}
+
+/// The address of one of the `Keys`.
+pub(crate) fn address_of(key: &str) -> Ipv4Addr {
+    u32::from_str_radix(&key[5..], 16).unwrap().into()
+}
+
+/// p50 and p99, in microseconds.
+pub(crate) fn percentiles(mut latencies: Vec<Duration>) -> [f64; 2] {
+    latencies.sort_unstable();
+    [50, 99].map(|percent| latencies[latencies.len() * percent / 100].as_secs_f64() * 1e6)
+}
+
+pub(crate) fn numbers(text: &str) -> Vec<f64> {
+    text.split_whitespace().map(|number| number.parse().unwrap()).collect()
+}
+
+/// Runs it on this thread, and ends the tasks that it started.
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }

@@ -1,10 +1,11 @@
-//! A TCP relay that can lose bytes in silence.
+//! A TCP relay that can delay bytes, or lose them in silence.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 /// It stands before a loopback port. A connection that has lost bytes stays open, and stays dead.
 pub struct Relay {
@@ -18,6 +19,11 @@ pub struct Relay {
 impl Relay {
     /// Starts one.
     pub fn before(target: u16) -> Self {
+        Self::delaying(target, Duration::ZERO)
+    }
+
+    /// Starts one that holds bytes back this long each way.
+    pub fn delaying(target: u16, delay: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self {
             port: listener.local_addr().unwrap().port(),
@@ -33,7 +39,7 @@ impl Relay {
                 {
                     let (from, to, losing) =
                         (from.try_clone().unwrap(), to.try_clone().unwrap(), losing.clone());
-                    thread::spawn(move || pass(from, to, &losing[way]));
+                    thread::spawn(move || pass(from, to, &losing[way], delay));
                 }
             }
         });
@@ -55,10 +61,18 @@ impl Drop for Relay {
     }
 }
 
-fn pass(mut from: TcpStream, mut to: TcpStream, losing: &AtomicBool) {
-    let (mut buffer, mut dead) = ([0; 16_384], to.set_nodelay(true).is_err());
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        dead = dead || losing.load(SeqCst) || to.write_all(&buffer[..length]).is_err();
+fn pass(mut from: TcpStream, mut to: TcpStream, losing: &AtomicBool, delay: Duration) {
+    let (arrivals, in_transit) = mpsc::channel();
+    thread::spawn(move || {
+        let mut buffer = [0; 16_384];
+        while let Ok(length @ 1..) = from.read(&mut buffer)
+            && arrivals.send((Instant::now() + delay, buffer[..length].to_vec())).is_ok()
+        {}
+    });
+    let mut dead = to.set_nodelay(true).is_err();
+    for (due, bytes) in in_transit {
+        thread::sleep(due.saturating_duration_since(Instant::now()));
+        dead = dead || losing.load(SeqCst) || to.write_all(&bytes).is_err();
     }
     // The other end may have closed already.
     let _ = to.shutdown(Shutdown::Both);

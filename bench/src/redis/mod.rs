@@ -1,193 +1,113 @@
 //! The library on Redis, beside one pipelined script call for each decision.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+mod case;
+mod decider;
 
-use redis::aio::MultiplexedConnection;
-use tidegate::{Limiter, Request};
-use tidegate_testkit::{Cluster, Redis};
-use tokio::task::JoinSet;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_testkit::{Cluster, Redis, Relay};
 
 use crate::measure::{self, Keys, OTHER_CORE, ROUND, SUBJECT_CORE, Sample};
+use case::{COLUMNS, Case, Choice, Side};
 
-const PERIOD_MS: u64 = 60_000;
-const SLIDING: (&str, &str) = ("sliding-window", include_str!("../lua/sliding_window.lua"));
-const TOKENS: (&str, &str) = ("token-bucket", include_str!("../lua/token_bucket.lua"));
-
-struct Case {
-    callers: u64,
-    keys: Arc<Keys>,
-    count: u64,
-}
-
-#[derive(Clone)]
-enum Decider {
-    Tidegate(Limiter),
-    Script { connections: Vec<MultiplexedConnection>, digest: Arc<str>, count: u64 },
-}
+/// A twentieth of the period.
+const SLICE: Duration = Duration::from_secs(180);
 
 pub(crate) fn run() {
-    let server = Redis::start();
-    let servers = std::slice::from_ref(&server);
-    measure::pin(server.process.0.id(), OTHER_CORE);
-    measure::pin_this_thread(SUBJECT_CORE);
+    let servers = [start()];
+    let usual = Case::on(&servers);
     measure::heading(
         "The library on Redis, beside one pipelined script call per decision",
-        &["Redis µs", "node µs", "Redis bytes a key"],
+        COLUMNS,
     );
-    for (name, algorithm, callers, keys, count) in [
-        ("256 callers, 100,000 keys", SLIDING, 256, 100_000, 1_000),
-        ("256 callers, 100,000 keys", TOKENS, 256, 100_000, 1_000),
-        ("16 callers, 100,000 keys", SLIDING, 16, 100_000, 1_000),
-        ("1 caller, 100,000 keys", SLIDING, 1, 100_000, 1_000),
-        ("256 callers, one refused key", SLIDING, 256, 1, 10),
-    ] {
-        let case = Case { callers, keys: Arc::new(Keys::new(keys)), count };
-        measure::compare(
-            &format!("`{}`, {name}", algorithm.0),
-            || case.round(servers, Decider::tidegate(&server.url(), algorithm.0, count)),
-            || case.round(servers, Decider::script(servers, algorithm.1, count)),
-        );
+    for algorithm in
+        ["sliding-window", "token-bucket", "fixed-window", "calendar-window", "sliding-log"]
+    {
+        usual.with(|case| case.rules.algorithm = algorithm).compare(&format!("`{algorithm}`"));
     }
+    usual.with(|case| case.history = (20, SLICE)).compare("all 20 buckets in use");
+    usual
+        .with(|case| (case.choice, case.rules.period, case.history.0) = (Choice::EverNew, ROUND, 0))
+        .compare("ever-new keys, sweeping included");
+    usual.with(|case| case.callers = 16).compare("16 callers");
+    usual.with(|case| case.rules.are_three = true).compare("three rules and a ban check");
+    usual.with(|case| case.callers = 1).compare("one caller");
+    usual
+        .with(|case| (case.callers, case.rules.are_three) = (1, true))
+        .compare("one caller, three rules");
+    usual
+        .with(|case| (case.keys, case.rules.count) = (Arc::new(Keys::new(1)), 1))
+        .compare("a flood on one refused key");
+    usual
+        .with(|case| (case.choice, case.rules.count) = (Choice::Skewed, 100_000_000))
+        .compare("skewed keys");
 
-    // The baseline is the same, with a connection to each primary and the slot worked out locally.
     measure::pin_this_thread(OTHER_CORE);
-    let cluster = Cluster::start(false);
+    let (relay, cluster) =
+        (Relay::delaying(servers[0].port, Duration::from_micros(500)), Cluster::start(false));
     measure::pin_this_thread(SUBJECT_CORE);
-    let (case, (algorithm, source)) =
-        (Case { callers: 256, keys: Arc::new(Keys::new(100_000)), count: 1_000 }, SLIDING);
+    let far = format!("redis://127.0.0.1:{}", relay.port);
+    usual.with(|case| case.urls = (far.clone(), vec![far])).compare("1 ms away");
+    Case::on(&cluster.nodes).with(|case| case.urls.0 = cluster.url()).compare("a cluster of three");
+    drop(cluster);
+
+    let fixed = usual.with(|case| case.rules.algorithm = "fixed-window");
+    fixed.flush();
     measure::compare(
-        &format!("`{algorithm}`, 256 callers, 100,000 keys, a cluster of three"),
-        || case.round(&cluster.nodes, Decider::tidegate(&cluster.url(), algorithm, case.count)),
-        || case.round(&cluster.nodes, Decider::script(&cluster.nodes, source, case.count)),
+        "`fixed-window`, beside `rate-limiter-flexible`",
+        || fixed.round(Side::Tidegate, ROUND),
+        || flexible(&fixed),
     );
 }
 
-impl Case {
-    fn round(&self, servers: &[Redis], decider: impl Future<Output = Decider>) -> Sample {
-        servers.iter().for_each(|server| server.query(&["FLUSHALL"]));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(async {
-            let decider = decider.await;
-            let bytes = self.fill(servers, &decider).await;
-            let cpu = || {
-                [
-                    servers.iter().map(|server| measure::cpu_micros(server.process.0.id())).sum(),
-                    measure::cpu_micros(std::process::id()),
-                ]
-            };
-            let (before, started) = (cpu(), Instant::now());
-            let (decisions, allowed) = self.load(&decider).await;
-            let (after, elapsed) = (cpu(), started.elapsed());
-            assert_eq!(
-                allowed,
-                decisions.min(self.keys.all().len() as u64 * (self.count - 1)),
-                "the decisions are right"
-            );
-            if let Decider::Tidegate(limiter) = &decider {
-                assert_eq!(limiter.health().memory_keys, 0, "Redis made every decision");
-            }
-            let each = |index: usize| (after[index] - before[index]) / decisions as f64;
-            let mut details = vec![each(0), each(1)];
-            details.extend((self.keys.all().len() > 1).then_some(bytes));
-            Sample { per_second: decisions as f64 / elapsed.as_secs_f64(), details }
-        })
-    }
-
-    /// Gives each key one hit, and returns the bytes that one takes.
-    async fn fill(&self, servers: &[Redis], decider: &Decider) -> f64 {
-        let used = || servers.iter().map(|server| server.info("used_memory:")).sum::<f64>();
-        let before = used();
-        let mut callers = JoinSet::new();
-        for caller in 0..64 {
-            let (mut decider, keys) = (decider.clone(), self.keys.clone());
-            callers.spawn(async move {
-                for key in keys.all().iter().skip(caller).step_by(64) {
-                    assert!(decider.allows(key).await);
-                }
-            });
-        }
-        callers.join_all().await;
-        (used() - before) / self.keys.all().len() as f64
-    }
-
-    /// Returns how many decisions were made, and how many allowed.
-    async fn load(&self, decider: &Decider) -> (u64, u64) {
-        let (over, mut callers) = (Arc::new(AtomicBool::new(false)), JoinSet::new());
-        for mut state in 0..self.callers {
-            let (mut decider, keys, over) = (decider.clone(), self.keys.clone(), over.clone());
-            callers.spawn(async move {
-                let (mut decisions, mut allowed) = (0, 0);
-                while !over.load(Relaxed) {
-                    allowed += u64::from(decider.allows(keys.pick(&mut state)).await);
-                    decisions += 1;
-                    // A local answer never waits, and must not starve the other tasks.
-                    tokio::task::coop::consume_budget().await;
-                }
-                (decisions, allowed)
-            });
-        }
-        tokio::time::sleep(ROUND).await;
-        over.store(true, Relaxed);
-        callers
-            .join_all()
-            .await
-            .into_iter()
-            .fold((0, 0), |sum, caller| (sum.0 + caller.0, sum.1 + caller.1))
+pub(crate) fn bytes() {
+    let servers = [start()];
+    println!(
+        "\n### Redis memory for each client, in bytes\n\n| case | Tidegate | baseline |\n| --- | --- | --- |"
+    );
+    for (name, algorithm, history, keys) in [
+        ("`fixed-window`", "fixed-window", (1, SLICE), 100_000),
+        ("`token-bucket`", "token-bucket", (1, SLICE), 100_000),
+        ("`sliding-window`, one hit", "sliding-window", (1, SLICE), 100_000),
+        ("`sliding-window`, 20 buckets", "sliding-window", (20, SLICE), 20_000),
+        ("`sliding-log`, 100 hits", "sliding-log", (100, SLICE / 10), 10_000),
+    ] {
+        let case = Case::on(&servers).with(|case| {
+            (case.rules.algorithm, case.history, case.keys) =
+                (algorithm, history, Arc::new(Keys::new(keys)));
+        });
+        let [ours, theirs] = [Side::Tidegate, Side::Script].map(|side| {
+            case.flush();
+            case.fill(side)
+        });
+        println!("| {name} | {ours:.0} | {theirs:.0} |");
     }
 }
 
-impl Decider {
-    async fn tidegate(url: &str, algorithm: &str, count: u64) -> Self {
-        let rule = format!(
-            "{{ name = 'r', key = 'attr.user', algorithm = '{algorithm}', limit = '{count}/{PERIOD_MS}ms' }}"
-        );
-        let store = format!("{{ url = '{url}', prefix = 'bench' }}");
-        Self::Tidegate(
-            Limiter::from_toml(&format!("rule = [{rule}]\nstore = {store}")).await.unwrap(),
-        )
-    }
+/// A Redis on the other core, with this thread left on the subject's.
+pub(crate) fn start() -> Redis {
+    measure::pin_this_thread(OTHER_CORE);
+    let server = Redis::start();
+    measure::pin_this_thread(SUBJECT_CORE);
+    server
+}
 
-    async fn script(servers: &[Redis], source: &str, count: u64) -> Self {
-        use redis::IntoConnectionInfo;
-        // The default buffer would hold the pipeline to 50 commands, and a timer would cost each one.
-        let config = redis::AsyncConnectionConfig::new()
-            .set_pipeline_buffer_size(1024)
-            .set_response_timeout(None);
-        let (mut connections, mut digest) = (Vec::new(), String::new());
-        for server in servers {
-            let tcp = redis::io::tcp::TcpSettings::default().set_nodelay(true);
-            let client = redis::Client::open(
-                server.url().into_connection_info().unwrap().set_tcp_settings(tcp),
-            )
-            .unwrap();
-            connections
-                .push(client.get_multiplexed_async_connection_with_config(&config).await.unwrap());
-            digest = server.query(&["SCRIPT", "LOAD", source]);
-        }
-        Self::Script { connections, digest: digest.into(), count }
-    }
-
-    async fn allows(&mut self, key: &str) -> bool {
-        match self {
-            Self::Tidegate(limiter) => {
-                limiter.check(&Request::new().attr("user", key)).await.unwrap().is_allowed()
-            }
-            Self::Script { connections, digest, count } => {
-                let key = format!("bench:r:{key}");
-                let slot = if connections.len() > 1 {
-                    crc16::State::<crc16::XMODEM>::calculate(key.as_bytes()) % 16_384
-                } else {
-                    0
-                };
-                let connection = &mut connections[Cluster::first_owner(slot)];
-                let mut call = redis::cmd("EVALSHA");
-                call.arg(&**digest).arg(1).arg(key).arg(*count).arg(PERIOD_MS).arg(1);
-                let (allowed, _remaining, _wait): (bool, u64, u64) =
-                    call.query_async(connection).await.unwrap();
-                allowed
-            }
-        }
-    }
+fn flexible(case: &Case<'_>) -> Sample {
+    let numbers =
+        [case.servers[0].port.into(), case.callers, case.keys.all().len() as u64, ROUND.as_secs()];
+    let calls = || case.servers[0].info("cmdstat_incrby:calls=");
+    let before = (case.redis_cpu(), calls());
+    let mut node = Command::new("node");
+    node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/flexible.mjs"))
+        .args(numbers.map(|number| number.to_string()));
+    let output = node.output().unwrap();
+    let [decisions, seconds, cpu, p50, p99] =
+        measure::numbers(&String::from_utf8_lossy(&output.stdout))[..]
+    else {
+        panic!("{output:?}")
+    };
+    let redis = (case.redis_cpu() - before.0) / (calls() - before.1);
+    Sample { per_second: decisions / seconds, details: vec![redis, cpu / decisions, p50, p99] }
 }

@@ -6,7 +6,7 @@ pub(crate) mod local;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tidegate_core::live::{Live, Record, RecordId};
 
 pub use entries::{Action, AuditEntry, BanEntry, Page, Trail};
@@ -57,6 +57,8 @@ impl Replica {
         let mut live = self.live.write();
         let result = update(&mut live);
         self.any.store(!live.is_empty(), Relaxed);
+// Waiting decisions go before the next part of a bulk change.
+RwLockWriteGuard::unlock_fair(live);
         result
     }
 

@@ -16,7 +16,8 @@ use crate::ledger::Change;
 const WAIT: Duration = Duration::from_secs(2);
 const IDLE_TURNS_PER_COMPARISON: u64 = 8;
 const RECORDS_PER_SCAN: usize = 500;
-const ENTRIES_PER_READ: usize = 20;
+/// They are applied in one go, on a thread that also serves requests.
+const ENTRIES_PER_READ: usize = 5;
 
 /// A stream's key, and its new entries.
 type Stream = (String, Vec<StreamEntry>);
