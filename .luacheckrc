@@ -1,4 +1,4 @@
 std = 'lua51'
 read_globals = { 'redis', 'struct', 'KEYS', 'ARGV' }
 exclude_files = { '**/*.d.lua' }
-files['bench/lua/wrk.lua'] = { read_globals = { 'wrk' }, globals = { 'init', 'request', 'done' } }
+files['bench/lua'] = { read_globals = { 'wrk' }, globals = { 'init', 'request', 'delay', 'done' } }

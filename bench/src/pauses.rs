@@ -104,7 +104,8 @@ fn pause(
         measure::pin_this_thread(SUBJECT_CORE);
         runtime.block_on(async {
             let callers = if redis.is_some() { 256 } else { 1 };
-            let callers: JoinSet<()> = (0..callers).map(|_| load.clone().call(limiter.clone())).collect();
+            let callers: JoinSet<()> =
+                (0..callers).map(|_| load.clone().call(limiter.clone())).collect();
             callers.join_all().await;
         });
     });
@@ -132,6 +133,7 @@ impl Load {
                 (Request::new().ip([192, 0, 2, 1]).attr("user", &user), Instant::now());
             assert!(limiter.check(&request).await.unwrap().is_allowed());
             self.slowest_micros.fetch_max(started.elapsed().as_micros() as u64, Relaxed);
- tokio::task::coop::consume_budget().await; }
+            tokio::task::coop::consume_budget().await;
+        }
     }
 }

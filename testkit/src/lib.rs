@@ -2,6 +2,7 @@
 
 mod drill;
 mod faults;
+mod fuzz;
 mod nginx;
 mod process;
 mod redis;
@@ -10,6 +11,7 @@ mod topology;
 
 pub use drill::{DRILL_LIMIT, DRILL_NODES, Drill, drill};
 pub use faults::Fault;
+pub use fuzz::{fuzz, mutants};
 pub use nginx::Nginx;
 pub use process::{Process, eventually, free_port};
 pub use redis::{Redis, store_table};

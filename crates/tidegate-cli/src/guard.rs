@@ -95,7 +95,10 @@ pub(crate) fn parse<'b, T: Deserialize<'b>>(body: &'b [u8]) -> Result<T, Fault> 
         );
         let mut cause = tracked.err().filter(|_| error.is_data()).map_or_else(
             || format!("the body is not valid JSON: {error}"),
-            |error| error.to_string(),
+            |error| match error.path().to_string() {
+                path if path.len() > 100 => error.inner().to_string(),
+                _ => error.to_string(),
+            },
         );
         cause = cause.replace("expected u64", "expected a whole number, 0 or more");
         cause.truncate(cause.floor_char_boundary(400));

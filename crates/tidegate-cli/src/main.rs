@@ -17,6 +17,7 @@ mod proxy;
 mod reload;
 mod replay;
 mod reply;
+mod running;
 mod server;
 mod suggest;
 mod upstream;

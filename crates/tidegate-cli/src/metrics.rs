@@ -23,10 +23,10 @@ pub(crate) struct Metrics(pub Arc<Gate>);
 struct Text(String);
 
 impl Handler for Metrics {
-    async fn handle(&self, request: Request, _peer: IpAddr) -> Response {
+    async fn handle(&self, request: Request, peer: IpAddr) -> Response {
         match request.uri().path() {
             PATH => answer(&self.0),
-            _ => probes::answer(&self.0, &request).unwrap_or_else(|| {
+            _ => probes::answer(&self.0, &request, peer).unwrap_or_else(|| {
                 Fault::new(StatusCode::NOT_FOUND, "there is nothing here; see /metrics").into_json()
             }),
         }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use http::header::{ALLOW, WWW_AUTHENTICATE};
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderValue, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tidegate::{Error, RequestError};
@@ -14,8 +14,6 @@ pub(crate) use tidegate_core::answer::{HTML, JSON, page, wait_in_words};
 use crate::body::Body;
 
 pub(crate) type Response = http::Response<Body>;
-
-pub(crate) const FLAGGED: HeaderName = HeaderName::from_static("tidegate-flagged");
 
 /// Why a request gets no decision, or no answer from the site.
 #[derive(Debug)]

@@ -17,7 +17,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tidegate_core::policy;
-use tidegate_core::units::Size;
+use tidegate_core::policy::ProxySettings;
 use tokio::time::{Instant, timeout_at};
 
 use crate::body::{self, Body, BodyError};
@@ -25,7 +25,6 @@ use crate::occasional::Occasional;
 use crate::reply::Fault;
 use crate::server::{KEEPALIVE, tls};
 
-const LARGEST_FETCHED: Size = Size(256 << 20);
 const LONGEST_CONNECT: Duration = Duration::from_secs(10);
 /// Below the five seconds after which Node and Apache close a connection, so that a request is
 /// seldom written to one that is closing.
@@ -82,18 +81,27 @@ impl Upstream {
         self.send(head, body).await.map_err(|failure| self.fault(&failure))
     }
 
-    /// Makes a request of the gate's own, and reads the whole answer.
+    /// Makes a request of the gate's own.
+    pub(crate) async fn ask(&self, request: Request<Bytes>) -> anyhow::Result<Response<Incoming>> {
+        let (head, body) = request.into_parts();
+        self.send(head, Body::Whole(body)).await.map_err(|failure| self.no_answer(&failure))
+    }
+
+    /// The same, and reads the whole answer.
     pub(crate) async fn fetch(
         &self,
         request: Request<Bytes>,
     ) -> anyhow::Result<(StatusCode, Bytes)> {
-        let (head, body) = request.into_parts();
-        let failed = |cause: &dyn Display| anyhow!("no answer from {}: {cause}", self.origin);
-        let response =
-            self.send(head, Body::Whole(body)).await.map_err(|failure| failed(&failure))?;
-        let status = response.status();
-        let body = body::read(response.into_body(), LARGEST_FETCHED, self.timeout).await;
-        Ok((status, body.map_err(|_| failed(&"its body is broken, slow or too large"))?))
+        let (head, body) = self.ask(request).await?.into_parts();
+        let body = body::read(body, ProxySettings::ALL_BODIES, self.timeout).await;
+        Ok((
+            head.status,
+            body.map_err(|_| self.no_answer(&"its body is broken, slow or too large"))?,
+        ))
+    }
+
+    fn no_answer(&self, cause: &dyn Display) -> anyhow::Error {
+        anyhow!("no answer from {}: {cause}", self.origin)
     }
 
     async fn send(&self, mut head: Parts, body: Body) -> Result<Response<Incoming>, Failure> {

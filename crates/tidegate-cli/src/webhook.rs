@@ -129,7 +129,7 @@ impl Receiver {
         let request = Request::post(&self.url)
             .header(CONTENT_TYPE, JSON)
             .header("tidegate-signature", format!("t={time},v1={}", hex::encode(signature)));
-        Ok(self.upstream.fetch(request.body(body.clone())?).await?.0)
+        Ok(self.upstream.ask(request.body(body.clone())?).await?.status())
     }
 
     fn lose(&self, cause: &str) {

@@ -106,7 +106,7 @@ impl<'d> Decision<'d, '_> {
     }
 
     fn address(&self) -> Option<Subject> {
-        self.plan.client.map(|client| Subject::Range(Range::around(client, 32, 64)))
+        self.plan.client.map(|client| Subject::Range(Range::of_client(client)))
     }
 }
 

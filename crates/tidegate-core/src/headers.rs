@@ -70,13 +70,14 @@ impl Verdict {
     #[doc(hidden)]
     pub fn site_headers(&self) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
         let remaining = self.remaining().map(|remaining| (SITE_REMAINING, remaining.into()));
-        remaining.into_iter().chain(self.flagged_header().map(|rules| (FLAGGED, rules)))
+        remaining.into_iter().chain(self.flagged_header())
     }
 
-    /// The value of `Tidegate-Flagged`, if a rule has flagged the request.
-    pub fn flagged_header(&self) -> Option<HeaderValue> {
+    /// `Tidegate-Flagged`, if a rule has flagged the request.
+    pub fn flagged_header(&self) -> Option<(HeaderName, HeaderValue)> {
         self.flagged().next()?;
-        self.flagged().take(MOST_LISTED).collect::<Vec<_>>().join(", ").parse().ok()
+        let rules = self.flagged().take(MOST_LISTED).collect::<Vec<_>>().join(", ");
+        Some((FLAGGED, rules.parse().ok()?))
     }
 
     fn limit_values(&self) -> Option<[Bytes; 5]> {

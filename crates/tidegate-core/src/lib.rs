@@ -9,6 +9,7 @@
 pub mod algorithm;
 pub mod answer;
 pub mod ban;
+mod body_need;
 mod charge;
 mod count;
 mod decision;
@@ -32,6 +33,7 @@ pub mod units;
 mod verdict;
 mod when;
 
+pub use body_need::BodyNeed;
 pub use charge::{Cell, Charge, Op, Outcome};
 pub use decision::{Decision, Fate};
 pub use failure::{Ending, Report};
@@ -40,7 +42,7 @@ pub use leaders::Leaders;
 pub use moment::{Moment, timestamp};
 pub use offence::Offence;
 pub use particulars::Particulars;
-pub use plan::{BodyNeed, Plan};
+pub use plan::Plan;
 pub use policy::{Policy, PolicyError, Rule};
 pub use reference::Reference;
 pub use request::{Request, RequestError};

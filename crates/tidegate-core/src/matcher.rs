@@ -5,7 +5,7 @@ use std::fmt;
 use crate::request::AddressSet;
 use crate::request::facts::Facts;
 use crate::request::path::PathPattern;
-use crate::request::text::{fold, glob_text};
+use crate::request::text::{fold, glob_text, hints_at_secret};
 
 /// Conditions that must all hold. An empty list is no condition.
 #[derive(Clone, Debug, Default)]
@@ -120,10 +120,22 @@ impl Matcher {
 
 impl FieldMatcher {
     fn holds(&self, facts: &Facts<'_>, strict: bool) -> bool {
+        // The site may not know the other spellings of a name.
+        if strict && self.wanted != Wanted::Absent && !self.is_named_as_written(facts) {
+            return false;
+        }
         match self.place {
             Place::Header => self.wanted.holds(facts.header(&self.name), strict),
             Place::Attr => self.wanted.holds(facts.attr(&self.name), strict),
             Place::Query => self.wanted.holds(facts.query(&self.name).map(fold), strict),
+        }
+    }
+
+    fn is_named_as_written(&self, facts: &Facts<'_>) -> bool {
+        match self.place {
+            Place::Header => facts.has_header(&self.name),
+            Place::Attr => true,
+            Place::Query => facts.query_fields().any(|(name, _)| name.to_lowercase() == self.name),
         }
     }
 }
@@ -177,9 +189,9 @@ impl fmt::Display for FieldMatcher {
             Place::Attr => "attr",
         };
         write!(f, "{place}.{} ", self.name)?;
-        let secret = ["authorization", "cookie", "key", "token", "secret"];
+
         match &self.wanted {
-            Wanted::OneOf(_) if secret.iter().any(|word| self.name.contains(word)) => {
+            Wanted::OneOf(_) if hints_at_secret(&format!("{place}.{}", self.name)) => {
                 f.write_str("has a listed value")
             }
             wanted => wanted.fmt(f),

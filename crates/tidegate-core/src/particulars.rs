@@ -10,6 +10,8 @@ use crate::policy::{Rule, RuleId};
 use crate::request::Range;
 
 const MOST_SUBJECTS: usize = 16;
+/// Clients choose their keys, and a note is kept for a day.
+const MOST_BYTES: usize = 768;
 const COUNT: &str = "count:";
 
 /// Those of one or more requests.
@@ -54,13 +56,12 @@ impl Plan<'_> {
         let others = keyed
             .chain(self.carried.iter().cloned())
             .filter(|subject| subject.range().is_none() || self.client.is_none());
-        let mut subjects: Vec<Subject> = self
-            .client
-            .iter()
-            .map(|client| Subject::Range(Range::around(*client, 32, 64)))
-            .collect();
+        let mut subjects: Vec<Subject> =
+            self.client.iter().map(|client| Subject::Range(Range::of_client(*client))).collect();
         for subject in others {
-            if subjects.len() < MOST_SUBJECTS && !subjects.contains(&subject) {
+            let bytes: usize = subjects.iter().map(|subject| subject.handle().len()).sum();
+            if subjects.len() < MOST_SUBJECTS && bytes < MOST_BYTES && !subjects.contains(&subject)
+            {
                 subjects.push(subject);
             }
         }

@@ -3,8 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::HeaderMap;
-use http::header::CONTENT_TYPE;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -12,7 +10,6 @@ use crate::algorithm::{Shape, Terms};
 use crate::ban::{Ban, Scope, ScopeKind};
 use crate::charge::{Cell, Charge, Op};
 use crate::key::{MAX_VALUES, Subject};
-use crate::live::Live;
 use crate::moment::Moment;
 use crate::policy::{Mode, OnMissing, Policy, Rule};
 use crate::request::facts::Facts;
@@ -23,6 +20,8 @@ use crate::units::{MAX_COUNT, MINUTE};
 
 /// How many counters one request may meet. It bounds the work of an atomic step.
 pub(crate) const MAX_CHARGES: usize = 2_048;
+/// How many of them may await its outcome, which takes several charges for each.
+pub(crate) const MAX_ATTEMPTS: usize = 1_024;
 /// How long a ticket can be settled, beyond the time for which its reservations count.
 const TICKET_GRACE: u64 = 10 * MINUTE;
 /// How long a request may take and still have its cost settled, under a rule with a longer period.
@@ -50,17 +49,6 @@ pub(crate) enum Bar<'p> {
     /// By this rule, or else by the deny list.
     Denied(Option<&'p Rule>),
     Banned(Arc<Ban>),
-}
-
-/// Whether a front end must read a request's body before it asks for a decision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum BodyNeed {
-    /// No key is in it.
-    No,
-    /// A key that a ban, an attr or a shadow rule has may be in it: read it if it is a small form or JSON.
-    IfSmall,
-    /// A rule that matches has its key in it.
-    Yes,
 }
 
 impl Policy {
@@ -104,29 +92,6 @@ impl Policy {
         });
         plan.bar = Some(Bar::Banned(ban.clone()));
         Ok(())
-    }
-
-    /// Whether the body of `request` must be read.
-    pub fn needs_body(&self, request: &Request<'_>, live: Option<&Live>) -> BodyNeed {
-        let for_records = live.is_some_and(Live::reads_body);
-        if self.body_readers.is_empty() && !for_records {
-            return BodyNeed::No;
-        }
-        let mut facts = Facts::new(request, &self.clients);
-        // A request that fails here fails its decision too.
-        if self.clients.listing(facts.client) != Listing::Neither
-            || live.is_some_and(|live| live.attrs().attach(&mut facts).is_err())
-        {
-            return BodyNeed::No;
-        }
-        let readers = self
-            .body_readers
-            .iter()
-            .map(|index| &self.rules[*index])
-            .filter(|rule| rule.applies(&facts));
-        let needs = readers
-            .map(|rule| if rule.mode == Mode::Shadow { BodyNeed::IfSmall } else { BodyNeed::Yes });
-        needs.max().unwrap_or(if for_records { BodyNeed::IfSmall } else { BodyNeed::No })
     }
 
     #[inline]
@@ -193,26 +158,12 @@ impl Policy {
                     _ => plan.charges.push(charge),
                 }
             }
-            if plan.charges.len() > MAX_CHARGES {
+            let attempts = plan.claims.as_ref().map_or(0, |claims| claims.attempts.len());
+            if plan.charges.len() > MAX_CHARGES || attempts > MAX_ATTEMPTS {
                 return Err(RequestError::TooManyCharges);
             }
         }
         Ok(())
-    }
-}
-
-impl BodyNeed {
-    /// Whether to read a body that has these headers, and this `length` if that is known.
-    pub fn is_met_by_reading(self, headers: &HeaderMap, length: Option<u64>, cap: usize) -> bool {
-        let is_form = || {
-            let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-            let content_type = content_type.unwrap_or("").to_ascii_lowercase();
-            content_type.contains("form") || content_type.contains("json")
-        };
-        self == Self::Yes
-            || (self == Self::IfSmall
-                && length.is_some_and(|length| length <= cap as u64)
-                && is_form())
     }
 }
 

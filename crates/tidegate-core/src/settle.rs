@@ -6,7 +6,7 @@ use http::{HeaderMap, StatusCode};
 use crate::charge::{Cell, Charge, Op};
 use crate::failure::{Ending, Failures, Judgement, Report};
 use crate::moment::Moment;
-use crate::plan::{MAX_CHARGES, Plan, hold};
+use crate::plan::{Plan, hold};
 use crate::policy::{Policy, Rule};
 use crate::request::facts::Facts;
 use crate::request::{Listing, Request, RequestError};
@@ -95,15 +95,25 @@ impl Policy {
         ending: Ending<'_>,
         mut plan: Plan<'p>,
     ) -> Plan<'p> {
-        // The cut only stops an invented ticket from making a call too large.
-        for (index, attempt) in claims.attempts.iter().enumerate().take(MAX_CHARGES / 2) {
+        for (index, attempt) in claims.attempts.iter().enumerate() {
             let Some(rule) = self.by_id.get(&attempt.rule).map(|index| &self.rules[*index]) else {
                 continue;
             };
             let receipt = ticket.map(|ticket| ticket.receipts[index]);
             let steps = match (attempt.awaited, &rule.failures) {
                 (Awaited::Failure { reserved }, Some(failures)) => {
-                    let judgement = failures.judge(ending.report, claims.bare);
+                    // Of a key that was given twice, the site may have accepted either value.
+                    let is_one_of_several =
+                        [index.wrapping_sub(1), index + 1].iter().any(|other| {
+                            claims
+                                .attempts
+                                .get(*other)
+                                .is_some_and(|other| other.rule == attempt.rule)
+                        });
+                    let judgement = match failures.judge(ending.report, claims.bare) {
+                        Judgement::Success if is_one_of_several => Judgement::Neither,
+                        judgement => judgement,
+                    };
                     failure_steps(rule, failures, attempt, receipt.filter(|_| reserved), judgement)
                 }
                 (Awaited::Slot, _) => [cost_step(rule, attempt, receipt, 0), None, None],

@@ -14,9 +14,9 @@ const CHECK_BYTES: usize = 8;
 
 /// An allowed request that awaits its outcome. Any node of the fleet settles it, once.
 ///
-/// It converts to and from text. The store keeps a *hold* under a digest of all that the ticket
-/// says, with a random number among it, and settling takes the hold. So an invented or altered
-/// ticket settles nothing, and nodes need no shared secret.
+/// It converts to and from text. The store keeps a *hold* under a digest of its rules,
+/// keys and costs and a random number, and settling takes the hold. So an invented ticket settles
+/// nothing, and nodes need no shared secret. Its holder is trusted, so keep it from clients.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
     pub(crate) claims: Claims,
@@ -139,7 +139,7 @@ impl FromStr for Ticket {
             .ok_or(InvalidTicket)?;
         match postcard::from_bytes::<(u8, Self)>(body) {
             Ok((VERSION, ticket))
-                if (1..=crate::plan::MAX_CHARGES).contains(&ticket.claims.attempts.len())
+                if (1..=crate::plan::MAX_ATTEMPTS).contains(&ticket.claims.attempts.len())
                     && ticket.receipts.len() == ticket.claims.attempts.len() =>
             {
                 Ok(ticket)

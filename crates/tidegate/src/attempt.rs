@@ -16,6 +16,8 @@ use crate::engine::Engine;
 pub struct Attempt {
     pub(crate) verdict: Verdict,
     pub(crate) slots: Option<Slots>,
+    /// It has no hold in the store, so nobody else may get it and settle it again.
+    pub(crate) ticket: Option<Box<Ticket>>,
 }
 
 /// A request's places under `concurrency` rules. Dropping it frees them.
@@ -31,7 +33,7 @@ impl Attempt {
         let slots = verdict
             .take_slots()
             .map(|ticket| Slots { engine: engine.clone(), ticket: Some(Box::new(ticket)) });
-        Self { verdict, slots }
+        Self { ticket: verdict.take_ticket().map(Box::new), verdict, slots }
     }
 
     /// The decision.
@@ -41,7 +43,7 @@ impl Attempt {
 
     /// Whether there is anything to settle.
     pub fn awaits_outcome(&self) -> bool {
-        self.verdict.ticket().is_some() || self.slots.is_some()
+        self.ticket.is_some() || self.slots.is_some()
     }
 
     /// Takes its slots, to hold them past settling: until a response's body has been sent, say.

@@ -140,5 +140,8 @@ impl Drop for Place<'_> {
             Some((held @ 2.., _)) => *held -= 1,
             _ => drop(queue.lines.remove(key)),
         }
+        if queue.held == 0 {
+            queues.remove(rule);
+        }
     }
 }

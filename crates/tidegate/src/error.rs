@@ -32,7 +32,7 @@ pub enum Error {
     /// The request cannot be read. Nothing was changed.
     #[error(transparent)]
     Request(#[from] RequestError),
-    /// There is no such rule or ban.
+    /// There is no such rule, record or code.
     #[error("{0}")]
     NotFound(String),
     /// The ticket was reported before, or too long ago to be known. Do not send it again.

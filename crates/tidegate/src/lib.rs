@@ -35,6 +35,7 @@
 //! ```
 
 mod attempt;
+mod builder;
 mod clock;
 mod delay;
 mod engine;
@@ -57,11 +58,12 @@ mod traffic;
 mod upkeep;
 
 pub use attempt::{Attempt, Slots};
+pub use builder::Builder;
 pub use clock::Clock;
 pub use error::{Error, OpenError};
 pub use files::{load_policy, load_some, parse_policy};
 pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
-pub use limiter::{Builder, Health, Limiter};
+pub use limiter::{Health, Limiter};
 pub use operator::{
     AttrEntry, ClientKey, CounterName, Explanation, Findings, Forgiveness, KeyLimit, LimitEntry,
     Operator, SignalEntry, SubjectAttrs, Usage,

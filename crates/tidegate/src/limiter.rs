@@ -8,27 +8,15 @@ use tidegate_core::policy::PolicyDraft;
 use tidegate_core::{BodyNeed, Ending, Policy, Request, RequestError, Ticket, Verdict};
 
 use crate::engine::{Engine, Settling};
-use crate::ledger::{AuditEntry, Listener};
-use crate::pulse::{Node, Pulse, UpstreamCall};
-use crate::store::Store;
-use crate::traffic::Traffic;
+use crate::pulse::{Node, UpstreamCall};
 use crate::upkeep::Upkeep;
-use crate::{Attempt, Clock, Error, OpenError, load_policy, parse_policy};
+use crate::{Attempt, Builder, Error, OpenError, load_policy, parse_policy};
 
 /// Decides requests by a policy. Clones share their counts, so make one and hand it round.
 #[derive(Clone)]
 pub struct Limiter {
-    engine: Arc<Engine>,
-    _upkeep: Arc<Upkeep>,
-}
-
-/// A limiter that is not yet open.
-#[must_use]
-pub struct Builder {
-    policy: Policy,
-    clock: Clock,
-    listener: Listener,
-    keeps_traffic: bool,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) _upkeep: Arc<Upkeep>,
 }
 
 /// How the store is doing.
@@ -88,12 +76,7 @@ impl Limiter {
 
     /// Prepares a limiter with `policy`.
     pub fn builder(policy: Policy) -> Builder {
-        Builder {
-            policy,
-            clock: Clock::default(),
-            listener: Arc::new(|_| {}),
-            keeps_traffic: false,
-        }
+        Builder::new(policy)
     }
 
     /// Decides `request`. If it passes it is charged to every rule that it matches; if not, or
@@ -197,11 +180,11 @@ impl Limiter {
     /// Settles an attempt, and returns the verdict to answer with: the attempt's own, or a refusal
     /// if it was a `last_chance` that failed.
     pub async fn settle<'r>(&self, attempt: Attempt, report: impl Into<Ending<'r>>) -> Verdict {
-        let Attempt { verdict, slots } = attempt;
+        let Attempt { verdict, slots, ticket } = attempt;
         if let Some(slots) = slots {
             slots.free().await;
         }
-        let Some(ticket) = verdict.ticket() else { return verdict };
+        let Some(ticket) = &ticket else { return verdict };
         // Sent again, a give-back might count twice; lost, it errs on the strict side.
         self.report(ticket, report).await.ok().flatten().unwrap_or(verdict)
     }
@@ -224,6 +207,7 @@ impl Limiter {
     }
 
     /// Tells the fleet what is wrong with this node, or that nothing is.
+    #[doc(hidden)]
     pub fn set_trouble(&self, trouble: Option<String>) {
         self.engine.pulse.set_trouble(trouble);
     }
@@ -267,56 +251,6 @@ impl Limiter {
 
     pub(crate) fn engine(&self) -> &Engine {
         &self.engine
-    }
-}
-
-impl Builder {
-    /// Goes by `clock` instead of the store's own.
-    pub fn clock(self, clock: Clock) -> Self {
-        Self { clock, ..self }
-    }
-
-    /// Calls `listener` for each change that this node makes, so once in the fleet. It must not
-    /// block.
-    pub fn on_change(self, listener: impl Fn(&AuditEntry) + Send + Sync + 'static) -> Self {
-        Self { listener: Arc::new(listener), ..self }
-    }
-
-    /// Keeps figures on the traffic in memory too, unless `store.keep_traffic` is false.
-    pub fn keep_traffic(self) -> Self {
-        Self { keeps_traffic: true, ..self }
-    }
-
-    /// Finds what would keep the store from opening, without touching it.
-    pub fn validate(&self) -> Result<(), OpenError> {
-        Store::validate(&self.policy.store).map_err(|cause| self.failed(cause))
-    }
-
-    /// Opens the store, and reads its bans. Redis needs a Tokio runtime, and is given two seconds
-    /// to answer.
-    pub async fn open(self) -> Result<Limiter, OpenError> {
-        let url = self.policy.store.url.to_string();
-        let engine = self.engine().await?;
-        let upkeep =
-            Upkeep::start(&engine).map_err(|cause| OpenError::Store { store: url, cause })?;
-        Ok(Limiter { engine, _upkeep: Arc::new(upkeep) })
-    }
-
-    pub(crate) async fn engine(self) -> Result<Arc<Engine>, OpenError> {
-        let store = Store::open(&self.policy, self.clock.clone(), self.listener.clone()).await;
-        let store = store.map_err(|cause| self.failed(cause))?;
-        let pulse = Pulse::new(&self.policy).map_err(|cause| self.failed(cause))?;
-        let keeps_figures =
-            self.policy.store.keep_traffic.unwrap_or(store.is_shared() || self.keeps_traffic);
-        let traffic = Traffic::open(keeps_figures, store.folder(), store.now())
-            .map_err(|cause| self.failed(cause))?;
-        let (policy, ban_waits, queues) =
-            (Arc::new(self.policy).into(), Default::default(), Default::default());
-        Ok(Arc::new(Engine { policy, store, pulse, ban_waits, queues, traffic }))
-    }
-
-    fn failed(&self, cause: String) -> OpenError {
-        OpenError::Store { store: self.policy.store.url.to_string(), cause }
     }
 }
 

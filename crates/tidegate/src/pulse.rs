@@ -189,6 +189,11 @@ impl Load {
 }
 
 impl UpstreamCall<'_> {
+    /// Leaves out the time before `start`, such as that of a client's upload.
+    pub fn count_from(&mut self, start: Instant) {
+        self.started = start;
+    }
+
     /// Ends it as an error: a 5xx, or no answer.
     pub fn fail(self) {
         self.pulse.errors.fetch_add(1, Relaxed);

@@ -70,13 +70,12 @@ impl Rehearsal {
         if verdict.ticket().is_none() {
             return Ok(verdict);
         }
-        let Attempt { mut verdict, slots } = Attempt::new(engine, verdict);
+        let Attempt { verdict, slots, ticket } = Attempt::new(engine, verdict);
         self.in_flight.extend(
             slots.map(|slots| ((engine.store.now() + past.duration, self.requests), slots)),
         );
-        let refusal = verdict
-            .take_ticket()
-            .and_then(|ticket| at_once(engine.report(&ticket, past.report.into())).ok()?);
+        let refusal =
+            ticket.and_then(|ticket| at_once(engine.report(&ticket, past.report.into())).ok()?);
         Ok(refusal.unwrap_or(verdict))
     }
 }

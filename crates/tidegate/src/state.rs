@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
+use hashbrown::HashMap;
+use parking_lot::Mutex;
 use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
 use tidegate_core::live::{Record, RecordId};
 use tokio::sync::oneshot;
@@ -29,10 +31,15 @@ const CACHE_BYTES: usize = 64 << 20;
 type Failure = Box<dyn Error + Send + Sync>;
 
 pub(crate) struct StateFolder {
-    path: PathBuf,
-    database: Arc<Database>,
+    disk: Arc<Disk>,
     writer: Writer,
     thread: Option<JoinHandle<()>>,
+}
+
+struct Disk {
+    path: PathBuf,
+    /// After a failure it takes nothing more, so it is then opened again.
+    database: Mutex<Option<Database>>,
 }
 
 /// Hands writes to the folder's thread, which makes all that are waiting in one transaction.
@@ -61,14 +68,15 @@ struct Job {
 
 impl StateFolder {
     pub(crate) fn open(path: &Path) -> Result<Self, String> {
-        let database = Arc::new(open_database(path).map_err(|error| explain(path, &error))?);
+        let disk = Arc::new(Disk { path: path.into(), database: Mutex::default() });
+        disk.attempt(|_| Ok(()))?;
         let (sender, jobs) = mpsc::channel();
-        let (for_thread, named) = (database.clone(), path.to_owned());
+        let for_thread = disk.clone();
         let thread = thread::Builder::new().name("tidegate-state".into());
         let thread = thread
-            .spawn(move || keep_writing(&for_thread, &named, &jobs))
+            .spawn(move || keep_writing(&for_thread, &jobs))
             .map_err(|error| error.to_string())?;
-        Ok(Self { path: path.to_owned(), database, writer: Writer(sender), thread: Some(thread) })
+        Ok(Self { disk, writer: Writer(sender), thread: Some(thread) })
     }
 
     pub(crate) fn writer(&self) -> &Writer {
@@ -79,7 +87,7 @@ impl StateFolder {
         &self,
         mut each: impl FnMut(RecordId, Record),
     ) -> Result<(), String> {
-        self.attempt(|database| {
+        self.disk.attempt(|database| {
             for row in database.begin_read()?.open_table(RECORDS)?.iter()? {
                 let (id, json) = row?;
                 each(id.value().parse()?, serde_json::from_str(json.value())?);
@@ -89,7 +97,7 @@ impl StateFolder {
     }
 
     pub(crate) fn read_audit(&self, mut each: impl FnMut(u64, AuditEntry)) -> Result<(), String> {
-        self.attempt(|database| {
+        self.disk.attempt(|database| {
             for row in database.begin_read()?.open_table(AUDIT)?.iter()? {
                 let (place, json) = row?;
                 each(place.value().1, serde_json::from_str(json.value())?);
@@ -103,7 +111,7 @@ impl StateFolder {
         now: u64,
         mut each: impl FnMut(&str, &str),
     ) -> Result<(), String> {
-        self.attempt(|database| {
+        self.disk.attempt(|database| {
             for row in database.begin_read()?.open_table(TRAFFIC)?.range((now, "")..)? {
                 let (place, text) = row?;
                 each(place.value().1, text.value());
@@ -117,7 +125,7 @@ impl StateFolder {
         &self,
         mut each: impl FnMut(&[u8]) -> Result<(), Failure>,
     ) -> Result<(), String> {
-        self.attempt(|database| {
+        self.disk.attempt(|database| {
             let transaction = database.begin_write()?;
             for row in transaction.open_table(COUNTERS)?.iter()? {
                 each(row?.1.value())?;
@@ -131,7 +139,7 @@ impl StateFolder {
         &self,
         pieces: impl Iterator<Item = Vec<u8>>,
     ) -> Result<(), String> {
-        self.attempt(|database| {
+        self.disk.attempt(|database| {
             let transaction = database.begin_write()?;
             transaction.delete_table(COUNTERS)?;
             let mut table = transaction.open_table(COUNTERS)?;
@@ -142,9 +150,15 @@ impl StateFolder {
             Ok(transaction.commit()?)
         })
     }
+}
 
+impl Disk {
     fn attempt(&self, work: impl FnOnce(&Database) -> Result<(), Failure>) -> Result<(), String> {
-        work(&self.database).map_err(|error| explain(&self.path, &error))
+        let mut kept = self.database.lock();
+        let database = kept.take().map_or_else(|| open_database(&self.path), Ok);
+        let database = database.and_then(|database| work(&database).map(|()| database));
+        *kept = Some(database.map_err(|error| explain(&self.path, &error))?);
+        Ok(())
     }
 }
 
@@ -192,14 +206,26 @@ fn open_database(path: &Path) -> Result<Database, Failure> {
     Ok(database)
 }
 
-fn keep_writing(database: &Database, path: &Path, jobs: &mpsc::Receiver<Option<Job>>) {
-    let mut failing = false;
+fn keep_writing(disk: &Disk, jobs: &mpsc::Receiver<Option<Job>>) {
+    // The records that failed to be written go first in the next try.
+    let (mut failing, mut owed) = (false, HashMap::new());
     while let Ok(first) = jobs.recv() {
         let waiting: Vec<Option<Job>> = std::iter::once(first).chain(jobs.try_iter()).collect();
-        let result = write_all(database, waiting.iter().flatten().flat_map(|job| &job.writes));
-        let result = result.map_err(|error| explain(path, &error));
-        if let Some(error) = result.as_ref().err().filter(|_| !failing) {
-            tracing::error!("{error}; changes will not outlast this process");
+        let writes: Vec<&Write> = waiting.iter().flatten().flat_map(|job| &job.writes).collect();
+        let result = disk
+            .attempt(|database| write_all(database, owed.values().chain(writes.iter().copied())));
+        match &result {
+            Ok(()) => owed.clear(),
+            Err(error) => {
+                if !failing {
+                    tracing::error!("{error}; changes are kept in memory until it can be written");
+                }
+                for write in writes {
+                    if let Write::Record(id, record) = write {
+                        owed.insert(*id, Write::Record(*id, record.clone()));
+                    }
+                }
+            }
         }
         failing = result.is_err();
         let stops = waiting.iter().any(Option::is_none);

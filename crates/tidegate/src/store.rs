@@ -58,9 +58,10 @@ impl Store {
                 RedisStore::open(url, settings, clock.clone(), replica.clone(), listener).await?,
             )),
             _ => {
-                let folder = open_folder(policy)?;
-                folder.iter().try_for_each(|folder| memory.restore(folder))?;
-                Kind::Memory(Box::new(LocalLedger::open(folder, replica.clone(), listener)?))
+                // Restoring deletes the saved counters, so it comes last.
+                let ledger = LocalLedger::open(open_folder(policy)?, replica.clone(), listener)?;
+                ledger.folder().into_iter().try_for_each(|folder| memory.restore(folder))?;
+                Kind::Memory(Box::new(ledger))
             }
         };
         Ok(Self { memory, replica, kind, clock })
@@ -246,7 +247,7 @@ impl Store {
     }
 }
 
-/// A policy that can make no ban needs no set-up: without its default folder, it loses only counts.
+/// A policy that can make no ban needs no set-up: without its default folder, it loses counts and throttles.
 fn open_folder(policy: &Policy) -> Result<Option<StateFolder>, String> {
     let can_ban = policy.admin.is_some() || policy.rules().iter().any(|rule| rule.bans());
     match policy.store.state_dir.as_deref().map(StateFolder::open).transpose() {

@@ -15,8 +15,8 @@ use tidegate_core::policy::Role::{self, Admin, Support, Viewer};
 
 use super::call::{Call, Caller};
 use super::messages::{
-    AddBans, Counter, Done, Items, ListQuery, OfClient, OfSubject, SetAttrs, SetLimits, SetSignal,
-    Status, TrafficQuery, UnsetLimit, User,
+    AddBans, Counter, Done, Items, ListQuery, OfClient, OfSignal, OfSubject, SetAttrs, SetLimits,
+    SetSignal, Status, TrafficQuery, UnsetLimit, User,
 };
 use crate::api::Described;
 use crate::guard;
@@ -215,17 +215,16 @@ fn signals() -> Vec<Call> {
             post("/v1/signals", Admin),
             "Give a signal a value",
             async |caller: &Caller, set: SetSignal| {
-                let value = set.value.ok_or_else(|| Fault::bad_request("missing field `value`"))?;
                 Ok(caller
                     .because(&set.reason)
-                    .set_signal(&set.name, value, length(&set.length)?)
+                    .set_signal(&set.name, set.value, length(&set.length)?)
                     .await?)
             },
         ),
         Call::new(
             post("/v1/signals/remove", Admin),
             "Take a signal's value away",
-            async |caller: &Caller, unset: SetSignal| {
+            async |caller: &Caller, unset: OfSignal| {
                 Ok(caller.because(&unset.reason).unset_signal(&unset.name).await?)
             },
         ),

@@ -112,9 +112,17 @@ pub(crate) struct SetAttrs {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub(crate) struct OfSignal {
+    pub name: String,
+    #[serde(default)]
+    pub reason: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct SetSignal {
     pub name: String,
-    pub value: Option<f64>,
+    pub value: f64,
     #[serde(rename = "for")]
     pub length: Option<String>,
     #[serde(default)]

@@ -60,9 +60,9 @@ impl Admin {
             .map(|(name, _, role)| (name.into(), role))
     }
 
-    async fn route(&self, request: Request) -> Result<Response, Fault> {
+    async fn route(&self, request: Request, peer: IpAddr) -> Result<Response, Fault> {
         if let Some(response) =
-            probes::answer(&self.gate, &request).or_else(|| dashboard::answer(&request))
+            probes::answer(&self.gate, &request, peer).or_else(|| dashboard::answer(&request))
         {
             return Ok(response);
         }
@@ -102,7 +102,7 @@ impl Admin {
 }
 
 impl Handler for Admin {
-    async fn handle(&self, request: Request, _peer: IpAddr) -> Response {
-        self.route(request).await.unwrap_or_else(Fault::into_json)
+    async fn handle(&self, request: Request, peer: IpAddr) -> Response {
+        self.route(request, peer).await.unwrap_or_else(Fault::into_json)
     }
 }

@@ -13,6 +13,7 @@ use tidegate_core::request::parse_address;
 
 /// The most headers, and the most attrs.
 const MAX_PAIRS: usize = 256;
+const MAX_NAME: usize = 1_024;
 
 /// A request to decide. Every field is optional.
 #[derive(Deserialize, JsonSchema)]
@@ -139,6 +140,9 @@ struct ValuesOf<'p, 'a> {
 
 impl<'a> ValuesOf<'_, 'a> {
     fn add<E: Error>(&mut self, value: Text<'a>) -> Result<(), E> {
+        if self.name.0.len() > MAX_NAME {
+            return Err(E::custom(format!("a name is longer than {MAX_NAME} bytes")));
+        }
         self.pairs.0.push((self.name.clone(), value));
         if self.pairs.0.len() > MAX_PAIRS {
             Err(E::custom(format!("there are more than {MAX_PAIRS} values")))

@@ -12,7 +12,7 @@ use http::{Method, StatusCode};
 use tidegate_core::units::Size;
 
 use crate::gate::Gate;
-use crate::reply::{self, FLAGGED, Fault, Response};
+use crate::reply::{self, Fault, Response};
 use crate::server::{Handler, Request};
 use crate::{guard, probes};
 pub(crate) use check::Described;
@@ -31,7 +31,7 @@ impl Api {
     }
 
     async fn route(&self, request: Request, peer: IpAddr) -> Result<Response, Fault> {
-        if let Some(response) = probes::answer(&self.gate, &request) {
+        if let Some(response) = probes::answer(&self.gate, &request, peer) {
             return Ok(response);
         }
         if let Some(caller) = Caller::at(request.uri().path()) {
@@ -62,7 +62,7 @@ impl Api {
         let verdict = self.gate.limiter.check(&described.request()).await?;
         let mut response = reply::json(verdict.status(), &verdict);
         verdict.write_headers(response.headers_mut());
-        response.headers_mut().extend(verdict.flagged_header().map(|rules| (FLAGGED, rules)));
+        response.headers_mut().extend(verdict.flagged_header());
         self.gate.notice_shadows(&verdict);
         Ok(response)
     }

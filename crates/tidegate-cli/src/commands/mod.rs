@@ -14,7 +14,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 use serde::Serialize;
 use tidegate::{Policy, PolicyError};
 use tidegate_core::request::printable;
@@ -68,12 +69,23 @@ enum LogFormat {
 #[derive(Subcommand)]
 enum Command {
     /// Run a sample site behind a real gate
+    #[command(after_help = "\
+Example:
+  tidegate demo --play")]
     Demo(Demo),
     /// Write a short, commented policy file
     Init,
     /// Validate the policy, and say each rule in plain words
+    #[command(after_help = "\
+Example:
+  tidegate check -c /etc/tidegate/tidegate.toml")]
     Check(check::Check),
     /// Run the listeners that the policy names, or one proxy from flags alone
+    #[command(after_help = "\
+Examples:
+  tidegate serve -c /etc/tidegate/tidegate.toml
+  tidegate serve --upstream http://127.0.0.1:3000 --limit 100/1m
+  tidegate serve --upstream http://127.0.0.1:3000 --limit 100/1m --store redis://127.0.0.1 --prefix shop")]
     Serve(serve::Serve),
     /// Say which rules match a request, which count applies and why; charges nothing
     Explain(explain::Explain),
@@ -84,10 +96,18 @@ enum Command {
     #[command(flatten)]
     Operate(operate::Operate),
     /// Print the JSON Schema of a policy file, or a listener's OpenAPI document
+    #[command(after_help = "\
+Example:
+  tidegate schema > tidegate.schema.json")]
     Schema {
         #[arg(value_enum, default_value = "policy")]
         of: SchemaOf,
     },
+    /// Print completions for a shell
+    #[command(after_help = "\
+Example:
+  tidegate completions bash > ~/.local/share/bash-completion/completions/tidegate")]
+    Completions { shell: Shell },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -112,6 +132,7 @@ impl Cli {
             Command::Replay(replay) => replay.run(&file),
             Command::Suggest(suggest) => suggest.run(),
             Command::Schema { of } => Ok(say(format_args!("{:#}", of.document()))?),
+            Command::Completions { shell } => Ok(say(completions(shell))?),
             Command::Demo(demo) => runtime()?.block_on(demo.run()),
             Command::Serve(serve) => runtime()?.block_on(serve.run(&file)),
         }?;
@@ -185,6 +206,12 @@ pub(crate) fn show<T: Serialize>(
             Ok(say(lines(reply).iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))?)
         }
     }
+}
+
+fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tidegate", &mut script);
+    String::from_utf8_lossy(&script).into()
 }
 
 /// On one core, handing work between threads only costs.

@@ -26,6 +26,11 @@ Examples:
         remote: RemoteFlags,
     },
     /// Override a rule's count, for one key or for all
+    #[command(after_help = "\
+Examples:
+  tidegate limit set api 50% --for 1h
+  tidegate limit set api 5000 --key acme
+  tidegate limit unset api --key acme")]
     Limit {
         #[command(subcommand)]
         command: tune::Limit,
@@ -33,6 +38,9 @@ Examples:
         remote: RemoteFlags,
     },
     /// Attach attributes, such as a plan, to keys and addresses
+    #[command(after_help = "\
+Example:
+  tidegate attr set header.x-api-key=k1 customer=acme plan=pro")]
     Attr {
         #[command(subcommand)]
         command: tune::Attr,
@@ -40,6 +48,9 @@ Examples:
         remote: RemoteFlags,
     },
     /// Tell the fleet numbers that `when` can test
+    #[command(after_help = "\
+Example:
+  tidegate signal set load 0.93 --for 5m")]
     Signal {
         #[command(subcommand)]
         command: tune::Signal,
@@ -47,6 +58,9 @@ Examples:
         remote: RemoteFlags,
     },
     /// Show how much of a rule's limit a key has used
+    #[command(after_help = "\
+Example:
+  tidegate usage per-address --key 203.0.113.7")]
     Usage {
         #[command(flatten)]
         counter: CounterFlags,
@@ -54,6 +68,9 @@ Examples:
         remote: RemoteFlags,
     },
     /// Clear what a key has used under a rule
+    #[command(after_help = "\
+Example:
+  tidegate reset per-address --key 203.0.113.7")]
     Reset {
         #[command(flatten)]
         counter: CounterFlags,
@@ -75,6 +92,9 @@ Examples:
         remote: RemoteFlags,
     },
     /// Lift a client's bans and throttles, and clear the counts that block it; exit 1 if it stays blocked
+    #[command(after_help = "\
+Example:
+  tidegate forgive 7K2M-Q9XD --reason 'forgot her password'")]
     Forgive {
         /// The code on a refusal, an address, or a key such as query.user=alice
         #[arg(value_name = "REF|SUBJECT")]
@@ -89,6 +109,9 @@ Examples:
     /// Show the gate's health; exit 1 if it cannot use its store
     Status(RemoteFlags),
     /// Show who changed what, newest first
+    #[command(after_help = "\
+Example:
+  tidegate audit --search 203.0.113.7")]
     Audit {
         /// Show the bans that rules started, instead of what operators did
         #[arg(long)]

@@ -12,7 +12,7 @@ use super::operate::{PageFlags, Why};
 use super::remote::Remote;
 use super::{bulk, wording};
 use crate::admin::messages::{
-    Done, ListQuery, OfSubject, OneLimit, SetAttrs, SetLimits, SetSignal, UnsetLimit,
+    Done, ListQuery, OfSignal, OfSubject, OneLimit, SetAttrs, SetLimits, SetSignal, UnsetLimit,
 };
 
 #[derive(Subcommand)]
@@ -202,7 +202,7 @@ impl Signal {
     pub(super) async fn run(self, remote: &Remote) -> anyhow::Result<()> {
         match self {
             Self::Set { name, number, length, why } => {
-                let value = Some(live::Signal::number(&number).map_err(|error| anyhow!(error))?);
+                let value = live::Signal::number(&number).map_err(|error| anyhow!(error))?;
                 let signal = remote
                     .post("/v1/signals", &SetSignal { name, value, length, reason: why.reason })
                     .await?;
@@ -210,10 +210,7 @@ impl Signal {
             }
             Self::Unset { name, why } => {
                 let signal: SignalEntry = remote
-                    .post(
-                        "/v1/signals/remove",
-                        &SetSignal { name, value: None, length: None, reason: why.reason },
-                    )
+                    .post("/v1/signals/remove", &OfSignal { name, reason: why.reason })
                     .await?;
                 remote.show(&signal, |signal| vec![format!("{} now has no value.", signal.name)])
             }

@@ -89,6 +89,10 @@ impl<'c> Described<'c> {
     fn add(&mut self, Pair { key, value }: &'c Pair, cost: Option<u64>) -> Result<(), String> {
         let attr =
             (str::from_utf8(key).map_err(|_| "an entry's key is not UTF-8")?, lossless_text(value));
+        match (self.attr_costs.iter_mut().find(|(name, _)| *name == attr.0), cost) {
+            (Some((_, known)), Some(cost)) => *known = cost.max(*known),
+            (_, cost) => self.attr_costs.extend(cost.map(|cost| (attr.0, cost))),
+        }
         if self.attrs.contains(&attr) {
             return Ok(());
         } else if self.attrs.len() == MAX_ENTRIES {
@@ -103,7 +107,7 @@ impl<'c> Described<'c> {
                 header.ok_or_else(|| format!("the entry {:?} is not a valid header", attr.0))?;
             self.headers.append(name, value);
         }
-        self.attr_costs.extend(cost.map(|cost| (attr.0, cost)));
+
         self.attrs.push(attr);
         Ok(())
     }

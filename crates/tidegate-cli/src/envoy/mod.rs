@@ -12,6 +12,7 @@ use http::{HeaderName, HeaderValue};
 use http_body_util::BodyExt;
 use tidegate::Verdict;
 use tidegate_core::answer::Audience;
+use tokio::time::timeout;
 use tonic::Status;
 use tonic::codec::{BufferSettings, Codec};
 use tonic::server::{Grpc, UnaryService};
@@ -25,13 +26,15 @@ use crate::body::{Body, BodyError};
 use crate::gate::Gate;
 use crate::guard;
 use crate::reply::{Fault, Response};
-use crate::server::{Handler, Request};
+use crate::server::{Handler, Request, Timeouts};
 use descriptors::{Described, Purpose};
 use messages::{Answer, Call, DescriptorStatus, Number, OK, OVER_LIMIT, Pair};
 
 const SERVICE: &str = "envoy.service.ratelimit.v3.RateLimitService";
 const METHOD: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 const MAX_CALL: usize = 1 << 20;
+/// Anyone may send one.
+const MAX_HEALTH_CALL: usize = 1 << 10;
 const MAX_DESCRIPTORS: usize = 256;
 
 pub(crate) struct Envoy {
@@ -64,7 +67,8 @@ impl Envoy {
     pub(crate) async fn new(gate: Arc<Gate>) -> Self {
         let (reporter, draining) = (HealthReporter::new(), gate.draining.clone());
         reporter.set_service_status(SERVICE, ServingStatus::Serving).await;
-        let health = HealthServer::new(HealthService::from_health_reporter(reporter.clone()));
+        let health = HealthServer::new(HealthService::from_health_reporter(reporter.clone()))
+            .max_decoding_message_size(MAX_HEALTH_CALL);
         tokio::spawn(async move {
             draining.cancelled().await;
             for service in ["", SERVICE] {
@@ -77,6 +81,13 @@ impl Envoy {
 
 impl Handler for Envoy {
     async fn handle(&self, request: Request, peer: IpAddr) -> Response {
+        let answered = timeout(Timeouts::default().client, self.answer(request, peer)).await;
+        answered.unwrap_or_else(|_| BodyError::Stalled.as_request_fault().tell(Audience::Grpc))
+    }
+}
+
+impl Envoy {
+    async fn answer(&self, request: Request, peer: IpAddr) -> Response {
         let admitted = || {
             guard::admit(self.gate.limiter.policy().envoy.as_ref(), peer, |token| {
                 guard::bears(request.headers(), token)

@@ -43,8 +43,9 @@ pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result
     let members: Members<'_> = serde_json::from_str(&line).map_err(|_| "it is not valid JSON")?;
     // Docker keeps each line that a container prints inside an object of its own.
     if let Some((printed, _)) = members.get("log").zip(members.get("stream")) {
-        let printed = scalar(printed);
-        let parse = if printed.starts_with(b"{") { parse } else { text::parse };
+        let (is_string, printed) = (printed.get().starts_with('"'), scalar(printed));
+        // Within a string each level doubles its escapes, so this cannot go deep.
+        let parse = if printed.starts_with(b"{") && is_string { parse } else { text::parse };
         return parse(printed.trim_ascii(), times, draft);
     }
     if members.get("logger").is_some_and(|logger| !scalar(logger).starts_with(b"http.log.access")) {

@@ -31,6 +31,9 @@ use time::Times;
 const TURN: usize = 512;
 const MOST_SHOWN: usize = 20;
 const LONGEST_EXCERPT: usize = 100;
+/// An excerpt ends at any of these.
+const BEFORE_SECRETS: [&str; 8] =
+    ["?", "authorization", "bearer", "cookie", "headers", "body", "token", "passw"];
 
 /// Stands for an `Authorization` header, whose value a log may hide.
 pub(crate) const HAS_PASSWORD: &str = "tidegate-has-password";
@@ -213,12 +216,11 @@ impl Reading {
     fn note_unparsed(&mut self, file: u16, line: u64, why: Unparsed, text: &[u8]) {
         self.unparsed += 1;
         if self.unparsed_lines.len() < MOST_SHOWN {
-            // A query may hold a secret.
-            let start = text[..text.len().min(LONGEST_EXCERPT)]
-                .split(|byte| *byte == b'?')
-                .next()
-                .unwrap_or_default();
-            let why = format!("{why}: {}", printable(&String::from_utf8_lossy(start)));
+            let start = String::from_utf8_lossy(&text[..text.len().min(LONGEST_EXCERPT)]);
+            let secrets =
+                BEFORE_SECRETS.iter().filter_map(|word| start.to_ascii_lowercase().find(word));
+            let why =
+                format!("{why}: {}", printable(&start[..secrets.min().unwrap_or(start.len())]));
             self.unparsed_lines.push(Odd {
                 file: self.files[usize::from(file)].clone(),
                 line,

@@ -115,14 +115,26 @@ pub(super) fn for_client(headers: &mut HeaderMap, websocket: bool) {
     }
 }
 
-fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
-    let chunked = headers.contains_key(TRANSFER_ENCODING);
+/// The site will not get the headers that `Connection` names, so no rule may go by them.
+pub(super) fn drop_nominated(headers: &mut HeaderMap) {
+    let still_needed = [UPGRADE, TE, CONNECTION, FORWARDED_FOR];
+    for name in nominated(headers).iter().filter(|name| !still_needed.contains(name)) {
+        headers.remove(name);
+    }
+}
+
+fn nominated(headers: &HeaderMap) -> Vec<HeaderName> {
     let named =
         tokens(headers, &CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
-    let mut dropped: Vec<HeaderName> = named
+    named
         .filter_map(|token| HeaderName::from_bytes(token).ok())
         .filter(|name| name != HOST)
-        .collect();
+        .collect()
+}
+
+fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
+    let chunked = headers.contains_key(TRANSFER_ENCODING);
+    let mut dropped = nominated(headers);
     let is_hop_by_hop = |name: &HeaderName| {
         matches!(
             *name,
@@ -150,7 +162,10 @@ fn is_forged(name: &HeaderName, hop: &Hop) -> bool {
     };
     let is = |whole: &str| name.as_str().len() == whole.len() && starts(whole);
     let forwarding = starts("x-forwarded-") || is("x-real-ip") || name == FORWARDED;
+    // Some frameworks route by these in place of the path, and proxies pass them on unchecked.
+    let reroutes = is("x-original-url") || is("x-rewrite-url");
     starts("tidegate-")
+        || reroutes
         || match &hop.forgeable {
             Some(header) => forwarding || is(header.as_str()),
             None => forwarding && name.as_str().contains('_'),

@@ -4,7 +4,9 @@ mod headers;
 mod sites;
 
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, EXPECT, HOST};
 use http::request::Parts;
@@ -14,6 +16,8 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tidegate::{Attempt, Policy, Report, Slots, Verdict};
 use tidegate_core::answer::Audience;
+use tokio::io::{AsyncWriteExt, copy};
+use tokio::time::timeout;
 
 use crate::body::{self, Body};
 use crate::gate::Gate;
@@ -22,6 +26,9 @@ use crate::server::{Handler, Request};
 use headers::Hop;
 use sites::Site;
 pub(crate) use sites::Sites;
+
+/// How long one end of a WebSocket may stay after the other has gone.
+const HALF_CLOSED: Duration = Duration::from_secs(5);
 
 type Answer = Result<http::Response<Incoming>, Fault>;
 
@@ -43,6 +50,7 @@ impl Proxy {
             return Err(Fault::new(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy"));
         }
         headers::settle_host(&mut head)?;
+        headers::drop_nominated(&mut head.headers);
         let site = sites.of(&head.headers)?;
         let (mut attempt, body) = self.decide(&head, body, peer).await?;
 
@@ -174,9 +182,13 @@ impl Handler for Proxy {
     }
 }
 
-async fn forward(gate: &Gate, site: &Site, head: Parts, body: Body) -> Answer {
-    let call = gate.limiter.upstream_call();
+async fn forward(gate: &Gate, site: &Site, head: Parts, mut body: Body) -> Answer {
+    let (mut call, upload) = (gate.limiter.upstream_call(), body.follow());
     let answer = site.upstream.forward(head, body).await;
+    // A slow client must not make the site look slow, which may lower everyone's limit.
+    if let Some((call, upload)) = call.as_mut().zip(upload) {
+        call.count_from(upload.latest().into());
+    }
     let status = answer.as_ref().map_or_else(|fault| fault.status, |response| response.status());
     if let Some(call) = call.filter(|_| status.is_server_error()) {
         call.fail();
@@ -195,9 +207,18 @@ async fn settle(gate: &Gate, attempt: Attempt, answer: &Answer) -> Verdict {
 }
 
 async fn tunnel(client: OnUpgrade, site: OnUpgrade, _slots: Option<Slots>) {
-    if let Ok((client, site)) = tokio::try_join!(client, site) {
-        // Either end may vanish, and the other then sees its connection close.
-        let _ =
-            tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(site)).await;
-    }
+    let Ok((client, site)) = tokio::try_join!(client, site) else { return };
+    let [(mut from_client, mut to_client), (mut from_site, mut to_site)] =
+        [client, site].map(|end| tokio::io::split(TokioIo::new(end)));
+    // Either end may vanish, and the other then sees its connection close.
+    let mut up = pin!(async {
+        drop((copy(&mut from_client, &mut to_site).await, to_site.shutdown().await))
+    });
+    let mut down = pin!(async {
+        drop((copy(&mut from_site, &mut to_client).await, to_client.shutdown().await))
+    });
+    let _ = tokio::select! {
+        () = &mut up => timeout(HALF_CLOSED, down).await,
+        () = &mut down => timeout(HALF_CLOSED, up).await,
+    };
 }

@@ -212,7 +212,7 @@ impl Played {
     pub(super) fn who(&self, entry: &Entry<'_>) -> Option<Subject> {
         self.subject
             .clone()
-            .or_else(|| entry.peer.map(|peer| Subject::Range(Range::around(peer, 32, 64))))
+            .or_else(|| entry.peer.map(|peer| Subject::Range(Range::of_client(peer))))
     }
 }
 

@@ -20,6 +20,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tidegate_core::policy::Listen;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -34,6 +35,7 @@ pub(crate) use watchdog::Timeouts;
 
 /// The largest request line and headers together.
 const MAX_HEAD: usize = 64 << 10;
+const MAX_CONNECTIONS: u64 = 50_000;
 const BACKLOG: u32 = 4096;
 /// When the kernel starts to probe a silent connection, such as a WebSocket whose client is gone.
 pub(crate) const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -110,16 +112,24 @@ impl Servers {
     }
 
     async fn accept<H: Handler>(self, listener: Listener, server: Arc<Server<H>>) {
-        let failures = Occasional::default();
+        let (failures, most) = (Occasional::default(), most_connections());
+        let places = Arc::new(Semaphore::new(most));
         loop {
+            if places.available_permits() == 0 && failures.is_due() {
+                tracing::warn!(
+                    "{} has {most} connections open, so further clients wait",
+                    listener.address
+                );
+            }
+            let place = places.clone().acquire_owned().await;
             match listener.socket.accept().await {
                 Ok((socket, peer)) => {
                     let peer = peer.ip().to_canonical();
-                    self.tasks.spawn(server.clone().greet(
-                        socket,
-                        peer,
-                        self.stopping.child_token(),
-                    ));
+                    let (server, stopping) = (server.clone(), self.stopping.child_token());
+                    self.tasks.spawn(async move {
+                        server.greet(socket, peer, stopping).await;
+                        drop(place);
+                    });
                 }
                 Err(error) => {
                     if failures.is_due() {
@@ -173,7 +183,7 @@ impl<H: Handler> Server<H> {
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            () = activity.stalled(self.timeouts) => if activity.has_open_exchange() { return },
+            () = activity.stalled(self.timeouts) => if activity.awaits_client() { return },
             () = stopping.cancelled() => {}
         }
         connection.as_mut().graceful_shutdown();
@@ -182,4 +192,10 @@ impl<H: Handler> Server<H> {
             () = activity.stalled(self.timeouts.closing(stopping.is_cancelled())) => {}
         }
     }
+}
+
+/// For one listener. The site, the store and the other listeners need descriptors too.
+fn most_connections() -> usize {
+    let descriptors = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
+    (descriptors / 4 * 3).min(MAX_CONNECTIONS) as usize
 }

@@ -65,8 +65,8 @@ impl Activity {
         exchange
     }
 
-    /// Also true before the first request: such a client is owed no goodbye.
-    pub(super) fn has_open_exchange(&self) -> bool {
+    /// In mid-exchange, or before the first request: such a client is owed no goodbye.
+    pub(super) fn awaits_client(&self) -> bool {
         self.open.load(Relaxed) > 0 || self.events.load(Relaxed) == 0
     }
 
@@ -79,8 +79,7 @@ impl Activity {
             if events != seen || self.busy.load(Relaxed) > 0 {
                 (seen, since) = (events, Instant::now());
             }
-            if since.elapsed()
-                >= if self.has_open_exchange() { timeouts.client } else { timeouts.idle }
+            if since.elapsed() >= if self.awaits_client() { timeouts.client } else { timeouts.idle }
             {
                 return;
             }

@@ -64,7 +64,7 @@ impl Addresses {
         if self.sample.len() < SAMPLE {
             self.sample.insert(client);
         }
-        Range::around(client, 32, 64)
+        Range::of_client(client)
     }
 
     /// What the policy must trust to see the same clients.

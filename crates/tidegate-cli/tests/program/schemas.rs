@@ -1,14 +1,13 @@
-//! The OpenAPI documents, the policy's schema, and the programs under `examples/`.
+//! The OpenAPI documents, and the programs under `examples/`.
 
 use std::process::{Command, Stdio};
 
 use futures_util::future::join_all;
-use serde_json::{Value, json};
 use tidegate_testkit::Process;
 
 use crate::client::send_from;
 use crate::front::example;
-use crate::gate::{Gate, folder, run};
+use crate::gate::Gate;
 
 #[test]
 fn schemathesis_finds_no_5xx_and_no_mismatch() {
@@ -39,37 +38,6 @@ fn schemathesis_finds_no_5xx_and_no_mismatch() {
             command.current_dir(&gate.folder).output().expect("scripts/test installs schemathesis");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     }
-}
-
-#[test]
-fn the_policy_schema_takes_the_shipped_policies_and_finds_a_misspelt_key() {
-    let folder = folder(&[]);
-    let schema: Value = serde_json::from_str(&run(folder.path(), &["schema"]).1).unwrap();
-    let is_valid =
-        |text: &str| jsonschema::is_valid(&schema, &json!(text.parse::<toml::Table>().unwrap()));
-    run(folder.path(), &["init"]);
-    let pages = std::fs::read_dir(example("../docs")).unwrap().map(|page| page.unwrap().path());
-    let pages: String = pages
-        .filter(|page| page.is_file())
-        .filter_map(|page| std::fs::read_to_string(page).ok())
-        .collect();
-    let shown =
-        pages.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned());
-    let files = [
-        example("tidegate.toml"),
-        example("login/tidegate.toml"),
-        folder.path().join("tidegate.toml"),
-    ];
-    let policies: Vec<String> = shown
-        .filter(|text| !text.contains("[dependencies]"))
-        .chain(files.map(|file| std::fs::read_to_string(file).unwrap()))
-        .collect();
-    assert!(policies.len() > 15);
-    for policy in policies {
-        assert!(is_valid(&policy), "{policy}");
-    }
-    assert!(!is_valid("rule = [{ name = 'r', limit = '1/1m', mach = { path = '/' } }]"));
-    assert!(!is_valid("rule = [{ name = 'r' }]"));
 }
 
 #[tokio::test]

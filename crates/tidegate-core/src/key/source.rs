@@ -31,6 +31,16 @@ impl Source {
         matches!(self, Self::Form(_) | Self::Json(_))
     }
 
+    /// The same for two sources that read the same values.
+    pub(crate) fn canonical(&self) -> Self {
+        if let Self::Form(name) = self { Self::Json(vec![name.clone()]) } else { self.clone() }
+    }
+
+    /// Whether `normalize` applies to it.
+    pub(crate) fn is_text(&self) -> bool {
+        !self.is_address() && !matches!(self, Self::Global | Self::Host | Self::Path)
+    }
+
     /// Whether people type its values, so that they are folded.
     pub(crate) fn is_typed(&self) -> bool {
         self.is_in_body() || matches!(self, Self::Query(_))

@@ -24,7 +24,7 @@ pub struct KeySpec(pub(crate) Arc<[Part]>);
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Part {
     pub source: Source,
-    normalize: Normalize,
+    pub normalize: Normalize,
     pub secret: bool,
 }
 
@@ -41,12 +41,15 @@ pub(crate) type Keys = SmallVec<[Key; 1]>;
 
 impl KeySpec {
     pub(crate) fn new(sources: Vec<Source>, normalize: Option<Normalize>, secret: bool) -> Self {
+        let has_typed = sources.iter().any(Source::is_typed);
         let parts = sources.into_iter().filter(|source| *source != Source::Global).map(|source| {
             let usual = if source.is_typed() { Normalize::Fold } else { Normalize::Exact };
-            let has_own_spelling =
-                source.is_address() || matches!(source, Source::Host | Source::Path);
+            // A phone number is typed, and a tenant beside it is not one.
+            let applies = |way: &Normalize| {
+                source.is_text() && (*way != Normalize::Phone || source.is_typed() == has_typed)
+            };
             Part {
-                normalize: normalize.filter(|_| !has_own_spelling).unwrap_or(usual),
+                normalize: normalize.filter(applies).unwrap_or(usual),
                 secret: source.is_secret() || (secret && !source.is_address()),
                 source,
             }
@@ -65,7 +68,7 @@ impl KeySpec {
     }
 
     /// Whether a part is read from the body.
-    pub fn reads_body(&self) -> bool {
+    pub(crate) fn reads_body(&self) -> bool {
         self.sources().any(Source::is_in_body)
     }
 

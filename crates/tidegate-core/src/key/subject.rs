@@ -142,7 +142,7 @@ impl Policy {
 
 /// A lone IPv6 address is its /64, since that is how its client counts.
 fn range(text: &str) -> Result<Range, String> {
-    let range = parse_address(text).map(|address| Range::around(address, 32, 64));
+    let range = parse_address(text).map(Range::of_client);
     range.or_else(|| text.parse().ok()).ok_or_else(|| {
         "a subject is an address, a range, or a key and its value, as in 203.0.113.7, \
          203.0.113.0/24 or query.user=alice"

@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 use super::RecordId;
 use super::spread::SpreadMap;
 use crate::key::{Key, Subject};
-use crate::policy::{Policy, Rule, digest};
+use crate::policy::{Policy, Rule, digest, override_id};
 use crate::units::{Factor, parse_count};
 
 /// An override, as it is stored.
@@ -116,11 +116,11 @@ impl Override {
     }
 
     fn place(&self) -> (u64, Key) {
-        let name = self.rule.to_ascii_lowercase();
-        match &self.key {
-            Some(key) => (digest(&[&name, &key.of]), key.value.clone()),
-            None => (digest(&[&name]), Key::default()),
-        }
+        let key = self.key.as_ref();
+        (
+            override_id(&self.rule, key.map(|key| &*key.of)),
+            key.map(|key| key.value.clone()).unwrap_or_default(),
+        )
     }
 
     fn layer(&self) -> Layer {

@@ -1,9 +1,9 @@
-//! Rules in plain words, and what about a valid policy may still surprise.
+//! Rules in plain words.
 
 use std::fmt;
 
 use super::rule::Throttle;
-use super::{Mode, Need, OnMissing, Policy, Rule};
+use super::{Mode, OnMissing, Rule};
 use crate::algorithm::Algorithm;
 use crate::ban::ScopeKind;
 use crate::failure::Sign;
@@ -11,122 +11,7 @@ use crate::key::Source;
 use crate::live::Amount;
 use crate::units::Span;
 
-const USUAL_METHODS: [&str; 8] =
-    ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"];
-
-impl Policy {
-    /// What is valid but probably not meant, each with its remedy.
-    pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        if self.rules.is_empty() {
-            warnings.push("there is no [[rule]], so every request passes".to_owned());
-        }
-        let on_address: Vec<&Rule> = self
-            .rules
-            .iter()
-            .filter(|rule| rule.key.is_address() && rule.mode == Mode::Refuse)
-            .collect();
-        for rule in &self.rules {
-            let mut warn =
-                |warning: String| warnings.push(format!("rule {:?} {warning}", rule.name));
-            if rule.key.can_be_invented() && !on_address.iter().any(|other| other.covers(rule)) {
-                warn(format!(
-                    "counts by {}, which a client can invent, and no rule on the client's address \
-                     stands behind it: add one with key = \"ip\" for the same requests",
-                    rule.key
-                ));
-            }
-            if rule.lets_strangers_lock_out() {
-                warn(
-                    match rule
-                        .key
-                        .sources()
-                        .all(|source| matches!(source, Source::Host | Source::Path))
-                    {
-                        true => format!(
-                            "counts by {}, so one stranger can lock everyone out: add \"ip\" to its key",
-                            rule.key
-                        ),
-                        false => format!(
-                            "lets a stranger lock an account's owner out, by sending their {}: add \"ip\" to its \
-                         key, or keep its count high and its ban short",
-                            rule.key
-                        ),
-                    },
-                );
-            }
-            if rule.failures.as_ref().is_some_and(|failures| failures.reset_on_success)
-                && rule.key.is_address()
-            {
-                warn("resets an address on success, so a guesser who signs in to an account of their own \
-                      between guesses is never stopped: add the account to its key".into());
-            }
-            if rule.limit.count > 0 && rule.cost > rule.terms.capacity {
-                warn(format!(
-                    "costs {} but admits at most {}, so it refuses every request",
-                    rule.cost, rule.terms.capacity
-                ));
-            }
-            for matcher in rule.matcher.iter().chain(&rule.exceptions) {
-                if matcher.addresses.as_ref().is_some_and(|addresses| addresses.is_empty()) {
-                    warn("names a file with no address in it".into());
-                }
-                for method in matcher
-                    .methods
-                    .iter()
-                    .filter(|method| !USUAL_METHODS.contains(&method.as_str()))
-                {
-                    warn(format!("names the unusual method {method}: is it misspelt?"));
-                }
-            }
-            if self.proxy.is_some()
-                && self.admin.is_none()
-                && rule.needs().iter().any(|need| matches!(need, Need::Attr(_)))
-            {
-                warn("reads an attr, which the proxy has only from `tidegate attr`: add an [admin] table".into());
-            }
-            let first_ban = rule.sentence.as_ref().and_then(|sentence| sentence.lengths[0]);
-            if first_ban.is_some_and(|length| length.millis() < rule.terms.period)
-                && rule.limit.count > 0
-            {
-                warn("has a ban shorter than its period: a client that tries again as soon as the ban ends is banned again".into());
-            }
-            if rule.counts_slots() && (rule.sentence.is_some() || rule.throttle.is_some()) {
-                warn("counts requests in flight, which earn no ban or throttle: put those in another rule".into());
-            }
-        }
-        warnings
-    }
-}
-
 impl Rule {
-    /// Whether this rule surely applies wherever `other` does.
-    fn covers(&self, other: &Rule) -> bool {
-        let matches = match (&self.matcher, &other.matcher) {
-            (Some(ours), Some(theirs)) => ours.covers(theirs),
-            (ours, _) => ours.as_ref().is_none_or(|ours| ours.is_empty()),
-        };
-        let overlaps = |exception| {
-            other.matcher.as_ref().is_none_or(|theirs| theirs.may_share_paths(exception))
-        };
-        matches
-            && self.exceptions.iter().all(|exception| {
-                !overlaps(exception)
-                    || other.exceptions.iter().any(|theirs| theirs.covers(exception))
-            })
-    }
-
-    /// Tokens and cookies are a stranger's only if stolen, and an attr only where it is a guess.
-    fn lets_strangers_lock_out(&self) -> bool {
-        let fails = self.failures.is_some();
-        let is_open = |source: &Source| {
-            source.is_typed()
-                || matches!(source, Source::Host | Source::Path)
-                || (fails && matches!(source, Source::Attr(_) | Source::Header(_)))
-        };
-        (fails || self.bans()) && self.mode == Mode::Refuse && self.key.sources().all(is_open)
-    }
-
     fn describe_failures(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(failures) = &self.failures else { return Ok(()) };
 

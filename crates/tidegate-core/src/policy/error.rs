@@ -1,5 +1,6 @@
 //! Mistakes in a policy file, and where they are.
 
+use crate::request::text::hints_at_secret;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -58,9 +59,8 @@ impl PolicyError {
         let after = after.lines().next().unwrap_or_default();
         let line = [before, after].concat().replace(char::is_control, " ");
         let lower = line.to_lowercase();
-        let may_hold_secret = ["token", "secret", "password", "authorization", "hook"]
-            .iter()
-            .any(|word| lower.replace("token-bucket", "").contains(word))
+        let may_hold_secret = (!lower.trim_start().starts_with("key ")
+            && hints_at_secret(&lower.replace(" key =", "")))
             || lower.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
         if !may_hold_secret && line.len() <= 200 {
             let marked = after[..after.floor_char_boundary(span.len())].chars().count().max(1);

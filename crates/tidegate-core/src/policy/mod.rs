@@ -18,6 +18,7 @@ mod schema;
 mod settings;
 mod store_url;
 mod values;
+mod warnings;
 mod when_table;
 
 use std::cell::RefCell;
@@ -46,7 +47,7 @@ pub use needs::Need;
 pub use outline::Outline;
 pub use proxy_table::{ProxySettings, SiteSettings};
 pub use rule::{Delay, RefusalPages, Rule, RuleId};
-pub(crate) use rule::{Mode, OnMissing, digest};
+pub(crate) use rule::{Mode, OnMissing, digest, override_id};
 use rule_table::RuleTable;
 pub use settings::{
     ApiSettings, MetricsSettings, OnOutage, ShutdownSettings, StoreSettings, TlsSettings,
@@ -218,7 +219,7 @@ impl Policy {
         })
     }
 
-    /// A digest of all that bears on decisions, and of nothing else: nodes that agree have the same.
+    /// A digest of the rules and `[clients]`: nodes that agree have the same.
     pub fn fingerprint(&self) -> String {
         let mut hasher = blake3::Hasher::new();
         for rule in &self.rules {
@@ -250,7 +251,8 @@ impl PolicyFile {
         };
         let mut rules = build_rules(self.rule, &context).at("rule")?;
         let parts = rules.iter().flat_map(|rule| rule.key.0.iter());
-        let secrets = parts.filter(|part| part.secret).map(|part| part.source.clone()).collect();
+        let secrets =
+            parts.filter(|part| part.secret).map(|part| part.source.canonical()).collect();
         rules.iter_mut().for_each(|rule| keep_secrets(&secrets, &mut rule.key));
         Ok(Policy {
             store: self.store.checked(&context).at("store")?,
@@ -360,7 +362,7 @@ fn check_throttle(rule: &Rule, rules: &[Rule]) -> Result<(), String> {
 /// What one rule marks as secret, no other may store in the clear.
 fn keep_secrets(secrets: &HashSet<Source>, spec: &mut KeySpec) {
     for part in Arc::make_mut(&mut spec.0) {
-        part.secret |= secrets.contains(&part.source);
+        part.secret |= secrets.contains(&part.source.canonical());
     }
 }
 

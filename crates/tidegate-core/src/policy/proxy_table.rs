@@ -69,6 +69,9 @@ pub struct SiteSettings {
 }
 
 impl ProxySettings {
+    /// The memory that the bodies share which a gate is reading whole.
+    pub const ALL_BODIES: Size = Size(64 << 20);
+
     /// Which of the sites serves `host`: the one that names it, or else the first whose pattern fits.
     pub fn site_of(&self, host: &str) -> Option<usize> {
         let host = text::host(host);
@@ -94,6 +97,10 @@ impl ProxySettings {
             if timeout.millis() == 0 {
                 return Err(format!("{name} must be longer than 0")).at(name);
             }
+        }
+        if self.max_key_body.0 > Self::ALL_BODIES.0 {
+            return Err(format!("max_key_body may be at most {}", Self::ALL_BODIES))
+                .at("max_key_body");
         }
         match &self.upstream {
             Some(upstream) => check_not_own(upstream, self.listen.0)?,

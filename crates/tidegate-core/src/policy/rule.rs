@@ -4,7 +4,7 @@ use http::HeaderName;
 use smol_str::SmolStr;
 
 use super::OnOutage;
-use crate::algorithm::{Algorithm, Terms};
+use crate::algorithm::{Algorithm, MAX_FILL, Shape, Terms};
 use crate::ban::Sentence;
 use crate::charge::{Cell, Charge, Op};
 use crate::failure::{Failures, Sign};
@@ -220,7 +220,11 @@ impl Rule {
             .checked_div(self.limit.count.into())
             .unwrap_or(count.into());
         let burst = scaled.clamp(1, (MAX_COUNT - spare).max(1).into()) as u64;
-        Algorithm::TokenBucket { burst }.terms(count, spare, self.terms.period)
+        let mut terms = Algorithm::TokenBucket { burst }.terms(count, spare, self.terms.period);
+        if let Shape::Tokens { fill } = &mut terms.shape {
+            *fill = MAX_FILL.min(*fill);
+        }
+        terms
     }
 
     /// The attrs in its key and its `match`.
@@ -258,4 +262,10 @@ impl RefusalPages {
     pub const RETRY_AFTER: &str = "{{retry_after}}";
     /// And for the refusal's code.
     pub const REFERENCE: &str = "{{reference}}";
+}
+
+/// What the overrides of a rule are filed under: those for all, or those for values of its `key`.
+pub(crate) fn override_id(name: &str, key: Option<&str>) -> u64 {
+    let name = name.to_ascii_lowercase();
+    key.map_or_else(|| digest(&[&name]), |key| digest(&[&name, key]))
 }

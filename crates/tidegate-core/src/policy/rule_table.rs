@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::error::{At, Mistake};
 use super::failure_table::{self, Lifetime, SignEntry};
 use super::match_table::{FieldValue, MatchTable};
-use super::rule::{Delay, Mode, OnMissing, RefusalPages, Rule, RuleId, Throttle, digest};
+use super::rule::{Delay, Mode, OnMissing, RefusalPages, Rule, RuleId, Throttle, override_id};
 use super::values::{Count, List, Text, choose, deserialize_from_str, header_name, one_or_many};
 use super::when_table::WhenTable;
 use super::{Context, OnOutage};
@@ -195,8 +195,8 @@ impl RuleTable {
         Ok(Rule {
             index,
             id: RuleId::new(name, &key, &algorithm),
-            name_id: digest(&[&name.to_ascii_lowercase()]),
-            key_id: digest(&[&name.to_ascii_lowercase(), &key.to_string()]),
+            name_id: override_id(name, None),
+            key_id: override_id(name, Some(&key.to_string())),
             name: name.into(),
             mode,
             on_outage: self.on_outage.unwrap_or(context.on_outage),
@@ -395,5 +395,10 @@ fn key_spec(
     let choices =
         [("fold", Normalize::Fold), ("exact", Normalize::Exact), ("phone", Normalize::Phone)];
     let normalize = normalize.map(|text| choose("a way to normalize", &text.0, &choices));
-    Ok(KeySpec::new(sources, normalize.transpose().at("normalize")?, secret))
+    let key = KeySpec::new(sources, normalize.transpose().at("normalize")?, secret);
+    if key.0.iter().filter(|part| part.normalize == Normalize::Phone).count() > 1 {
+        return Err("only one part of a key can be a phone number, and here several could be")
+            .at("normalize");
+    }
+    Ok(key)
 }

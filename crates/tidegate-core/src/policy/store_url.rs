@@ -86,8 +86,10 @@ impl RedisUrl {
         // The last `@` ends the password, so that one with odd characters works as it is typed.
         let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (user, password) = login.split_once(':').unwrap_or(("", login));
-        let decode =
-            |text| percent_decode_str(text).decode_utf8().ok().filter(|text| !text.is_empty());
+        let decode = |text| {
+            Some(percent_decode_str(text).decode_utf8().unwrap_or(text.into()))
+                .filter(|text| !text.is_empty())
+        };
         let (user, password) =
             (decode(user).map(String::from), decode(password).and_then(|text| text.parse().ok()));
         let mut url = Self {

@@ -136,6 +136,12 @@ impl Range {
         Self(IpNet::new_assert(address, prefix).trunc())
     }
 
+    /// What counts as one client: an IPv4 address, or an IPv6 /64.
+    #[inline]
+    pub fn of_client(address: IpAddr) -> Self {
+        Self::around(address, 32, 64)
+    }
+
     /// The first address.
     #[inline]
     pub fn first(self) -> IpAddr {

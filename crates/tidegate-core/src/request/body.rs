@@ -7,10 +7,12 @@ use std::fmt;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, stream};
+use http::HeaderMap;
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::RequestError;
-use super::text::is_named;
+use super::text::{is_named, lossless_text};
 
 pub(super) type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 
@@ -51,6 +53,12 @@ pub(super) fn json_values(
     path: &[String],
 ) -> Result<Vec<String>, RequestError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
+    // Some JSON parsers know UTF-16 and UTF-32 by their first bytes.
+    let is_wide = |byte: &u8| matches!(byte, 0 | 0xfe | 0xff);
+    let opening = body.iter().find(|byte| !is_wide(byte) && !byte.is_ascii_whitespace());
+    if body.first().is_some_and(is_wide) && matches!(opening, Some(b'{' | b'[')) {
+        return Err(RequestError::EncodedBody);
+    }
     let is_json = matches!(body.first(), Some(b'{' | b'['))
         || (!body.is_empty() && content_type.to_ascii_lowercase().contains("json"));
     let mut found = Vec::new();
@@ -70,8 +78,12 @@ async fn multipart_fields(
     content_type: &str,
     body: &[u8],
 ) -> Result<Fields<'static>, Box<dyn Error>> {
+    let boundary = multer::parse_boundary(content_type)?;
+    if String::from_utf8_lossy(body).split(&format!("--{boundary}")).any(repeats_a_header) {
+        return Err("a part has a header twice".into());
+    }
     let body = stream::iter([Ok::<_, Infallible>(Bytes::copy_from_slice(body))]);
-    let mut parts = multer::Multipart::new(body, multer::parse_boundary(content_type)?);
+    let mut parts = multer::Multipart::new(body, boundary);
     let mut fields = Fields::new();
     while let Some(part) = parts.next_field().await? {
         // A site may find a name that this parser cannot, and with it a key.
@@ -85,9 +97,40 @@ async fn multipart_fields(
         if !encodings.all(|name| is_plain(name.as_bytes())) {
             return Err("a part has a Content-Transfer-Encoding".into());
         }
-        fields.push((name.into(), part.text().await?.into()));
+        if !has_one_name(part.headers()) {
+            return Err("a part has more than one name".into());
+        }
+        let types = part.headers().get_all(CONTENT_TYPE);
+        if part.file_name().is_none()
+            && !types.iter().all(|value| is_like_ascii(&lossless_text(value.as_bytes())))
+        {
+            return Err("a field is in a character set such as UTF-16".into());
+        }
+        // Not by the part's own character set, which a site may ignore.
+        let value = String::from_utf8_lossy(&part.bytes().await?).into_owned();
+        fields.push((name.into(), value.into()));
     }
     Ok(fields)
+}
+
+/// The parser keeps the last of them, and a site may take the first.
+fn repeats_a_header(part: &str) -> bool {
+    let mut names = hashbrown::HashSet::new();
+    let lines = part.lines().skip(1).take_while(|line| !line.is_empty());
+    !lines
+        .filter_map(|line| line.split_once(':'))
+        .all(|(name, _)| names.insert(name.trim().to_ascii_lowercase()))
+}
+
+/// Parsers disagree on which of several names counts, and on whether one within quotes does.
+fn has_one_name(headers: &HeaderMap) -> bool {
+    let line = headers.get(CONTENT_DISPOSITION).map_or(&[][..], |line| line.as_bytes());
+    let text = lossless_text(line).to_ascii_lowercase();
+    let names = text.match_indices("name").filter(|(at, name)| {
+        !text[..*at].ends_with(char::is_alphanumeric)
+            && text[at + name.len()..].trim_start().starts_with(['=', '*'])
+    });
+    names.count() == 1
 }
 
 struct Search<'s> {

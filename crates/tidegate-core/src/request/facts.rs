@@ -1,4 +1,4 @@
-//! The parts of a request as rules read them, each worked out at most once.
+//! The parts of a request as rules read them, each worked out when it is first needed.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -110,10 +110,20 @@ impl<'r> Facts<'r> {
     }
 
     pub(crate) fn query(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.query_fields()
+            .filter(move |(given, _)| is_field_at(given, &[name]))
+            .map(|(_, value)| value)
+    }
+
+    pub(crate) fn query_fields(&self) -> impl Iterator<Item = (&str, &str)> {
         let query = self.target.map_or("", |target| target.query);
-        let fields =
-            self.query.get_or_init(|| form_urlencoded::parse(query.as_bytes()).collect()).iter();
-        fields.filter(move |(given, _)| is_field_at(given, &[name])).map(|(_, value)| &**value)
+        let fields = self.query.get_or_init(|| form_urlencoded::parse(query.as_bytes()).collect());
+        fields.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// Under this very name.
+    pub(crate) fn has_header(&self, name: &str) -> bool {
+        self.headers.is_some_and(|headers| headers.contains_key(name))
     }
 
     #[inline]

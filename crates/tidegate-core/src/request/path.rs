@@ -74,7 +74,13 @@ impl<'a> NormalPath<'a> {
         let unsplit = |segment| decode(segment).replace('/', "%2f");
         let as_sent = sent.split('/').filter(|segment| !segment.is_empty());
         let literal = as_sent.clone().flat_map(|segment| ["/".into(), unsplit(segment)]).collect();
-        let mut others = vec![resolve(as_sent.map(without_parameters).map(unsplit)), literal];
+        let split = decode(sent)
+            .split('/')
+            .filter(|segment| !segment.is_empty())
+            .flat_map(|segment| ["/", segment])
+            .collect();
+        let mut others =
+            vec![resolve(as_sent.map(without_parameters).map(unsplit)), literal, split];
         others.retain(|other| *other != path && !other.is_empty());
         Self { path: path.into(), others }
     }

@@ -52,16 +52,38 @@ pub fn lossless_text(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// Whether a query or form field stands at the folded `path`. Frameworks read `a[b]` as `b` within
-/// `a`, and `a[]` and `a[0]` as items of `a`.
+/// `a`, and `a[]` and `a[0]` as items of `a`. PHP reads `a.b`, `a b` and `a[b` as `a_b`.
 pub(crate) fn is_field_at(name: &str, path: &[impl AsRef<str>]) -> bool {
     let mut parts =
         name.split(['[', ']']).filter(|part| !part.bytes().all(|byte| byte.is_ascii_digit()));
-    matches!(path, [whole] if is_named(name, whole.as_ref()))
+    let is_whole = |wanted: &str| {
+        is_named(name, wanted)
+            || (wanted.contains('_')
+                && is_named(&name.trim_start().replace(['.', ' ', '['], "_"), wanted))
+    };
+    matches!(path, [whole] if is_whole(whole.as_ref()))
         || (name.contains('[')
             && path
                 .iter()
                 .all(|wanted| parts.next().is_some_and(|part| is_named(part, wanted.as_ref())))
             && parts.next().is_none())
+}
+
+/// Whether a name or a line of a policy, in lower case, suggests that its value is a secret.
+pub(crate) fn hints_at_secret(text: &str) -> bool {
+    let words = [
+        "token",
+        "secret",
+        "passw",
+        "authorization",
+        "hook",
+        "bypass",
+        "signature",
+        "key",
+        "cookie",
+    ];
+    let text = text.replace("token-bucket", "");
+    words.iter().any(|word| text.contains(word))
 }
 
 /// Whether `name` is a spelling of the already folded `wanted`.

@@ -57,8 +57,8 @@ impl Replica {
         let mut live = self.live.write();
         let result = update(&mut live);
         self.any.store(!live.is_empty(), Relaxed);
-// Waiting decisions go before the next part of a bulk change.
-RwLockWriteGuard::unlock_fair(live);
+        // Waiting decisions go before the next part of a bulk change.
+        RwLockWriteGuard::unlock_fair(live);
         result
     }
 

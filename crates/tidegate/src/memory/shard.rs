@@ -41,6 +41,8 @@ pub(super) struct Entry {
 
 const NOBODY: CounterId = CounterId { hash: 0, rest: 0 };
 const EXHAUSTED: f32 = f32::INFINITY;
+/// A ticket's hold outlasts a flood of new keys, but unsettled ones push out no well-used counter.
+const HOLD: f32 = 0.5;
 
 impl CounterId {
     /// The bits that pick the shard stay the key's, so that its counters lie behind one lock.
@@ -225,7 +227,9 @@ impl Entry {
             _ if charge.records(&reading) => {
                 self.counter.record(terms, *cost, now, &reading);
                 let used = reading.used + cost;
-                self.fullness = if terms.fits(used, *cost) {
+                self.fullness = if matches!(charge.cell, Cell::Hold(_)) {
+                    HOLD
+                } else if terms.fits(used, *cost) {
                     used as f32 / terms.capacity as f32
                 } else {
                     EXHAUSTED

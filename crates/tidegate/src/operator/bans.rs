@@ -163,7 +163,11 @@ impl Operator<'_> {
 pub(super) fn covering(live: &Live, subject: &Subject, now: u64) -> Vec<BanEntry> {
     let mut bans: Vec<&Arc<Ban>> = Vec::new();
     match subject {
-        Subject::Range(range) => live.bans().subjects.around(range.first(), |ban| bans.push(ban)),
+        Subject::Range(range) => live.bans().subjects.around(range.first(), |ban| {
+            if ban.subject.range().is_some_and(|around| around.prefix() <= range.prefix()) {
+                bans.push(ban);
+            }
+        }),
         Subject::Key(..) => bans.extend(live.bans().subjects.on(subject)),
     }
     bans.into_iter().filter(|ban| ban.holds_at(now)).map(|ban| (&**ban).into()).collect()

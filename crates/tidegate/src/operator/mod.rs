@@ -4,6 +4,7 @@ mod attrs;
 mod bans;
 mod counters;
 #[cfg(feature = "redis")]
+mod identify;
 mod inbox;
 mod limits;
 mod signals;

@@ -41,8 +41,10 @@ impl Dialer {
             root_cert: settings.ca.as_deref().map(read).transpose()?,
             client_tls: settings.tls.as_ref().map(identity).transpose()?,
         };
-        // An application may have chosen its own provider already.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        if url.tls {
+            // An application may have chosen its own provider already.
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        }
         let sentinel_login =
             login(settings.sentinel_user.as_deref(), settings.sentinel_password.as_ref());
         let dialer = Self { url: url.clone(), certificates, sentinel_login };

@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use smallvec::SmallVec;
 use tidegate_core::policy::StoreSettings;
-use tidegate_core::{Charge, Outcome};
+use tidegate_core::{Cell, Charge, Op, Outcome};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -39,6 +39,15 @@ struct Job {
     items: SmallVec<[Item; 1]>,
     deadline: Instant,
     reply: oneshot::Sender<Outcome>,
+}
+
+/// A call that may take slots. If it is dropped before its outcome, it gives them back.
+struct Taking<'s> {
+    outcome: Option<oneshot::Receiver<Outcome>>,
+    /// Each with whether it is a slot.
+    items: Vec<(Item, bool)>,
+    jobs: &'s mpsc::Sender<Job>,
+    store: &'s RedisStore,
 }
 
 /// A batch, and what Redis said of it.
@@ -71,12 +80,52 @@ impl Lanes {
             store.runtime.spawn(dispatch(store.shared.clone(), lane, waiting));
             jobs
         });
-        let items =
-            charges.iter().zip(places).map(|(charge, place)| Item::new(charge, *place)).collect();
+        let items = || charges.iter().zip(places).map(|(charge, place)| Item::new(charge, *place));
         let (reply, outcome) = oneshot::channel();
-        jobs.try_send(Job { items, deadline, reply }).ok()?;
-        outcome.await.ok()
+        jobs.try_send(Job { items: items().collect(), deadline, reply }).ok()?;
+        if !charges.iter().any(takes_slot) {
+            return outcome.await.ok();
+        }
+        let items = items().zip(charges.iter().map(takes_slot)).collect();
+        let mut taking = Taking { outcome: Some(outcome), items, jobs, store };
+        let outcome = taking.outcome.as_mut()?.await.ok();
+        taking.outcome = None;
+        outcome
     }
+}
+
+impl Drop for Taking<'_> {
+    fn drop(&mut self) {
+        let Some(outcome) = self.outcome.take() else { return };
+        let (items, jobs, timeout) =
+            (std::mem::take(&mut self.items), self.jobs.clone(), self.store.shared.timeout);
+        self.store.runtime.spawn(async move {
+            let Ok(Outcome { now, readings }) = outcome.await else { return };
+            let mut taken = SmallVec::new();
+            for ((item, is_slot), reading) in items.into_iter().zip(readings) {
+                match item.terms.fits(reading.used, item.cost) {
+                    false if item.op.gates() => return,
+                    true if is_slot => taken.push(Item { op: Op::TakeBack(now), ..item }),
+                    _ => {}
+                }
+            }
+            let job = Job {
+                items: taken,
+                deadline: Instant::now() + timeout,
+                reply: oneshot::channel().0,
+            };
+            if !job.items.is_empty() {
+                // If it is lost, their lease frees them.
+                let _ = jobs.try_send(job);
+            }
+        });
+    }
+}
+
+pub(super) fn takes_slot(charge: &Charge<'_>) -> bool {
+    charge.rule.counts_slots()
+        && charge.cell == Cell::Usage
+        && matches!(charge.op, Op::Charge | Op::Try)
 }
 
 async fn dispatch(shared: Arc<Shared>, lane: usize, mut jobs: mpsc::Receiver<Job>) {

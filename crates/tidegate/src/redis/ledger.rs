@@ -22,13 +22,14 @@ impl RedisStore {
         let shared = &self.shared;
         for some in changes.chunks(CHANGES_AT_ONCE) {
             let made = shared.commit(some).await?;
-            // What Redis has yet to get is on this node alone, so no change will come to remove it.
-            for (change, _) in some.iter().zip(made).filter(|(_, made)| !made) {
-                if let Some(Edit { id, record: None, .. }) = change.edit {
-                    shared
-                        .owed
-                        .lock()
-                        .retain(|owed| owed.edit.as_ref().is_none_or(|edit| edit.id != id));
+            for (change, made) in some.iter().zip(made) {
+                let Some(Edit { id, record: None, .. }) = change.edit else { continue };
+                shared
+                    .owed
+                    .lock()
+                    .retain(|owed| owed.edit.as_ref().is_none_or(|edit| edit.id != id));
+                // What Redis had yet to get is on this node alone, so no change will come to remove it.
+                if !made {
                     shared.replica.update(|live| change.apply(live));
                 }
             }
@@ -82,9 +83,12 @@ impl RedisStore {
             .query(&self.shared.layout.records, read.arg("-").arg("COUNT").arg(length + 1))
             .await
             .map_err(Error::Store)?;
-        let parse =
-            |(id, fields): StreamEntry| Some((id, serde_json::from_str(fields.get(1)?).ok()?));
-        Ok(Page::of(entries.into_iter().filter_map(parse), length))
+        // A newer node may have written entries that this one cannot read.
+        let parse = |(id, fields): StreamEntry| {
+            (id, fields.get(1).and_then(|json| serde_json::from_str(json).ok()))
+        };
+        let Page { items, next } = Page::of(entries.into_iter().map(parse), length);
+        Ok(Page { items: items.into_iter().flatten().collect(), next })
     }
 }
 

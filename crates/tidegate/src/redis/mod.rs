@@ -6,6 +6,7 @@ mod dial;
 mod dispatcher;
 mod fleet;
 mod follower;
+mod inbox;
 mod layout;
 mod ledger;
 mod link;

@@ -10,6 +10,7 @@ use tidegate_core::{Charge, Op, Outcome};
 use tokio::time::Instant;
 
 use super::RedisStore;
+use super::dispatcher::takes_slot;
 use super::layout::Place;
 use crate::memory::MemoryStore;
 
@@ -117,6 +118,7 @@ impl RedisStore {
 }
 
 /// Site-wide keys go last: all requests share them, so a charge that is given back hurts most there.
+/// Only slots follow them, so that none is taken by a request that is dropped on the way.
 fn parts<'p, H: PartialEq>(
     charges: &[Charge<'p>],
     places: &[Place],
@@ -137,7 +139,8 @@ fn parts<'p, H: PartialEq>(
     }
     parts.sort_by_key(|part| {
         let claims = matches!(part.charges[0].op, Op::Claim(_));
-        !claims && part.charges.iter().any(|charge| charge.key.as_bytes().is_empty())
+        let is_site_wide = part.charges.iter().any(|charge| charge.key.as_bytes().is_empty());
+        (!claims && part.charges.iter().any(takes_slot), !claims && is_site_wide)
     });
     parts
 }

@@ -76,7 +76,8 @@ impl Refusals {
                 now: refusal.store_time(now),
                 readings: charges.iter().map(|_| Reading::default()).collect(),
             });
-            outcome.readings[index] = refusal.reading;
+            // No throttle may rest on it, or one that was just lifted would start again.
+            outcome.readings[index] = Reading { shared: true, ..refusal.reading };
         }
         outcome.filter(|_| settled)
     }

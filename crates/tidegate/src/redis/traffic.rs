@@ -26,7 +26,7 @@ struct Addition {
 }
 
 impl RedisStore {
-    /// Nothing is sent during an outage. A call that fails may have run, so it is not sent again.
+    /// Nothing is sent during an outage. A call that fails may have run, so its counts are not sent again.
     pub(crate) async fn send_traffic(&self, traffic: &Traffic) {
         let (shared, _alone) = (&self.shared, traffic.sending.lock().await);
         let is_up =

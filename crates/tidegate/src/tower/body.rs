@@ -33,6 +33,7 @@ struct Extra {
 impl<B> Body<B> {
     /// Passes `stream` on. Its last frame waits until `slots` are free, so that a client that
     /// sends one request after another never meets its own.
+    #[doc(hidden)]
     pub fn holding(stream: B, slots: Option<Slots>) -> Self {
         Self {
             stream: Some(stream),

@@ -92,9 +92,9 @@ where
             let refuse =
                 |verdict: &_| audience.refusal(verdict, &layer.limiter.policy()).map(Body::from);
             let decided = match decided {
-                Some(decided) => {
-                    decided.map(|verdict| (Attempt { verdict, slots: None }, Body::default()))
-                }
+                Some(decided) => decided.map(|verdict| {
+                    (Attempt { verdict, slots: None, ticket: None }, Body::default())
+                }),
                 None => layer.decide(&head, body).await,
             };
             let (mut attempt, body) = match decided {

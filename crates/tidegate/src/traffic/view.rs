@@ -73,7 +73,7 @@ pub struct ClientCount {
 }
 
 impl Limiter {
-    /// The fleet's traffic. It is empty unless `store.keep_traffic` holds.
+    /// The fleet's traffic. In memory it is kept only with `store.keep_traffic = true`.
     pub async fn traffic(&self, period: Period) -> TrafficView {
         let (engine, tier) = (self.engine(), period as usize);
         engine.close_slice();
@@ -124,7 +124,7 @@ impl Limiter {
         }
     }
 
-    /// What this node has decided since it started, if `store.keep_traffic` holds.
+    /// What this node has decided since it started, if it keeps the [`traffic`](Self::traffic).
     pub fn totals(&self) -> Option<Totals> {
         self.engine().close_slice();
         self.engine().traffic.recorder.as_ref().map(|recorder| recorder.totals())

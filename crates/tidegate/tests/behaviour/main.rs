@@ -23,7 +23,10 @@ macro_rules! on_each_store {
 mod arithmetic;
 mod bans;
 mod clients;
+mod evasions;
 mod failures;
+mod formats;
+mod fuzz;
 mod gentle;
 mod inbox;
 mod keys;

@@ -1,24 +1,25 @@
 //! Bodies that are held whole or streamed, and the patience that a stream gets.
 
+mod whole;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use std::future::poll_fn;
-
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+
 use http::StatusCode;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, BodyStream, LengthLimitError, Limited, StreamBody};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tidegate::Slots;
-use tidegate_core::units::Size;
+
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use crate::reply::Fault;
+pub(crate) use whole::read;
 
 pub(crate) enum Body {
     Whole(Bytes),
@@ -88,42 +89,12 @@ impl Body {
     /// Starts to follow a stream's progress.
     pub(crate) fn follow(&mut self) -> Option<Progress> {
         let Self::Stream(stream) = self else { return None };
-        Some(stream.progress.insert(Progress(Arc::new(Mutex::new(Some(Instant::now()))))).clone())
-    }
-}
-
-/// Reads a whole request body of at most `cap`, within `patience`.
-pub(crate) async fn read(
-    mut source: Incoming,
-    cap: Size,
-    patience: Duration,
-) -> Result<Bytes, Fault> {
-    let too_large = || {
-        Fault::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request body is larger than {cap}"))
-    };
-    if source.size_hint().lower() > cap.0 as u64 {
-        return Err(too_large());
-    }
-    // Most bodies have come with their head, in one piece, and need no timer.
-    let first = poll_fn(|context| Poll::Ready(Pin::new(&mut source).poll_frame(context))).await;
-    let first = match first {
-        Poll::Ready(Some(Ok(frame)))
-            if source.is_end_stream()
-                && frame.data_ref().is_some_and(|data| data.len() <= cap.0) =>
-        {
-            return Ok(frame.into_data().unwrap_or_default());
-        }
-        Poll::Ready(frame) => frame,
-        Poll::Pending => None,
-    };
-    let whole = StreamBody::new(stream::iter(first).chain(BodyStream::new(source)));
-    match Box::pin(timeout(patience, Limited::new(whole, cap.0).collect())).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => {
-            Err(Fault::new(StatusCode::BAD_REQUEST, format!("the request body is broken: {error}")))
-        }
-        Err(_) => Err(BodyError::Stalled.as_request_fault()),
+        Some(
+            stream
+                .progress
+                .get_or_insert_with(|| Progress(Arc::new(Mutex::new(Some(Instant::now())))))
+                .clone(),
+        )
     }
 }
 

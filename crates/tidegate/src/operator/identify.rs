@@ -1,0 +1,95 @@
+//! From a refusal's code, or one key, to all the keys of a client.
+
+use crate::Error;
+use crate::engine::Engine;
+use crate::traffic::references::slots_of_part;
+use std::sync::Arc;
+use tidegate_core::ban::Ban;
+use tidegate_core::policy::RuleId;
+use tidegate_core::{Particulars, Reference, Subject};
+
+const MOST_KEYS: usize = 100;
+/// Bans on keys of several parts are searched among the newest so many.
+const BANS_SEARCHED: usize = 20_000;
+
+/// A client's keys, and those that have come with them.
+pub(super) struct Client {
+    pub own: Vec<Subject>,
+    pub related: Vec<Subject>,
+    /// The latest comes last.
+    pub counts: Vec<(RuleId, u64)>,
+}
+
+impl Engine {
+    pub(super) async fn identify(&self, text: &str) -> Result<Client, Error> {
+        // During an outage no node knows what the others count.
+        if let Some(cause) = self.store.health().outage {
+            return Err(Error::Store(format!("the store cannot be used: {cause}")));
+        }
+        self.store.catch_up().await;
+        let mut own = match (self.policy.load().subjects(text), text.parse()) {
+            (Ok(subjects), _) => subjects,
+            (_, Ok(Reference::Address(address))) => {
+                self.policy.load().subjects(&address.to_string()).map_err(Error::Invalid)?
+            }
+            (_, Ok(Reference::Stored(slot))) => return self.identify_by_code(slot).await,
+            (Err(cause), Err(nor)) => return Err(Error::Invalid(format!("{cause}; and {nor}"))),
+        };
+        // A key of several parts is the client's too, if it has all that was given.
+        let wanted: Vec<Vec<u64>> =
+            own.iter().map(Subject::part_digests).filter(|parts| !parts.is_empty()).collect();
+        let slots: Vec<u64> = wanted.iter().flat_map(|parts| slots_of_part(parts[0])).collect();
+        let Particulars { subjects: others, counts } = self.noted(&slots).await?;
+        let has_all = |subject: &Subject| {
+            let parts = subject.part_digests();
+            wanted.iter().any(|wanted| wanted.iter().all(|part| parts.contains(part)))
+        };
+        let of_parts =
+            |ban: &&Arc<Ban>| matches!(&ban.subject, Subject::Key(spec, _) if spec.len() > 1);
+        let banned: Vec<Subject> = self
+            .store
+            .replica
+            .read()
+            .bans()
+            .newest_first(None)
+            .take(BANS_SEARCHED)
+            .filter(of_parts)
+            .map(|ban| ban.subject.clone())
+            .collect();
+
+        let mut related = Vec::new();
+        for subject in others.into_iter().chain(banned.into_iter().filter(has_all)) {
+            let list = if has_all(&subject) { &mut own } else { &mut related };
+            if list.len() < MOST_KEYS && !list.contains(&subject) {
+                list.push(subject);
+            }
+        }
+        Ok(Client { own, related, counts })
+    }
+
+    async fn identify_by_code(&self, slot: u64) -> Result<Client, Error> {
+        let mut noted = self.noted(&[slot]).await?;
+        if noted.subjects.is_empty() && self.store.is_shared() {
+            // Another node may be about to write it.
+            tokio::time::sleep(2 * crate::pulse::BEAT).await;
+            noted = self.noted(&[slot]).await?;
+        }
+        match noted.subjects.is_empty() {
+            true => Err(Error::NotFound("no client has this code: it has a letter wrong, is over a day old, or came during a flood. Ask for a new one, or give the client's address or key".into())),
+            false => Ok(Client { own: noted.subjects, related: Vec::new(), counts: noted.counts }),
+        }
+    }
+
+    async fn noted(&self, slots: &[u64]) -> Result<Particulars, Error> {
+        let (mut noted, of_fleet) = (
+            Particulars::default(),
+            if slots.is_empty() { Vec::new() } else { self.store.fleet_notes(slots).await? },
+        );
+        slots
+            .iter()
+            .flat_map(|slot| self.traffic.references.find(*slot))
+            .chain(of_fleet)
+            .for_each(|words| noted.read(&words));
+        Ok(noted)
+    }
+}
