@@ -78,3 +78,7 @@ pub use tidegate_core::{
     RequestError, Standing, Ticket, Verdict,
 };
 pub use traffic::{ClientCount, Latencies, Period, Series, Totals, TrafficView};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -1,10 +1,14 @@
 //! Many slow clients at once.
 
+use std::net::SocketAddr;
+use std::process::{Command, Stdio};
+
 use futures_util::future::join_all;
+use tidegate_testkit::{Process, eventually, free_port};
 use tokio::io::AsyncWriteExt;
 
-use crate::client::{connect, send, until};
-use crate::gate::Gate;
+use crate::client::{connect, get, send, until};
+use crate::gate::{Gate, folder};
 use crate::site::Site;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -34,4 +38,24 @@ async fn unfinished_bodies_share_a_cap_that_small_ones_never_meet() {
 
     drop(slow);
     until("there is room again", async || post(1_040_000).await == 200).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_listener_that_is_full_leaves_descriptors_for_the_others() {
+    let (api, admin) = (free_port(), free_port());
+    let folder =
+        folder(&[("tidegate.toml", &format!("api.listen = {api}\nadmin.listen = {admin}"))]);
+    let mut serve = Command::new("prlimit");
+    serve.args(["--nofile=200", env!("CARGO_BIN_EXE_tidegate"), "serve"]);
+    let mut gate = Process::spawn(serve.current_dir(&folder).stderr(Stdio::null()));
+    assert!(gate.wait_for_port(admin));
+    let [api, admin] = [api, admin].map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+
+    let idle = join_all((0..300).map(|_| connect(api))).await;
+    let open = || std::fs::read_dir(format!("/proc/{}/fd", gate.0.id())).unwrap().count();
+    eventually("the listener is full", || open() > 150);
+    assert_eq!(get(admin, "/healthz").await.status, 200);
+    assert!(open() < 200);
+    drop(idle);
+    assert_eq!(get(api, "/healthz").await.status, 200);
 }

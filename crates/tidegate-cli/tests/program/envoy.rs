@@ -77,6 +77,8 @@ async fn descriptors_are_attrs_and_each_has_its_own_hits() {
     )
     .await;
     assert_eq!(used(), [2, 29]);
+    call(&gate, [None, Some(7)].map(|hits| descriptor(&[("team", "t")], hits)).into()).await;
+    assert_eq!(used(), [2, 36], "an entry that comes again keeps its hits");
     assert_eq!(
         call(&gate, vec![descriptor(&[("remote_address", "nobody")], None)]).await.overall_code(),
         Code::OverLimit
