@@ -27,13 +27,14 @@ async fn unfinished_bodies_share_a_cap_that_small_ones_never_meet() {
         "c".repeat(1_039_999)
     );
     let mut slow = Vec::new();
-    for _ in 0..80 {
+    while post(1_040_000).await != 503 {
+        assert!(slow.len() < 200, "64 MiB is room for about 65");
         let mut stream = connect(gate.proxy()).await;
         // The gate may have turned it away already.
         let _ = stream.write_all(unfinished.as_bytes()).await;
         slow.push(stream);
     }
-    until("large bodies are turned away", async || post(1_040_000).await == 503).await;
+
     assert_eq!(join_all((0..20).map(|_| post(10_000))).await, [200; 20]);
 
     drop(slow);

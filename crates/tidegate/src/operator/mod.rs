@@ -3,8 +3,8 @@
 mod attrs;
 mod bans;
 mod counters;
-#[cfg(feature = "redis")]
 mod identify;
+#[cfg(feature = "redis")]
 mod inbox;
 mod limits;
 mod signals;
