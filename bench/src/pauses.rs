@@ -38,7 +38,8 @@ pub(crate) fn run() {
         "slowlog-max-len",
         "100000",
     ]);
-    for redis in [None, Some(&server)] {
+    // Redis goes first: giving back the memory of the other cases could hold up its core.
+    for redis in [Some(&server), None] {
         let keys = if redis.is_some() { 3 } else { 10 };
         pause(&format!("growing to {keys} million keys"), redis, "1h", async |_, load| {
             while load.decisions.load(Relaxed) < u64::from(keys * MILLION) {
