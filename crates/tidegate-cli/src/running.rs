@@ -1,26 +1,27 @@
 //! How a gate starts and stops.
 
-use crate::admin::Admin;
-use crate::api::Api;
-use crate::commands::wording::deed;
-use crate::envoy::Envoy;
-use crate::metrics::Metrics;
-use crate::occasional::Occasional;
-use crate::proxy::{Proxy, Sites};
-use crate::reload;
-use crate::server::{Listener, Timeouts};
-use crate::webhook::Webhook;
-use anyhow::{Context, ensure};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+
+use anyhow::{Context, ensure};
 use tidegate::{AuditEntry, Limiter, Policy};
 use tidegate_core::policy::Listen;
 use tidegate_core::request::printable;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use crate::admin::Admin;
+use crate::api::Api;
+use crate::commands::wording::deed;
+use crate::envoy::Envoy;
 use crate::gate::Gate;
+use crate::metrics::Metrics;
+use crate::occasional::Occasional;
+use crate::proxy::{Proxy, Sites};
+use crate::reload;
+use crate::server::{Listener, Timeouts};
+use crate::webhook::Webhook;
 
 /// Of the bans and throttles that rules start, so many are logged in ten seconds. The audit trail has all.
 const BANS_LOGGED: u32 = 20;

@@ -1,11 +1,12 @@
 //! Whether a request's body must be read before it is decided.
 
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+
 use crate::live::Live;
 use crate::policy::{Mode, Policy};
 use crate::request::facts::Facts;
 use crate::request::{Listing, Request};
-use http::HeaderMap;
-use http::header::CONTENT_TYPE;
 
 /// Whether a front end must read a request's body before it asks for a decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -58,20 +58,24 @@ impl Plan<'_> {
             .filter(|subject| subject.range().is_none() || self.client.is_none());
         let mut subjects: Vec<Subject> =
             self.client.iter().map(|client| Subject::Range(Range::of_client(*client))).collect();
+        let mut words: Vec<String> = subjects.iter().map(Subject::handle).collect();
         for subject in others {
-            let bytes: usize = subjects.iter().map(|subject| subject.handle().len()).sum();
-            if subjects.len() < MOST_SUBJECTS && bytes < MOST_BYTES && !subjects.contains(&subject)
+            if subjects.len() == MOST_SUBJECTS
+                || words.iter().map(String::len).sum::<usize>() >= MOST_BYTES
             {
+                break;
+            }
+            if !subjects.contains(&subject) {
+                words.push(subject.handle());
                 subjects.push(subject);
             }
         }
         let counts =
             self.own_charges().filter(|charge| charge.rule.counts_by_request()).take(MOST_SUBJECTS);
-        let counts =
-            counts.map(|charge| format!("{COUNT}{}:{}", charge.rule.id.0, charge.terms.count));
-        let words =
-            subjects.iter().map(Subject::handle).chain(counts).collect::<Vec<_>>().join(" ");
-        (subjects, words)
+        words.extend(
+            counts.map(|charge| format!("{COUNT}{}:{}", charge.rule.id.0, charge.terms.count)),
+        );
+        (subjects, words.join(" "))
     }
 
     fn own_charges(&self) -> impl Iterator<Item = &Charge<'_>> {

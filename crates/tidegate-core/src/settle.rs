@@ -38,9 +38,7 @@ impl Policy {
         moment: &Moment<'_>,
     ) -> Result<Option<Plan<'_>>, RequestError> {
         let claims = self.regardless_of_bans(request, moment)?.claims.map(|mut claims| {
-            let takes_cost = |id| {
-                self.by_id.get(&id).is_some_and(|index| self.rules[*index].true_cost.is_some())
-            };
+            let takes_cost = |id| self.rule_by_id(id).is_some_and(|rule| rule.true_cost.is_some());
             claims.attempts.retain(|attempt| {
                 matches!(attempt.awaited, Awaited::Failure { .. }) || takes_cost(attempt.rule)
             });
@@ -96,7 +94,7 @@ impl Policy {
         mut plan: Plan<'p>,
     ) -> Plan<'p> {
         for (index, attempt) in claims.attempts.iter().enumerate() {
-            let Some(rule) = self.by_id.get(&attempt.rule).map(|index| &self.rules[*index]) else {
+            let Some(rule) = self.rule_by_id(attempt.rule) else {
                 continue;
             };
             let receipt = ticket.map(|ticket| ticket.receipts[index]);

@@ -1,5 +1,10 @@
 //! Opening a limiter.
 
+use std::sync::Arc;
+
+use tidegate_core::Policy;
+
+use crate::Limiter;
 use crate::engine::Engine;
 use crate::ledger::{AuditEntry, Listener};
 use crate::pulse::Pulse;
@@ -7,10 +12,6 @@ use crate::store::Store;
 use crate::traffic::Traffic;
 use crate::upkeep::Upkeep;
 use crate::{Clock, OpenError};
-use std::sync::Arc;
-use tidegate_core::Policy;
-
-use crate::Limiter;
 
 /// A limiter that is not yet open.
 #[must_use]

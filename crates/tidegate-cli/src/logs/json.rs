@@ -38,8 +38,7 @@ struct Members<'l>(Vec<(Text<'l>, &'l RawValue)>);
 struct Text<'l>(#[serde(borrow)] Cow<'l, str>);
 
 pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result<(), Unparsed> {
-    // Checking is much quicker than replacing.
-    let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from);
+    let line = text::lossy(line);
     let members: Members<'_> = serde_json::from_str(&line).map_err(|_| "it is not valid JSON")?;
     // Docker keeps each line that a container prints inside an object of its own.
     if let Some((printed, _)) = members.get("log").zip(members.get("stream")) {

@@ -25,6 +25,7 @@ pub(crate) use entry::{Entry, Wants};
 use lines::Lines;
 use order::Sorter;
 use template::Template;
+pub(crate) use text::lossy;
 use time::Times;
 
 /// How many lines are read from one file before the next has a turn.

@@ -189,3 +189,9 @@ impl<'l> Iterator for Fields<'l> {
         Some(field)
     }
 }
+
+#[inline]
+pub(crate) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    // Checking is much quicker than replacing.
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from)
+}

@@ -1,6 +1,5 @@
 //! One policy, deciding the entries of a log.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -13,7 +12,7 @@ use tidegate_core::request::Range;
 use tidegate_core::{Decision, Fate, Subject};
 
 use super::Named;
-use crate::logs::{Entry, HAS_PASSWORD, Wants};
+use crate::logs::{Entry, HAS_PASSWORD, Wants, lossy};
 
 const MOST_BANS_LISTED: usize = 100;
 
@@ -92,16 +91,16 @@ impl Scratch {
         for (need, value) in entry.parts(wants) {
             match need {
                 Some(Need::Method | Need::Target) if !wants.has_reader_of_line => {}
-                Some(Need::Method) => method = Some(text(value)),
-                Some(Need::Host) => host = Some(text(value)),
-                Some(Need::Target) => target = Some(text(value)),
+                Some(Need::Method) => method = Some(lossy(value)),
+                Some(Need::Host) => host = Some(lossy(value)),
+                Some(Need::Target) => target = Some(lossy(value)),
                 Some(Need::Body) => body = value,
-                Some(Need::Attr(name)) => attrs.push((name, text(value))),
+                Some(Need::Attr(name)) => attrs.push((name, lossy(value))),
                 Some(Need::Header(name)) => append(headers, name, value),
                 Some(Need::ResponseHeader(name)) => append(response_headers, name, value),
-                Some(Need::Duration) => duration = text(value).parse().ok(),
+                Some(Need::Duration) => duration = lossy(value).parse().ok(),
                 Some(Need::Status | Need::Signal(_)) => {}
-                None => cost = text(value).parse().ok(),
+                None => cost = lossy(value).parse().ok(),
             }
         }
         *forwarded += u64::from(!headers.is_empty() && headers.contains_key("x-forwarded-for"));
@@ -214,12 +213,6 @@ impl Played {
             .clone()
             .or_else(|| entry.peer.map(|peer| Subject::Range(Range::of_client(peer))))
     }
-}
-
-#[inline]
-fn text(bytes: &[u8]) -> Cow<'_, str> {
-    // Checking is much quicker than replacing.
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from)
 }
 
 /// No server would have taken a value that is not valid.

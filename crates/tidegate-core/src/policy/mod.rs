@@ -85,7 +85,7 @@ pub struct Policy {
     pub shutdown: ShutdownSettings,
     pub(crate) rules: Vec<Rule>,
     pub(crate) index: index::RuleIndex,
-    pub(crate) by_id: hashbrown::HashMap<u64, usize>,
+    by_id: hashbrown::HashMap<u64, usize>,
     /// Which rules have a key in the body.
     pub(crate) body_readers: Vec<usize>,
     /// Which rules have `true_cost`.
@@ -227,6 +227,10 @@ impl Policy {
         }
         hasher.update(format!("{:?}", self.clients).as_bytes());
         hasher.finalize().to_hex()[..12].to_owned()
+    }
+
+    pub(crate) fn rule_by_id(&self, id: u64) -> Option<&Rule> {
+        self.by_id.get(&id).map(|index| &self.rules[*index])
     }
 
     pub(crate) fn keep_secrets(&self, spec: &mut KeySpec) {

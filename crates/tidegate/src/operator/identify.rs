@@ -1,12 +1,14 @@
 //! From a refusal's code, or one key, to all the keys of a client.
 
-use crate::Error;
-use crate::engine::Engine;
-use crate::traffic::references::slots_of_part;
 use std::sync::Arc;
+
 use tidegate_core::ban::Ban;
 use tidegate_core::policy::RuleId;
 use tidegate_core::{Particulars, Reference, Subject};
+
+use crate::Error;
+use crate::engine::Engine;
+use crate::traffic::references::slots_of_part;
 
 const MOST_KEYS: usize = 100;
 /// Bans on keys of several parts are searched among the newest so many.

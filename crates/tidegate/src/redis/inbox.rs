@@ -1,12 +1,14 @@
 //! Taking the entries that other systems add to the inbox.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use tokio::time::{Instant, sleep};
+
 use super::Shared;
 use super::dial::{PATIENCE, within};
 use crate::engine::Engine;
-use redis::aio::MultiplexedConnection;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::time::{Instant, sleep};
 
 /// How long one node has the inbox to itself. It stops taking entries long before.
 const LEASE: Duration = Duration::from_secs(3);
