@@ -161,6 +161,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn other_keys_do_not_change_what_a_key_reads_after_the_clock_steps_back() {
+        let policy =
+            crate::parse_policy("rule = [{ name = 'r', key = 'attr.k', limit = '5/1m' }]").unwrap();
+        let start = SystemTime::now();
+        let clock = Clock::manual(start);
+        let store = MemoryStore::new(1 << 24, clock.clone()).unwrap();
+        let used_before_charge = |key: u32| {
+            let rule = &policy.rules()[0];
+            let key = rule.key().key(&[key.to_string()], None).unwrap();
+            store.apply(&[rule.charge(Cell::Usage, key, Op::Charge, 1, 5)]).readings[0].used
+        };
+
+        assert_eq!(used_before_charge(0), 0);
+        clock.advance(Duration::from_secs(61));
+        // These make every table grow.
+        assert!((1..2_000).all(|key| used_before_charge(key) == 0));
+        clock.set(start);
+        assert_eq!(used_before_charge(0), 1);
+    }
+
+    #[test]
     fn sweeping_frees_expired_keys_and_their_memory() {
         let policy =
             crate::parse_policy("rule = [{ name = 'r', key = 'attr.k', limit = '5/1m' }]").unwrap();

@@ -165,7 +165,8 @@ impl Shard {
             self.evict(now, budget);
             return has_room(&self.table);
         }
-        self.table.retain(|entry| entry.outlives(now, budget));
+        // Expired counters are left to the sweep. If they went here, what a key reads after the
+        // clock steps back would depend on which other keys happen to share its shard.
         self.table.reserve(self.table.len() / EVICTED_SHARE + 1, Entry::hash);
         budget.resized(before, self.table.allocation_size());
         true

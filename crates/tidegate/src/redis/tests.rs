@@ -39,7 +39,9 @@ struct Move {
 impl Twins {
     async fn open(server: &Redis, prefix: &str) -> Self {
         let clock = Clock::manual(UNIX_EPOCH + Duration::from_millis(START));
-        let redis = open_store(server, prefix, clock.clone()).await;
+        let mut redis = open_store(server, prefix, clock.clone()).await;
+        // The sweeper runs on real time. Neither store is swept unless a test asks for it.
+        redis._tasks.shutdown().await;
         Self { memory: MemoryStore::new(1 << 30, clock.clone()).unwrap(), redis, clock }
     }
 
