@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::occasional::Occasional;
+use crate::replay::counted;
 use crate::reply::Fault;
 use crate::server::Servers;
 use crate::webhook::Webhook;
@@ -63,14 +64,20 @@ impl Gate {
             .iter()
             .filter_map(OnceLock::get)
             .rfind(|(peer, _)| !policy.clients.trusted_proxies.contains(*peer));
+        let lost_lines = crate::logging::lost_lines();
+        let restarts = health.task_restarts.iter().map(|(task, count)| format!("the background task {task:?} has panicked and been started again, {}: the log says why", counted(*count, "time")));
         let warnings = [
+health.unreadable_address.as_ref().map(|entry| format!(
+    "a trusted proxy gave \"{entry}\" as the client, which is no address, so such clients all count as that proxy: \
+     check what the proxy writes in {}", policy.clients.header)),
+(lost_lines > 0).then(|| format!("{} of the log could not be written: its disk is full, or nothing reads its pipe", counted(lost_lines, "line"))),
             self.reload_trouble.lock().clone(),
             ignored.map(|(_, warning)| warning.clone()),
             (evicted + overflowed > 0).then(|| format!("the memory store has been at its cap ({evicted} counters evicted, {overflowed} charges shared): raise store.max_memory")),
             health.too_many_bans.then(|| "a rule has started as many bans as it may; it still refuses".into()),
             (lost > 0).then(|| format!("{lost} webhooks could not be delivered")),
         ];
-        warnings.into_iter().flatten().collect()
+        warnings.into_iter().flatten().chain(restarts).collect()
     }
 
     pub(crate) fn notice_shadows(&self, verdict: &Verdict) {

@@ -8,6 +8,7 @@ mod demo;
 mod envoy;
 mod gate;
 mod guard;
+mod logging;
 mod logs;
 mod metrics;
 mod occasional;
@@ -32,9 +33,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let command = commands::Cli::parse();
-
-    command.run().unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+    let log = match command.start_log() {
+        Ok(log) => log,
+        Err(error) => {
+            eprintln!("error: cannot start the log: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
+    let code = command.run().unwrap_or_else(|error| {
+        log.print(format!("error: {error:#}\n"));
         ExitCode::FAILURE
-    })
+    });
+    logging::flush();
+    code
 }

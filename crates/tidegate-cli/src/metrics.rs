@@ -1,17 +1,17 @@
 //! `/metrics`, in Prometheus's text format, and the listener that serves it alone.
 
 use std::fmt::{Display, Write};
-use std::net::IpAddr;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
-use tidegate::{Latencies, Reason, Totals};
+use tidegate::{Latencies, Totals};
 
 use crate::gate::Gate;
 use crate::probes;
 use crate::reply::{self, Fault, Response};
-use crate::server::{Handler, Request};
+use crate::server::{Handler, Peer, Request};
 
 pub(crate) const PATH: &str = "/metrics";
 const RULE_OUTCOMES: [&str; 5] = ["admitted", "refused", "shadow_refused", "flagged", "skipped"];
@@ -23,10 +23,10 @@ pub(crate) struct Metrics(pub Arc<Gate>);
 struct Text(String);
 
 impl Handler for Metrics {
-    async fn handle(&self, request: Request, peer: IpAddr) -> Response {
+    async fn handle(&self, request: Request, peer: &Peer) -> Response {
         match request.uri().path() {
             PATH => answer(&self.0),
-            _ => probes::answer(&self.0, &request, peer).unwrap_or_else(|| {
+            _ => probes::answer(&self.0, &request, peer.address).unwrap_or_else(|| {
                 Fault::new(StatusCode::NOT_FOUND, "there is nothing here; see /metrics").into_json()
             }),
         }
@@ -55,6 +55,16 @@ pub(crate) fn answer(gate: &Gate) -> Response {
             "1 while the policy file is not wholly in force.",
             gate.reload_trouble.lock().is_some().into(),
         ),
+        (
+            "log_lines_lost_total",
+            "Lines that could not be written to the log.",
+            crate::logging::lost_lines(),
+        ),
+        (
+            "task_restarts_total",
+            "Times that a background task panicked and was started again.",
+            health.task_restarts.values().sum(),
+        ),
         ("fleet_nodes", "Nodes that share the store.", health.fleet_size),
         ("bans", "Bans that hold.", gate.limiter.ban_count() as u64),
         ("held_requests", "Requests that max_delay is holding.", health.held as u64),
@@ -75,7 +85,7 @@ pub(crate) fn answer(gate: &Gate) -> Response {
 impl Text {
     /// Every series is there from the start, so that `increase` sees its first request.
     fn decisions(&mut self, Totals { decisions, mut rules, latencies, .. }: Totals, gate: &Gate) {
-        let reasons = Reason::ALL.map(Reason::name).map(|reason| {
+        let reasons = Totals::reasons().map(|reason| {
             (format!("{{reason=\"{reason}\"}}"), decisions.get(reason).copied().unwrap_or(0))
         });
         self.family("decisions_total", "Requests, by why they passed or not.", reasons);

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use tidegate::Policy;
+use tidegate::{Policy, supervise_thread};
 use tokio::signal::unix::Signal;
 
 use crate::gate::Gate;
@@ -45,13 +45,15 @@ pub(crate) fn watch(gate: Arc<Gate>, file: &Path, mut hangup: Signal) -> std::io
         try_again: None,
     };
     std::thread::Builder::new().name("tidegate-reload".into()).spawn(move || {
-        loop {
-            match signals.recv_timeout(LOOK) {
-                Ok(()) => watcher.reload(true),
-                Err(RecvTimeoutError::Timeout) => watcher.look(),
-                Err(RecvTimeoutError::Disconnected) => return,
+        supervise_thread("reload", || {
+            loop {
+                match signals.recv_timeout(LOOK) {
+                    Ok(()) => watcher.reload(true),
+                    Err(RecvTimeoutError::Timeout) => watcher.look(),
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
             }
-        }
+        });
     })?;
     Ok(())
 }

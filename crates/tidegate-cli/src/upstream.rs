@@ -4,6 +4,7 @@ use std::error::Error;
 use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -30,12 +31,15 @@ const LONGEST_CONNECT: Duration = Duration::from_secs(10);
 /// seldom written to one that is closing.
 const LONGEST_IDLE: Duration = Duration::from_secs(4);
 
+type Connector = HttpsConnector<HttpConnector>;
+
 #[derive(Debug)]
 pub(crate) struct Upstream {
     pub origin: policy::Upstream,
-    client: Client<HttpsConnector<HttpConnector>, Body>,
+    connector: Connector,
+    client: Client<Connector, Body>,
     timeout: Duration,
-    failures: Occasional,
+    failures: Arc<Occasional>,
 }
 
 enum Failure {
@@ -64,12 +68,24 @@ impl Upstream {
             .https_or_http()
             .enable_http1()
             .wrap_connector(tcp);
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(LONGEST_IDLE)
-            .http1_writev(false)
-            .build(connector);
-        Ok(Self { origin, client, timeout, failures: Occasional::default() })
+        Ok(Self {
+            origin,
+            client: new_pool(&connector),
+            connector,
+            timeout,
+            failures: Arc::default(),
+        })
+    }
+
+    /// The same server, over connections that are shared with nothing else.
+    pub(crate) fn with_own_pool(&self) -> Self {
+        Self {
+            origin: self.origin.clone(),
+            connector: self.connector.clone(),
+            client: new_pool(&self.connector),
+            timeout: self.timeout,
+            failures: self.failures.clone(),
+        }
     }
 
     /// Passes a client's request on, and says what the client is to be told if that fails.
@@ -155,6 +171,14 @@ impl Upstream {
             ),
         }
     }
+}
+
+fn new_pool(connector: &Connector) -> Client<Connector, Body> {
+    Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(LONGEST_IDLE)
+        .http1_writev(false)
+        .build(connector.clone())
 }
 
 impl Failure {

@@ -10,9 +10,9 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri};
 use serde::Serialize;
-use tidegate::{Action, AuditEntry};
+use tidegate::{Action, AuditEntry, supervise};
 use tidegate_core::policy::WebhookSettings;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
 use crate::admin::token;
@@ -61,12 +61,14 @@ impl Webhook {
             losses: Occasional::default(),
         });
         let lanes = (0..LANES).map(|_| {
-            let ((lane, mut waiting), receiver) = (mpsc::unbounded_channel(), receiver.clone());
-            tokio::spawn(async move {
+            let (lane, waiting) = mpsc::unbounded_channel();
+            let state = (receiver.clone(), Arc::new(Mutex::new(waiting)));
+            tokio::spawn(supervise("webhook", state, |(receiver, waiting)| async move {
+                let mut waiting = waiting.lock().await;
                 while let Some((body, _room)) = waiting.recv().await {
                     receiver.deliver(body).await;
                 }
-            });
+            }));
             lane
         });
         Ok(Self {

@@ -4,11 +4,10 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use crate::key::{Key, Subject};
+use crate::key::Key;
 use crate::live::{Amount, Layer, Tier};
 use crate::moment::{Moment, timestamp};
-use crate::policy::{Policy, Rule};
-use crate::request::Request;
+use crate::policy::Rule;
 use crate::request::facts::Facts;
 use crate::units::Factor;
 use crate::when::When;
@@ -22,45 +21,6 @@ pub(crate) enum Say<'a> {
     KeyOverride(&'a Layer),
 }
 
-impl Policy {
-    /// The count in force for a request that carries nothing but `key`, and where it came from. Where
-    /// the rest of a request would matter, the count that one was `seen` to have stands in.
-    pub fn count_of_key(
-        &self,
-        rule: &Rule,
-        key: &Key,
-        seen: Option<u64>,
-        moment: &Moment<'_>,
-    ) -> (u64, Vec<String>) {
-        let subject = Subject::new(&rule.key, key);
-        let request = subject
-            .range()
-            .into_iter()
-            .fold(Request::new(), |request, range| request.ip(range.first()));
-        let mut facts = Facts::new(&request, &self.clients);
-        let attrs = moment.live.map_or(&[][..], |live| live.attrs().on(&subject));
-        facts.attached.extend(attrs.iter().map(|attr| (attr.name.as_str(), attr.value.as_str())));
-        let (mut sources, mut is_set) = (Vec::new(), false);
-        let count = rule.count(key, &facts, moment, |say| {
-            is_set |=
-                matches!(say, Say::KeyOverride(_) | Say::RuleOverride(_)) && is_count(say.amount());
-            sources.push(say.to_string());
-        });
-        match seen {
-            _ if is_set || !rule.counts_by_request() => {}
-            Some(seen) if seen != count => {
-                return (
-                    seen,
-                    vec![format!("{seen} by the `when` that holds for its refused request")],
-                );
-            }
-            Some(_) => {}
-            None => sources.push("perhaps another, by a `when` that looks at each request".into()),
-        }
-        (count, sources)
-    }
-}
-
 impl Rule {
     /// The count in force for `key`. `heard` is told where it came from, step by step.
     #[inline]
@@ -68,6 +28,18 @@ impl Rule {
         &'a self,
         key: &Key,
         facts: &Facts<'_>,
+        moment: &Moment<'a>,
+        heard: impl FnMut(Say<'a>),
+    ) -> u64 {
+        self.count_where(key, |when| when.holds(facts, moment), moment, heard)
+    }
+
+    /// The count in force for `key`, where `when_holds` tells which of the rule's `when`s hold.
+    #[inline]
+    pub(crate) fn count_where<'a>(
+        &'a self,
+        key: &Key,
+        when_holds: impl Fn(&When) -> bool,
         moment: &Moment<'a>,
         mut heard: impl FnMut(Say<'a>),
     ) -> u64 {
@@ -92,7 +64,7 @@ impl Rule {
         let when = |counts| {
             self.whens
                 .iter()
-                .find(|when| is_count(when.amount) == counts && when.holds(facts, moment))
+                .find(|when| is_count(when.amount) == counts && when_holds(when))
                 .map(Say::When)
         };
 

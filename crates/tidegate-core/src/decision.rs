@@ -34,6 +34,12 @@ pub enum Fate {
 }
 
 impl<'d> Decision<'d, '_> {
+    /// Whether no rule refused the request, but it is turned away as malformed.
+    #[inline]
+    pub fn is_malformed(&self) -> bool {
+        self.plan.malformed.is_some() && self.verdict.is_allowed()
+    }
+
     /// Tells `each` of the rules that had a say. One that would have admitted a refused request had
     /// none.
     #[inline]
@@ -47,6 +53,9 @@ impl<'d> Decision<'d, '_> {
                 .chain(others)
                 .filter_map(|name| self.policy.rule(name));
             return refusing.for_each(|rule| each(rule, Fate::Refused));
+        }
+        if let Some(malformed) = &self.plan.malformed {
+            return malformed.rule.into_iter().for_each(|rule| each(rule, Fate::Refused));
         }
         let rules = self
             .plan

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::charge::{Cell, Charge, Op, Outcome};
-use crate::key::{MAX_VALUES, Subject};
+use crate::key::{MAX_VALUES, Mask, Subject};
 use crate::moment::Moment;
 use crate::policy::{OnMissing, Policy, Rule};
 use crate::request::facts::Facts;
-use crate::request::{Listing, Request, RequestError};
+use crate::request::{Listing, Request, RequestError, counted_address};
 
 /// How a policy sees a request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +62,7 @@ impl Policy {
         &self,
         request: &Request<'_>,
         moment: &Moment<'_>,
+        mask: &Mask,
     ) -> Result<(Analysis, Vec<Charge<'_>>), RequestError> {
         let mut facts = Facts::new(request, &self.clients);
         moment.live.map_or(Ok(()), |live| live.attrs().attach(&mut facts))?;
@@ -74,8 +75,8 @@ impl Policy {
             facts.attached.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
         let mut looks = Vec::new();
         let rules =
-            self.rules.iter().map(|rule| rule.analyse(&facts, moment, &mut looks)).collect();
-        Ok((Analysis { client: facts.client, list, attrs, rules }, looks))
+            self.rules.iter().map(|rule| rule.analyse(&facts, moment, mask, &mut looks)).collect();
+        Ok((Analysis { client: facts.client.map(counted_address), list, attrs, rules }, looks))
     }
 }
 
@@ -84,6 +85,7 @@ impl Rule {
         &'p self,
         facts: &Facts<'_>,
         moment: &Moment<'_>,
+        mask: &Mask,
         looks: &mut Vec<Charge<'p>>,
     ) -> RuleAnalysis {
         let mut keys = SmallVec::new();
@@ -107,7 +109,7 @@ impl Rule {
             keys.is_empty().then(|| format!("the request has no {}, so the rule {fate}", self.key))
         };
         let keys = keys.into_iter().map(|key| {
-            let (subject, mut sources) = (Subject::new(&self.key, &key).to_string(), Vec::new());
+            let (subject, mut sources) = (mask.name(&Subject::new(&self.key, &key)), Vec::new());
             let limit = self.count(&key, facts, moment, |say| sources.push(say.to_string()));
             looks.push(self.charge(Cell::Usage, key, Op::Look, 0, limit));
             KeyAnalysis { subject, limit, sources, used: 0, remaining: 0 }

@@ -3,11 +3,15 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use http::header::WWW_AUTHENTICATE;
+use http::header::{LOCATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, StatusCode};
 
-use crate::matcher::Wanted;
+use crate::matcher::{Matcher, Wanted};
 use crate::request::text::glob_text;
+use crate::ticket::Spelling;
+
+/// How frameworks answer a wrong password that was posted in another format, as to `/login.json`.
+const OTHER_FORMAT_FAILURES: [u16; 3] = [401, 406, 422];
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug)]
@@ -31,11 +35,13 @@ pub struct Ending<'a> {
     pub(crate) cost: Option<u64>,
 }
 
-/// A rule's `failure`, `reserve`, `reset_on_success` and `last_chance`.
+/// A rule's `failure`, `success`, `reserve`, `reset_on_success` and `last_chance`.
 #[derive(Clone, Debug)]
 pub(crate) struct Failures {
     /// A response that shows any of them is a failure.
     pub signs: Vec<Sign>,
+    /// If there are any, a response must show one of them to be a success.
+    pub successes: Vec<Sign>,
     pub reserve: bool,
     pub reset_on_success: bool,
     pub last_chance: bool,
@@ -70,24 +76,61 @@ impl<'a> From<Report<'a>> for Ending<'a> {
 }
 
 impl Failures {
-    /// `bare` says that the request had no `Authorization` and no body.
-    pub(crate) fn judge(&self, report: Report<'_>, bare: bool) -> Judgement {
-        match report {
-            Report::Failure => Judgement::Failure,
-            Report::Success => Judgement::Success,
-            Report::Unanswered | Report::Untold => Judgement::Neither,
-            Report::Response(status, headers) if bare && asks_for_password(status, headers) => {
-                Judgement::Neither
-            }
-            Report::Response(status, headers)
-                if self.signs.iter().any(|sign| sign.shows(status, headers)) =>
-            {
-                Judgement::Failure
-            }
-            Report::Response(status, _) if status.as_u16() < 400 => Judgement::Success,
-            Report::Response(..) => Judgement::Neither,
+    /// Judges an attempt under a rule with this `matcher`. `bare` says that the request tried no password.
+    pub(crate) fn judge(
+        &self,
+        report: Report<'_>,
+        matcher: Option<&Matcher>,
+        spelling: Spelling,
+        bare: bool,
+    ) -> Judgement {
+        let (status, headers) = match report {
+            Report::Failure => return Judgement::Failure,
+            Report::Success => return Judgement::Success,
+            Report::Unanswered | Report::Untold => return Judgement::Neither,
+            Report::Response(status, headers) => (status, headers),
+        };
+        let fails_in_its_format =
+            spelling == Spelling::OtherFormat && OTHER_FORMAT_FAILURES.contains(&status.as_u16());
+        if continues_a_round(status, headers, bare) {
+            Judgement::Neither
+        } else if fails_in_its_format || self.signs.iter().any(|sign| sign.shows(status, headers)) {
+            Judgement::Failure
+        } else if spelling == Spelling::Strict && self.is_sign_in(status, headers, matcher) {
+            Judgement::Success
+        } else {
+            Judgement::Neither
         }
     }
+
+    /// Whether a response with this status can be a failure.
+    pub(crate) fn may_count(&self, status: StatusCode) -> bool {
+        self.signs.iter().any(|sign| sign.has_status(status))
+    }
+
+    fn is_sign_in(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        matcher: Option<&Matcher>,
+    ) -> bool {
+        let mut shown = self.successes.iter().filter(|sign| sign.shows(status, headers)).peekable();
+        let fits =
+            if self.successes.is_empty() { status.as_u16() < 400 } else { shown.peek().is_some() };
+        // A header that the policy names is proof. A status alone is not, if the site only
+        // sends the request elsewhere or the client back to the login.
+        fits && (shown.any(|sign| !sign.headers.is_empty())
+            || !redirects_unread(status, headers, matcher))
+    }
+}
+
+/// Whether a response is a redirect that a site gives without signing anyone in.
+fn redirects_unread(status: StatusCode, headers: &HeaderMap, matcher: Option<&Matcher>) -> bool {
+    let location =
+        headers.get(LOCATION).map(|location| String::from_utf8_lossy(location.as_bytes()));
+    let leads_back =
+        matcher.zip(location).is_some_and(|(matcher, location)| matcher.has_path_of(&location));
+    matches!(status.as_u16(), 301 | 307 | 308) || (status.is_redirection() && leads_back)
 }
 
 impl Sign {
@@ -100,9 +143,12 @@ impl Sign {
                 patterns.iter().any(|pattern| glob_text(&pattern.to_lowercase(), &value))
             }),
         };
-        (self.statuses.is_empty()
-            || self.statuses.iter().any(|range| range.contains(&status.as_u16())))
-            && self.headers.iter().all(has)
+        self.has_status(status) && self.headers.iter().all(has)
+    }
+
+    fn has_status(&self, status: StatusCode) -> bool {
+        self.statuses.is_empty()
+            || self.statuses.iter().any(|range| range.contains(&status.as_u16()))
     }
 }
 
@@ -120,13 +166,22 @@ impl fmt::Display for Sign {
     }
 }
 
-/// A browser's first request to such a site has no password, and is told to send one.
-fn asks_for_password(status: StatusCode, headers: &HeaderMap) -> bool {
-    let schemes = headers
-        .get_all(WWW_AUTHENTICATE)
-        .iter()
-        .filter_map(|value| value.to_str().ok()?.split(' ').next());
-    let mut schemes = schemes.map(str::to_ascii_lowercase);
-    status == StatusCode::UNAUTHORIZED
-        && schemes.any(|scheme| ["basic", "digest", "negotiate", "ntlm"].contains(&scheme.as_str()))
+/// Whether a response is a step in a normal round of HTTP authentication: it asks a `bare` request
+/// for credentials, or says that a Digest nonce was stale.
+fn continues_a_round(status: StatusCode, headers: &HeaderMap, bare: bool) -> bool {
+    if status != StatusCode::UNAUTHORIZED {
+        return false;
+    }
+    let challenges = headers.get_all(WWW_AUTHENTICATE).iter();
+    // A line may list several challenges, and commas also separate their parameters.
+    let mut items = challenges.flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
+    items.any(|item| {
+        let item = String::from_utf8_lossy(item).to_ascii_lowercase().replace('"', "");
+        let words: Vec<&str> = item.split_ascii_whitespace().collect();
+        match words[..] {
+            ["stale=true"] | ["digest", "stale=true"] => true,
+            ["basic" | "digest" | "negotiate" | "ntlm", ..] => bare,
+            _ => false,
+        }
+    })
 }

@@ -1,8 +1,11 @@
 //! A verdict as response headers. The dialect is that of the IETF RateLimit drafts 8 to 11.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use http::header::{Entry, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::verdict::{Standing, Verdict};
 
@@ -76,7 +79,7 @@ impl Verdict {
     /// `Tidegate-Flagged`, if a rule has flagged the request.
     pub fn flagged_header(&self) -> Option<(HeaderName, HeaderValue)> {
         self.flagged().next()?;
-        let rules = self.flagged().take(MOST_LISTED).collect::<Vec<_>>().join(", ");
+        let rules = self.flagged().take(MOST_LISTED).map(ascii_name).collect::<Vec<_>>().join(", ");
         Some((FLAGGED, rules.parse().ok()?))
     }
 
@@ -114,7 +117,7 @@ impl Values {
                 self.0.extend(b", ");
             }
             self.0.push(b'"');
-            self.0.extend(standing.rule().as_bytes());
+            self.0.extend(ascii_name(standing.rule()).as_bytes());
             self.0.push(b'"');
             for (name, number) in parameters(standing) {
                 if let Some(number) = number {
@@ -135,7 +138,13 @@ impl Values {
     }
 }
 
+/// A rule's name as headers have it: letters outside ASCII are percent-encoded.
+#[inline]
+fn ascii_name(name: &str) -> Cow<'_, str> {
+    if name.is_ascii() { name.into() } else { utf8_percent_encode(name, CONTROLS).into() }
+}
+
 #[inline]
 fn value(bytes: Bytes) -> HeaderValue {
-    HeaderValue::from_maybe_shared(bytes).expect("rule names are printable ASCII")
+    HeaderValue::from_maybe_shared(bytes).expect("the values are printable ASCII")
 }

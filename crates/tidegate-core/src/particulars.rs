@@ -58,7 +58,7 @@ impl Plan<'_> {
             .filter(|subject| subject.range().is_none() || self.client.is_none());
         let mut subjects: Vec<Subject> =
             self.client.iter().map(|client| Subject::Range(Range::of_client(*client))).collect();
-        let mut words: Vec<String> = subjects.iter().map(Subject::handle).collect();
+        let mut words: Vec<String> = subjects.iter().map(Subject::plain_handle).collect();
         for subject in others {
             if subjects.len() == MOST_SUBJECTS
                 || words.iter().map(String::len).sum::<usize>() >= MOST_BYTES
@@ -66,7 +66,7 @@ impl Plan<'_> {
                 break;
             }
             if !subjects.contains(&subject) {
-                words.push(subject.handle());
+                words.push(subject.plain_handle());
                 subjects.push(subject);
             }
         }

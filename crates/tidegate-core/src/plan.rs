@@ -14,8 +14,8 @@ use crate::moment::Moment;
 use crate::policy::{Mode, OnMissing, Policy, Rule};
 use crate::request::facts::Facts;
 use crate::request::text::is_named;
-use crate::request::{Listing, Request, RequestError};
-use crate::ticket::{Attempt, Awaited, Claims};
+use crate::request::{Listing, Request, RequestError, counted_address, lossless_text};
+use crate::ticket::{Attempt, Awaited, Claims, Spelling};
 use crate::units::{MAX_COUNT, MINUTE};
 
 /// How many counters one request may meet. It bounds the work of an atomic step.
@@ -42,6 +42,17 @@ pub struct Plan<'p> {
     pub(crate) skipped: Vec<SmolStr>,
     /// Flagging and shadow rules that would have denied the request, or could not read it.
     pub(crate) turned_away: Vec<&'p Rule>,
+    /// What is wrong with the request. It is turned away for this, unless a rule refuses it.
+    pub(crate) malformed: Option<Box<Malformed<'p>>>,
+    /// What a trusted proxy wrote in place of the client's address, if that is no address.
+    pub unreadable_address: Option<Box<str>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Malformed<'p> {
+    pub error: RequestError,
+    /// The rule whose key could not be read, if that is what is wrong.
+    pub rule: Option<&'p Rule>,
 }
 
 #[derive(Debug)]
@@ -54,30 +65,30 @@ pub(crate) enum Bar<'p> {
 impl Policy {
     /// Fills the empty `plan` with what `request` meets.
     #[inline]
-    pub fn plan<'p>(
-        &'p self,
-        request: &Request<'_>,
-        moment: &Moment<'_>,
-        plan: &mut Plan<'p>,
-    ) -> Result<(), RequestError> {
+    pub fn plan<'p>(&'p self, request: &Request<'_>, moment: &Moment<'_>, plan: &mut Plan<'p>) {
         let mut facts = Facts::new(request, &self.clients);
-        plan.client = facts.client;
+        plan.client = facts.client.map(counted_address);
+        plan.unreadable_address = facts.unreadable_address.map(|entry| lossless_text(entry).into());
         match self.clients.listing(facts.client) {
-            Listing::Allowed => return Ok(()),
+            Listing::Allowed => return,
             Listing::Denied => {
                 plan.bar = Some(Bar::Denied(None));
-                return Ok(());
+                return;
             }
             Listing::Neither => {}
         }
         let (mut ban, mut carried) = (None, Vec::new());
         if let Some(live) = moment.live {
-            live.attrs().attach(&mut facts)?;
-            ban = live.bans().covering(&facts, self, moment, &mut carried)?;
+            if let Err(error) = live.attrs().attach(&mut facts) {
+                plan.note_error(error, None);
+            }
+            match live.bans().covering(&facts, self, moment, &mut carried) {
+                Ok(covering) => ban = covering,
+                Err(error) => plan.note_error(error, None),
+            }
         }
-        let charged = self.add_charges(&facts, request, moment, plan);
-        let Some(ban) = ban else { return charged };
-
+        self.add_charges(&facts, request, moment, plan);
+        let Some(ban) = ban else { return };
         let keyed = plan
             .charges
             .iter()
@@ -91,7 +102,30 @@ impl Policy {
             charge.cell == Cell::Usage && charge.op == Op::Look && charge.terms.life() > left
         });
         plan.bar = Some(Bar::Banned(ban.clone()));
-        Ok(())
+    }
+
+    /// The charges that a streamed request owes for fields that have just arrived in its body.
+    /// `charged` is the request as it has been charged so far, and `request` has the new fields.
+    pub fn plan_late_fields(
+        &self,
+        charged: &Request<'_>,
+        request: &Request<'_>,
+        moment: &Moment<'_>,
+    ) -> Plan<'_> {
+        let (mut earlier, mut plan) = (Plan::default(), Plan::default());
+        self.plan(charged, moment, &mut earlier);
+        self.plan(request, moment, &mut plan);
+        plan.charges.retain(|charge| {
+            !earlier.charges.iter().any(|paid| paid.tag() == charge.tag() && paid.key == charge.key)
+        });
+        // It is too late to reserve anything for the request, or to read a key from its body.
+        let is_too_late = |rule: &Rule| rule.awaited().is_some() || rule.key.reads_body();
+        let mut rules = plan.charges.iter().map(|charge| charge.rule);
+        if let Some(rule) = rules.find(|rule| rule.mode == Mode::Refuse && is_too_late(rule)) {
+            plan.note_error(RequestError::LateField, Some(rule));
+        }
+        plan.reserve_nothing();
+        plan
     }
 
     #[inline]
@@ -101,7 +135,7 @@ impl Policy {
         request: &Request<'_>,
         moment: &Moment<'_>,
         plan: &mut Plan<'p>,
-    ) -> Result<(), RequestError> {
+    ) {
         let mut keys = SmallVec::new();
         let only_looks = request.cost == Some(0) && !request.zero_must_fit;
         // An estimate of thousands of tokens is not meant for a rule that counts requests.
@@ -117,16 +151,20 @@ impl Policy {
             let read =
                 rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys);
             if read.is_err() || (keys.is_empty() && rule.on_missing == OnMissing::Deny) {
-                if rule.mode == Mode::Refuse {
+                if rule.mode != Mode::Refuse {
+                    plan.turned_away.push(rule);
+                    continue;
+                }
+                let Err(error) = read else {
                     *plan = Plan {
                         bar: Some(Bar::Denied(Some(rule))),
-                        client: facts.client,
+                        client: plan.client,
                         ..Plan::default()
                     };
-                    return read;
-                }
-                plan.turned_away.push(rule);
-                continue;
+                    return;
+                };
+                plan.note_error(error, Some(rule));
+                keys = facts.client.map(|client| rule.key.of_address(client)).into_iter().collect();
             }
             if keys.is_empty() && rule.on_missing == OnMissing::Ip {
                 plan.skipped.push(rule.name.clone());
@@ -154,20 +192,33 @@ impl Policy {
                 let charge = rule.charge(Cell::Usage, key, op, cost.min(MAX_COUNT + 1), count);
                 match rule.awaited() {
                     Some(Awaited::Failure { .. }) if only_looks => {}
-                    Some(awaited) if !only_looks => plan.attempt(charge, awaited),
+                    Some(awaited) if !only_looks => {
+                        plan.attempt(charge, awaited, rule.spelling(facts))
+                    }
                     _ => plan.charges.push(charge),
                 }
             }
-            let attempts = plan.claims.as_ref().map_or(0, |claims| claims.attempts.len());
-            if plan.charges.len() > MAX_CHARGES || attempts > MAX_ATTEMPTS {
-                return Err(RequestError::TooManyCharges);
+            if plan.is_too_large() && !plan.fits_without_shadows(self) {
+                *plan = Plan { client: plan.client, ..Plan::default() };
+                return plan.note_error(RequestError::TooManyCharges, None);
             }
         }
-        Ok(())
+        if let Some(error) = facts.parsed_body.and_then(|body| body.error.as_ref()) {
+            plan.note_error(error.clone(), None);
+        }
+        if plan.malformed.is_some() {
+            plan.charge_as_turned_away();
+        }
     }
 }
 
 impl<'p> Plan<'p> {
+    /// Why the request is turned away if its charges fit.
+    #[inline]
+    pub fn error(&self) -> Option<&RequestError> {
+        self.malformed.as_ref().map(|malformed| &malformed.error)
+    }
+
     /// The ban that covers the request, if one does.
     #[inline]
     pub fn ban(&self) -> Option<&Arc<Ban>> {
@@ -177,10 +228,10 @@ impl<'p> Plan<'p> {
         }
     }
 
-    /// Whether one of its rules has `max_delay`.
+    /// Whether the request may be held until it fits, because one of its rules has `max_delay`.
     #[inline]
     pub fn may_hold(&self) -> bool {
-        self.charges.iter().any(|charge| charge.rule.delay.is_some())
+        self.malformed.is_none() && self.charges.iter().any(|charge| charge.rule.delay.is_some())
     }
 
     /// Whether one of its rules may have `ban` or `throttle`.
@@ -216,8 +267,10 @@ impl<'p> Plan<'p> {
 
     /// Makes it a plan that gives the same verdict, but changes nothing.
     pub fn only_look(&mut self) {
-        self.charges.iter_mut().for_each(|charge| charge.op = charge.op.unrecorded());
-        self.claims = None;
+        for charge in &mut self.charges {
+            charge.op = charge.op.unrecorded();
+        }
+        self.reserve_nothing();
     }
 
     /// Makes it a plan for a front end that will never learn the outcome: what would have to be given
@@ -232,10 +285,49 @@ impl<'p> Plan<'p> {
         }
     }
 
-    fn attempt(&mut self, mut usage: Charge<'p>, awaited: Awaited) {
+    /// Keeps the first thing that is found wrong with the request.
+    fn note_error(&mut self, error: RequestError, rule: Option<&'p Rule>) {
+        self.malformed.get_or_insert_with(|| Box::new(Malformed { error, rule }));
+    }
+
+    /// Makes it a plan for a request that will not reach the site. That counts as a request, but
+    /// not as a failure, a slot, or a cost that the site's response would have settled.
+    fn charge_as_turned_away(&mut self) {
+        self.reserve_nothing();
+        for charge in self.charges.iter_mut().filter(|charge| charge.rule.true_cost.is_some()) {
+            charge.op = charge.op.unrecorded();
+        }
+    }
+
+    #[inline]
+    fn is_too_large(&self) -> bool {
+        let attempts = self.claims.as_ref().map_or(0, |claims| claims.attempts.len());
+        self.charges.len() > MAX_CHARGES || attempts > MAX_ATTEMPTS
+    }
+
+    /// Drops the charges of shadow rules, which must never be why a request is turned away.
+    /// Returns whether the plan is then small enough.
+    #[cold]
+    fn fits_without_shadows(&mut self, policy: &Policy) -> bool {
+        self.charges.retain(|charge| !charge.rule.is_shadow());
+        if let Some(claims) = &mut self.claims {
+            claims
+                .attempts
+                .retain(|attempt| !policy.rule_by_id(attempt.rule).is_some_and(Rule::is_shadow));
+        }
+        !self.is_too_large()
+    }
+
+    fn attempt(&mut self, mut usage: Charge<'p>, awaited: Awaited, spelling: Spelling) {
         let Charge { rule, ref key, cost, ref terms, .. } = usage;
-        let attempt =
-            Attempt { rule: rule.id.0, key: key.clone(), cost, count: terms.count, awaited };
+        let attempt = Attempt {
+            rule: rule.id.0,
+            key: key.clone(),
+            cost,
+            count: terms.count,
+            awaited,
+            spelling,
+        };
         self.claims.get_or_insert_default().attempts.push(attempt);
         let pending = (awaited == Awaited::Failure { reserved: true })
             .then(|| usage.sibling(Cell::Pending, Op::Try, cost));
@@ -247,8 +339,9 @@ impl<'p> Plan<'p> {
 
     fn note_origin(&mut self, rule: &Rule, facts: &Facts<'_>, policy: &Policy) {
         let claims = self.claims.get_or_insert_default();
-        claims.bare |= rule.failures.is_some() && facts.is_bare();
-        claims.is_head = facts.method.is_some_and(|method| method.eq_ignore_ascii_case("HEAD"));
+        claims.bare |=
+            rule.counts_challenges() && facts.has_no_credentials() && !facts.may_post_a_password();
+        claims.is_head = facts.is_method("HEAD");
         claims.origin.is_trusted_proxy = policy.clients.is_trusted(facts.client);
         if rule.sentence.as_ref().is_some_and(|sentence| sentence.scope == ScopeKind::Host) {
             claims.origin.host = Scope::host(facts.host()).into();
@@ -264,6 +357,21 @@ impl Rule {
             None if self.counts_slots() => Some(Awaited::Slot),
             None => self.is_provisional().then_some(Awaited::Cost),
         }
+    }
+
+    /// How closely a request that the rule matches is spelt as the rule is written.
+    fn spelling(&self, facts: &Facts<'_>) -> Spelling {
+        let matcher = self.matcher.as_ref();
+        if self.failures.is_some()
+            && matcher.is_some_and(|matcher| matcher.is_met_in_another_format(facts))
+        {
+            return Spelling::OtherFormat;
+        }
+        let resets = self.failures.as_ref().is_some_and(|failures| failures.reset_on_success);
+        let lets_off = resets || !self.refunds.is_empty();
+        let is_loose = (lets_off && matcher.is_some_and(|matcher| !matcher.holds_strictly(facts)))
+            || (resets && !self.key.is_sent_in_normal_form(facts));
+        if is_loose { Spelling::Loose } else { Spelling::Strict }
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use crate::plan::{Plan, hold};
 use crate::policy::{Policy, Rule};
 use crate::request::facts::Facts;
 use crate::request::{Listing, Request, RequestError};
-use crate::ticket::{Attempt, Awaited, Claims, Receipt, Ticket};
+use crate::ticket::{Attempt, Awaited, Claims, Receipt, Spelling, Ticket};
 use crate::units::MAX_COUNT;
 
 /// An operation on one of an attempt's counters, and its cost.
@@ -27,6 +27,11 @@ impl Policy {
                 .push(Charge { in_memory, ..hold(rule, &ticket.claims, Op::Claim(at), MAX_COUNT) });
         }
         self.settle(ticket.claims.clone(), Some(ticket), ending, plan)
+    }
+
+    /// Whether a report on `ticket` must say how the request ended. A shadow rule does not insist on that.
+    pub fn needs_outcome(&self, ticket: &Ticket) -> bool {
+        ticket.failure_rules().any(|id| self.rule_by_id(id).is_some_and(|rule| !rule.is_shadow()))
     }
 
     /// The charges that record the failure or the cost of a request for which nothing was
@@ -81,9 +86,9 @@ impl Policy {
         let (mut facts, mut plan) = (Facts::new(request, &self.clients), Plan::default());
         moment.live.map_or(Ok(()), |live| live.attrs().attach(&mut facts))?;
         if self.clients.listing(facts.client) == Listing::Neither {
-            self.add_charges(&facts, request, moment, &mut plan)?;
+            self.add_charges(&facts, request, moment, &mut plan);
         }
-        Ok(plan)
+        plan.error().cloned().map_or(Ok(plan), Err)
     }
 
     fn settle<'p>(
@@ -108,7 +113,12 @@ impl Policy {
                                 .get(*other)
                                 .is_some_and(|other| other.rule == attempt.rule)
                         });
-                    let judgement = match failures.judge(ending.report, claims.bare) {
+                    let judgement = match failures.judge(
+                        ending.report,
+                        rule.matcher.as_ref(),
+                        attempt.spelling,
+                        claims.bare,
+                    ) {
                         Judgement::Success if is_one_of_several => Judgement::Neither,
                         judgement => judgement,
                     };
@@ -116,7 +126,7 @@ impl Policy {
                 }
                 (Awaited::Slot, _) => [cost_step(rule, attempt, receipt, 0), None, None],
                 (Awaited::Cost, None) => [
-                    rule.true_cost(ending, claims.is_head)
+                    rule.true_cost(ending, attempt.spelling, claims.is_head)
                         .and_then(|cost| cost_step(rule, attempt, receipt, cost)),
                     None,
                     None,
@@ -136,8 +146,17 @@ impl Policy {
 
 impl Rule {
     /// What the request cost in the end, unless the estimate stands.
-    fn true_cost(&self, Ending { report, cost }: Ending<'_>, is_head: bool) -> Option<u64> {
-        let refunds = |status, headers| self.refunds.iter().any(|sign| sign.shows(status, headers));
+    fn true_cost(
+        &self,
+        Ending { report, cost }: Ending<'_>,
+        spelling: Spelling,
+        is_head: bool,
+    ) -> Option<u64> {
+        // Another spelling can make a site do its work and then answer with an error.
+        let refunds = |status, headers| {
+            spelling == Spelling::Strict
+                && self.refunds.iter().any(|sign| sign.shows(status, headers))
+        };
         let in_header = match report {
             Report::Response(status, headers) if refunds(status, headers) => return Some(0),
             // The gate answers for a site that does not.

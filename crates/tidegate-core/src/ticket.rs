@@ -18,6 +18,7 @@ const CHECK_BYTES: usize = 8;
 /// keys and costs and a random number, and settling takes the hold. So an invented ticket settles
 /// nothing, and nodes need no shared secret. Its holder is trusted, so keep it from clients.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "UncheckedTicket")]
 pub struct Ticket {
     pub(crate) claims: Claims,
     /// For each attempt. The hold is with the first.
@@ -27,11 +28,18 @@ pub struct Ticket {
     pub(crate) unheld: bool,
 }
 
+/// A ticket as it is read, which may have been changed.
+#[derive(Deserialize)]
+struct UncheckedTicket {
+    claims: Claims,
+    receipts: Vec<Receipt>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Claims {
     pub nonce: [u8; 16],
     pub attempts: Vec<Attempt>,
-    /// The request had no `Authorization` and no body.
+    /// The request tried no password.
     pub bare: bool,
     pub is_head: bool,
     pub origin: Origin,
@@ -39,6 +47,7 @@ pub(crate) struct Claims {
 
 /// A request under one rule that awaits its outcome.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "EncodedAttempt", into = "EncodedAttempt")]
 pub(crate) struct Attempt {
     pub rule: u64,
     pub key: Key,
@@ -46,6 +55,37 @@ pub(crate) struct Attempt {
     /// The count that was in force.
     pub count: u64,
     pub awaited: Awaited,
+    pub spelling: Spelling,
+}
+
+/// How closely a request was spelt as its rule is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Spelling {
+    /// Exactly so, or the rule has no use for the difference. Only this earns a reset or a refund.
+    Strict,
+    /// In another way, which the site may have taken for something else.
+    Loose,
+    /// With a suffix such as `.json`, for which the site has other responses.
+    OtherFormat,
+}
+
+/// An attempt as a ticket has it. Stores keep digests of this, so it can only gain variants.
+#[derive(Serialize, Deserialize)]
+struct EncodedAttempt {
+    rule: u64,
+    key: Key,
+    cost: u64,
+    count: u64,
+    awaited: EncodedAwaited,
+}
+
+/// The first three are those of [`Awaited`], with a strict spelling.
+#[derive(Serialize, Deserialize)]
+enum EncodedAwaited {
+    Failure { reserved: bool },
+    Slot,
+    Cost,
+    Spelt(Awaited, Spelling),
 }
 
 /// What a rule waits to learn.
@@ -85,12 +125,17 @@ pub(crate) struct Origin {
 pub struct InvalidTicket;
 
 impl Ticket {
-    /// Whether a failure rule is among those that await it, so that a report must say how it ended.
+    /// Whether a failure rule is among those that await it.
     pub fn awaits_judgement(&self) -> bool {
-        self.claims
-            .attempts
-            .iter()
-            .any(|attempt| matches!(attempt.awaited, Awaited::Failure { .. }))
+        self.failure_rules().next().is_some()
+    }
+
+    /// The ids of the failure rules that await it.
+    pub(crate) fn failure_rules(&self) -> impl Iterator<Item = u64> {
+        let attempts = self.claims.attempts.iter();
+        attempts
+            .filter(|attempt| matches!(attempt.awaited, Awaited::Failure { .. }))
+            .map(|attempt| attempt.rule)
     }
 
     /// Parts a ticket that has no hold into its slots and the rest, which are settled at different
@@ -110,6 +155,48 @@ impl Ticket {
                 unheld,
             })
         })
+    }
+}
+
+impl TryFrom<UncheckedTicket> for Ticket {
+    type Error = InvalidTicket;
+
+    fn try_from(
+        UncheckedTicket { claims, receipts }: UncheckedTicket,
+    ) -> Result<Self, InvalidTicket> {
+        let attempts = claims.attempts.len();
+        if !(1..=crate::plan::MAX_ATTEMPTS).contains(&attempts) || receipts.len() != attempts {
+            return Err(InvalidTicket);
+        }
+        Ok(Self { claims, receipts, unheld: false })
+    }
+}
+
+impl From<Attempt> for EncodedAttempt {
+    fn from(Attempt { rule, key, cost, count, awaited, spelling }: Attempt) -> Self {
+        let awaited = match (awaited, spelling) {
+            (Awaited::Failure { reserved }, Spelling::Strict) => {
+                EncodedAwaited::Failure { reserved }
+            }
+            (Awaited::Slot, Spelling::Strict) => EncodedAwaited::Slot,
+            (Awaited::Cost, Spelling::Strict) => EncodedAwaited::Cost,
+            _ => EncodedAwaited::Spelt(awaited, spelling),
+        };
+        Self { rule, key, cost, count, awaited }
+    }
+}
+
+impl From<EncodedAttempt> for Attempt {
+    fn from(EncodedAttempt { rule, key, cost, count, awaited }: EncodedAttempt) -> Self {
+        let (awaited, spelling) = match awaited {
+            EncodedAwaited::Failure { reserved } => {
+                (Awaited::Failure { reserved }, Spelling::Strict)
+            }
+            EncodedAwaited::Slot => (Awaited::Slot, Spelling::Strict),
+            EncodedAwaited::Cost => (Awaited::Cost, Spelling::Strict),
+            EncodedAwaited::Spelt(awaited, spelling) => (awaited, spelling),
+        };
+        Self { rule, key, cost, count, awaited, spelling }
     }
 }
 
@@ -138,12 +225,7 @@ impl FromStr for Ticket {
             .filter(|(body, given)| check(body) == **given)
             .ok_or(InvalidTicket)?;
         match postcard::from_bytes::<(u8, Self)>(body) {
-            Ok((VERSION, ticket))
-                if (1..=crate::plan::MAX_ATTEMPTS).contains(&ticket.claims.attempts.len())
-                    && ticket.receipts.len() == ticket.claims.attempts.len() =>
-            {
-                Ok(ticket)
-            }
+            Ok((VERSION, ticket)) => Ok(ticket),
             _ => Err(InvalidTicket),
         }
     }

@@ -37,14 +37,18 @@ pub(crate) struct Zone(pub TimeZone);
 
 impl When {
     pub(crate) fn holds(&self, facts: &Facts<'_>, moment: &Moment<'_>) -> bool {
+        self.matcher.as_ref().is_none_or(|matcher| matcher.holds(facts)) && self.holds_now(moment)
+    }
+
+    /// Whether the conditions on the time and on signals hold.
+    pub(crate) fn holds_now(&self, moment: &Moment<'_>) -> bool {
         let signal = |(name, threshold): &(SmolStr, Threshold)| {
             moment
                 .live
                 .and_then(|live| live.signal(name, moment.now()))
                 .is_some_and(|signal| threshold.holds(signal))
         };
-        self.matcher.as_ref().is_none_or(|matcher| matcher.holds(facts))
-            && self.signals.iter().all(signal)
+        self.signals.iter().all(signal)
             && self.from.is_none_or(|from| from <= timestamp(moment.now()))
             && self.until.is_none_or(|until| timestamp(moment.now()) < until)
             && self.is_on_schedule(moment)

@@ -70,7 +70,15 @@ impl Builder {
             .map_err(|cause| self.failed(cause))?;
         let (policy, ban_waits, queues) =
             (Arc::new(self.policy).into(), Default::default(), Default::default());
-        Ok(Arc::new(Engine { policy, store, pulse, ban_waits, queues, traffic }))
+        Ok(Arc::new(Engine {
+            policy,
+            store,
+            pulse,
+            ban_waits,
+            queues,
+            traffic,
+            unreadable_address: Default::default(),
+        }))
     }
 
     fn failed(&self, cause: String) -> OpenError {

@@ -1,8 +1,11 @@
 //! A policy and its store, and the way of a request through them.
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tidegate_core::request::{ParsedBody, printable};
 use tidegate_core::{
-    Decision, Ending, Moment, Outcome, Plan, Policy, Reason, Request, RequestError, Ticket, Verdict,
+    BodyQuery, Decision, Ending, Moment, Outcome, Plan, Policy, Reason, Request, RequestError,
+    Ticket, Verdict,
 };
 
 use crate::Error;
@@ -19,6 +22,17 @@ pub(crate) struct Engine {
     pub ban_waits: BanWaits,
     pub queues: Queues,
     pub traffic: Traffic,
+    /// The first thing, under this policy, that a trusted proxy wrote in place of a client's address.
+    pub unreadable_address: Mutex<Option<String>>,
+}
+
+/// A malformed request gets its error, unless it is refused.
+#[inline]
+pub(crate) fn unless_malformed(plan: &Plan<'_>, verdict: Verdict) -> Result<Verdict, RequestError> {
+    match plan.error() {
+        Some(error) if verdict.is_allowed() => Err(error.clone()),
+        _ => Ok(verdict),
+    }
 }
 
 /// How the outcome of a request will come back.
@@ -44,29 +58,28 @@ impl Engine {
         mut watch: impl FnMut(Decision<'_, '_>),
     ) -> Result<Verdict, RequestError> {
         match self.decide_at_once(request, settling, &mut watch) {
-            Some(decided) => decided,
+            Some(verdict) => Ok(verdict),
             // Boxed, so that a decision in memory does not carry the room for one that waits.
             None => Box::pin(self.decide_in_time(request, settling, watch)).await,
         }
     }
 
-    /// `None`, with nothing done, if the request may have to wait: for Redis, a delay, or the writing
-    /// of a ban.
+    /// `None`, with nothing done, if the request has a body to parse, is malformed, or may have to
+    /// wait: for Redis, a delay, or the writing of a ban.
     #[inline]
     pub(crate) fn decide_at_once(
         &self,
         request: &Request<'_>,
         settling: Settling,
         watch: impl FnOnce(Decision<'_, '_>),
-    ) -> Option<Result<Verdict, RequestError>> {
-        if self.store.is_shared() {
+    ) -> Option<Verdict> {
+        if self.store.is_shared() || request.has_unparsed_body() {
             return None;
         }
         let counting = self.traffic.recorder.as_ref().map(Recorder::watch);
         let (policy, mut plan) = (self.policy.load(), Plan::default());
-        if let Err(error) = self.at_this_moment(|moment| policy.plan(request, moment, &mut plan)) {
-            return Some(Err(error));
-        } else if plan.ban().is_some() || plan.may_punish() || plan.may_hold() {
+        self.at_this_moment(|moment| policy.plan(request, moment, &mut plan));
+        if plan.ban().is_some() || plan.may_punish() || plan.may_hold() || plan.error().is_some() {
             return None;
         }
         self.pulse.count_request();
@@ -75,9 +88,11 @@ impl Engine {
         self.conclude(&plan, &mut verdict, settling);
         let decision =
             Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict };
-        counting.iter().for_each(|counting| counting.count(decision));
+        if let Some(counting) = &counting {
+            counting.count(decision, &self.store.mask);
+        }
         watch(decision);
-        Some(Ok(verdict))
+        Some(verdict)
     }
 
     async fn decide_in_time(
@@ -89,9 +104,12 @@ impl Engine {
         self.pulse.count_request();
         let (mut waiting, counting) =
             (Waiting::default(), self.traffic.recorder.as_ref().map(Recorder::watch));
+        let parsed = self.parse_body(request);
         loop {
             let (policy, mut plan) = (self.policy.load(), Plan::default());
-            self.at_this_moment(|moment| policy.plan(request, moment, &mut plan))?;
+            self.with_body(request, parsed.as_deref(), |request, moment| {
+                policy.plan(request, moment, &mut plan)
+            });
             let (outcome, mut verdict);
             if let Some(ban) = plan.ban().cloned() {
                 (outcome, verdict) =
@@ -122,9 +140,79 @@ impl Engine {
             self.conclude(&plan, &mut verdict, settling);
             let decision =
                 Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict };
-            counting.iter().for_each(|counting| counting.count(decision));
+            if let Some(counting) = &counting {
+                counting.count(decision, &self.store.mask);
+            }
             watch(decision);
-            return Ok(verdict);
+            return unless_malformed(&plan, verdict);
+        }
+    }
+
+    /// Charges an admitted request for the fields that have arrived in its body since it was `charged`.
+    #[cfg(feature = "tower")]
+    pub(crate) async fn charge_late_fields(
+        &self,
+        charged: &Request<'_>,
+        request: &Request<'_>,
+    ) -> Result<Verdict, RequestError> {
+        let policy = self.policy.load_full();
+        let mut plan =
+            self.at_this_moment(|moment| policy.plan_late_fields(charged, request, moment));
+        let (outcome, mut verdict);
+        if let Some(ban) = plan.ban().cloned() {
+            (outcome, verdict) = (Outcome::default(), self.refuse_banned(&ban, &mut plan).await);
+        } else {
+            outcome = self.store.apply_anywhere(&mut plan.charges).await;
+            verdict = plan.verdict(&outcome);
+            verdict = self.punish(&policy, &plan, &outcome, verdict).await;
+        }
+        self.conclude(&plan, &mut verdict, Settling::Never);
+        let decision =
+            Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict };
+        // The request has been counted as admitted already.
+        if let Some(recorder) = self
+            .traffic
+            .recorder
+            .as_ref()
+            .filter(|_| !verdict.is_allowed() || decision.is_malformed())
+        {
+            recorder.watch().count(decision, &self.store.mask);
+        }
+        unless_malformed(&plan, verdict)
+    }
+
+    /// What the rules and records want from the body of `request`.
+    #[inline]
+    pub(crate) fn body_query(&self, request: &Request<'_>) -> BodyQuery {
+        self.at_this_moment(|moment| self.policy.load().body_query(request, moment))
+    }
+
+    /// Parses the body of `request`, if it has one, while the records are not locked.
+    #[inline]
+    pub(crate) fn parse_body(&self, request: &Request<'_>) -> Option<Box<ParsedBody>> {
+        request.has_unparsed_body().then(|| Box::new(self.body_query(request).parse(request)))
+    }
+
+    /// Gives `work` the request with its `parsed` body, as [`at_this_moment`](Self::at_this_moment) does.
+    #[inline]
+    pub(crate) fn with_body<T>(
+        &self,
+        request: &Request<'_>,
+        parsed: Option<&ParsedBody>,
+        work: impl FnOnce(&Request<'_>, &Moment<'_>) -> T,
+    ) -> T {
+        self.at_this_moment(|moment| match parsed {
+            Some(parsed) => work(&request.with_parsed_body(parsed), moment),
+            None => work(request, moment),
+        })
+    }
+
+    /// Keeps what a trusted proxy wrote in place of a client's address, for the operator.
+    #[cold]
+    pub(crate) fn note_unreadable_address(&self, entry: &str) {
+        let mut first = self.unreadable_address.lock();
+        if first.is_none() {
+            *first = Some(printable(entry[..entry.floor_char_boundary(64)].trim()));
         }
     }
 
@@ -160,9 +248,12 @@ impl Engine {
         Ok(Some(refusal))
     }
 
-    /// Gives a refusal its code.
+    /// Gives a refusal its code, and notes an address that could not be read.
     #[inline]
     fn conclude(&self, plan: &Plan<'_>, verdict: &mut Verdict, settling: Settling) {
+        if let Some(entry) = &plan.unreadable_address {
+            self.note_unreadable_address(entry);
+        }
         if !verdict.is_allowed() && settling != Settling::Replayed {
             // A request that met no counter has read no clock.
             let now = || {

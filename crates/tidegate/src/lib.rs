@@ -52,6 +52,7 @@ mod redis;
 mod rehearsal;
 mod state;
 mod store;
+mod supervise;
 #[cfg(feature = "tower")]
 pub mod tower;
 mod traffic;
@@ -66,11 +67,13 @@ pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
 pub use limiter::{Health, Limiter};
 pub use operator::{
     AttrEntry, ClientKey, CounterName, Explanation, Findings, Forgiveness, KeyLimit, LimitEntry,
-    Operator, SignalEntry, SubjectAttrs, Usage,
+    Operator, OverrideEffect, SignalEntry, SubjectAttrs, Usage,
 };
 pub use pulse::{Node, UpstreamCall};
 #[doc(hidden)]
 pub use rehearsal::{Past, Rehearsal};
+#[doc(hidden)]
+pub use supervise::{supervise, supervise_thread};
 pub use tidegate_core::explain::{Analysis, KeyAnalysis, RuleAnalysis};
 pub use tidegate_core::policy::{PolicyDraft, RuleDraft, Setting};
 pub use tidegate_core::{

@@ -1,10 +1,12 @@
 //! The limiter, as programs use it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use tidegate_core::policy::PolicyDraft;
+use tidegate_core::request::ParsedBody;
 use tidegate_core::{BodyNeed, Ending, Policy, Request, RequestError, Ticket, Verdict};
 
 use crate::engine::{Engine, Settling};
@@ -43,6 +45,11 @@ pub struct Health {
     pub held: usize,
     /// Whether a rule has started as many bans as it may.
     pub too_many_bans: bool,
+    /// What a trusted proxy has written in place of a client's address, under the policy in force.
+    /// Such clients count as that proxy.
+    pub unreadable_address: Option<String>,
+    /// How often each background task in this process has panicked and been started again.
+    pub task_restarts: BTreeMap<&'static str, u64>,
 }
 
 impl Limiter {
@@ -79,8 +86,8 @@ impl Limiter {
         Builder::new(policy)
     }
 
-    /// Decides `request`. If it passes it is charged to every rule that it matches; if not, or
-    /// on an error, to none. If a rule awaits the outcome, the verdict has a ticket to
+    /// Decides `request`. If it passes it is charged to every rule that it matches; if it is
+    /// refused, to none. If a rule awaits the outcome, the verdict has a ticket to
     /// [`report`](Self::report).
     #[inline]
     pub fn check(
@@ -118,8 +125,10 @@ impl Limiter {
         true_cost: Option<u64>,
     ) -> Result<(), Error> {
         let policy = self.engine.policy.load();
-        let mut plan =
-            self.engine.at_this_moment(|moment| policy.correction(request, true_cost, moment))?;
+        let parsed = self.engine.parse_body(request);
+        let mut plan = self.engine.with_body(request, parsed.as_deref(), |request, moment| {
+            policy.correction(request, true_cost, moment)
+        })?;
         self.engine.store.apply_anywhere(&mut plan.charges).await;
         Ok(())
     }
@@ -161,7 +170,8 @@ impl Limiter {
     ) -> Result<Option<Verdict>, Error> {
         let Self { engine, .. } = self;
         let policy = engine.policy.load();
-        let plan = engine.at_this_moment(|moment| {
+        let parsed = engine.parse_body(request);
+        let plan = engine.with_body(request, parsed.as_deref(), |request, moment| {
             policy.unreserved_settlement(request, report.into(), moment)
         })?;
         let mut plan = plan.ok_or_else(|| {
@@ -191,7 +201,23 @@ impl Limiter {
 
     /// Whether the body of `request` must be read and passed with it.
     pub fn needs_body(&self, request: &Request<'_>) -> BodyNeed {
-        self.engine.policy.load().needs_body(request, self.engine.store.replica.if_any().as_deref())
+        self.engine.body_query(request).need
+    }
+
+    /// Counts a request whose body had to be read and was too large, slow or broken. Returns the
+    /// refusal to answer with, if its client is over a limit.
+    #[doc(hidden)]
+    pub async fn count_unread(&self, request: &Request<'_>) -> Option<Verdict> {
+        self.check_unreserved_at_once(&request.with_parsed_body(&ParsedBody::unread()))
+            .await
+            .ok()
+            .filter(|verdict| !verdict.is_allowed())
+    }
+
+    /// Reports what a proxy in front wrote in place of a client's address.
+    #[doc(hidden)]
+    pub fn note_unreadable_address(&self, entry: &str) {
+        self.engine.note_unreadable_address(entry);
     }
 
     /// The policy in force.
@@ -204,6 +230,7 @@ impl Limiter {
         policy.store = self.policy().store.clone();
         self.engine.pulse.follow(&policy);
         self.engine.policy.store(Arc::new(policy));
+        *self.engine.unreadable_address.lock() = None;
     }
 
     /// Tells the fleet what is wrong with this node, or that nothing is.
@@ -219,7 +246,12 @@ impl Limiter {
 
     /// How the store is doing.
     pub fn health(&self) -> Health {
-        Health { held: self.engine.queues.held(), ..self.engine.store.health() }
+        Health {
+            held: self.engine.queues.held(),
+            unreadable_address: self.engine.unreadable_address.lock().clone(),
+            task_restarts: crate::supervise::restarts(),
+            ..self.engine.store.health()
+        }
     }
 
     /// Settings of Redis that put limits or latency at risk.

@@ -9,6 +9,7 @@ use tidegate_core::ban::Ban;
 use tidegate_core::live::Record;
 use tidegate_core::{Offence, Outcome, Plan, Policy, Verdict};
 
+use crate::LimitEntry;
 use crate::engine::Engine;
 use crate::ledger::{AuditEntry, Change};
 
@@ -80,17 +81,38 @@ impl Engine {
         longest.map(|ban| self.banned(&ban, verdict.fits_at(), self.store.now())).unwrap_or(verdict)
     }
 
-    /// Of the parallel refusals here and on other nodes, the first one's ban stands.
-    async fn ban(&self, offence: &Offence<'_>) -> Option<Arc<Ban>> {
+    /// The verdict that [`punish`](Self::punish) would give, without starting anything.
+    pub(crate) async fn foresee_punishment(
+        &self,
+        plan: &Plan<'_>,
+        outcome: &Outcome,
+        verdict: Verdict,
+    ) -> Verdict {
+        let mut bans = Vec::new();
+        for offence in plan.offences(outcome) {
+            if !self.store.replica.read().is_full(Some(offence.rule().name())) {
+                bans.extend(self.earned_ban(&offence).await);
+            }
+        }
+        let longest = bans.into_iter().max_by_key(Ban::end);
+        longest.map(|ban| self.banned(&ban, verdict.fits_at(), self.store.now())).unwrap_or(verdict)
+    }
+
+    async fn earned_ban(&self, offence: &Offence<'_>) -> Option<Ban> {
         let mut inquiry = offence.inquiry();
         let failures = self.store.apply_anywhere(&mut inquiry).await;
-        let now = self.store.now();
-        let ban = Arc::new(offence.ban(&inquiry, &failures, &self.store.replica.read(), now)?);
+        offence.ban(&inquiry, &failures, &self.store.replica.read(), self.store.now())
+    }
+
+    /// Of the parallel refusals here and on other nodes, the first one's ban stands.
+    async fn ban(&self, offence: &Offence<'_>) -> Option<Arc<Ban>> {
+        let ban = Arc::new(self.earned_ban(offence).await?);
+        let now = ban.started;
         self.store
             .commit_at_once(Change::put(
                 Record::Ban(ban.clone()),
                 now,
-                Some(AuditEntry::of_ban(&ban)),
+                Some(AuditEntry::of_ban(&ban, &self.store.mask.load())),
             ))
             .await;
         Some(self.store.replica.read().ban(ban.id()).unwrap_or(&ban).clone())
@@ -101,14 +123,15 @@ impl Engine {
         let now = self.store.now();
         let Some(throttle) = offence.throttle(policy, now) else { return };
         if self.store.replica.read().get(throttle.id()).is_none_or(|earlier| earlier.end() <= now) {
-            let entry = AuditEntry::of_throttle(&(&throttle).into(), now);
+            let entry =
+                AuditEntry::of_throttle(&LimitEntry::new(&throttle, &self.store.mask.load()), now);
             self.store
                 .commit_at_once(Change::put(Record::Override(Arc::new(throttle)), now, Some(entry)))
                 .await;
         }
     }
 
-    fn banned(&self, ban: &Ban, fits_at: u64, now: u64) -> Verdict {
+    pub(crate) fn banned(&self, ban: &Ban, fits_at: u64, now: u64) -> Verdict {
         let policy = self.policy.load();
         Verdict::banned(ban, ban.rule().and_then(|name| policy.rule(name)), fits_at, now)
     }

@@ -14,6 +14,7 @@ use tidegate_core::live::{Record, RecordId};
 use tokio::sync::oneshot;
 
 use crate::ledger::{AuditEntry, TRAIL_LENGTH};
+use crate::supervise::supervise_thread;
 
 const FILE: &str = "tidegate.redb";
 const FORMAT: u64 = 1;
@@ -26,6 +27,8 @@ const AUDIT: TableDefinition<(u8, u64), &str> = TableDefinition::new("audit");
 const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("counters");
 /// Frames of the traffic, and notes on refusals, by when they expire and their name.
 const TRAFFIC: TableDefinition<(u64, &str), &str> = TableDefinition::new("traffic");
+/// Random values that must outlast the process, by name.
+const SECRETS: TableDefinition<&str, &[u8; 32]> = TableDefinition::new("secrets");
 const CACHE_BYTES: usize = 64 << 20;
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -43,7 +46,7 @@ struct Disk {
 }
 
 /// Hands writes to the folder's thread, which makes all that are waiting in one transaction.
-pub(crate) struct Writer(mpsc::Sender<Option<Job>>);
+pub(crate) struct Writer(mpsc::Sender<Job>);
 
 pub(crate) enum Write {
     Record(RecordId, Option<Record>),
@@ -74,13 +77,31 @@ impl StateFolder {
         let for_thread = disk.clone();
         let thread = thread::Builder::new().name("tidegate-state".into());
         let thread = thread
-            .spawn(move || keep_writing(&for_thread, &jobs))
+            .spawn(move || {
+                // The records that failed to be written go first in the next try.
+                let mut owed = HashMap::new();
+                supervise_thread("state folder", || keep_writing(&for_thread, &jobs, &mut owed));
+            })
             .map_err(|error| error.to_string())?;
         Ok(Self { disk, writer: Writer(sender), thread: Some(thread) })
     }
 
     pub(crate) fn writer(&self) -> &Writer {
         &self.writer
+    }
+
+    /// The secret of the mask, which is `fresh` if the folder has none yet.
+    pub(crate) fn mask_secret(&self, fresh: &[u8; 32]) -> Result<[u8; 32], String> {
+        let mut secret = *fresh;
+        self.disk.attempt(|database| {
+            let transaction = database.begin_write()?;
+            let mut secrets = transaction.open_table(SECRETS)?;
+            secret = secrets.get("mask")?.map_or(*fresh, |kept| *kept.value());
+            secrets.insert("mask", &secret)?;
+            drop(secrets);
+            Ok(transaction.commit()?)
+        })?;
+        Ok(secret)
     }
 
     pub(crate) fn read_records(
@@ -165,9 +186,9 @@ impl Disk {
 /// Finishes the writes, and frees the folder for the next process.
 impl Drop for StateFolder {
     fn drop(&mut self) {
-        if self.writer.0.send(None).is_ok() {
-            self.thread.take().map(JoinHandle::join);
-        }
+        // The thread ends once its queue is closed and empty.
+        self.writer.0 = mpsc::channel().0;
+        self.thread.take().map(JoinHandle::join);
     }
 }
 
@@ -179,7 +200,7 @@ impl Writer {
     ) -> impl Future<Output = Result<(), String>> + use<> {
         let (done, result) = oneshot::channel();
         // If the thread has ended, `done` is dropped, and that is the answer.
-        let _ = self.0.send(Some(Job { writes, done }));
+        let _ = self.0.send(Job { writes, done });
         async { result.await.unwrap_or_else(|_| Err("the state folder is closed".into())) }
     }
 }
@@ -206,35 +227,30 @@ fn open_database(path: &Path) -> Result<Database, Failure> {
     Ok(database)
 }
 
-fn keep_writing(disk: &Disk, jobs: &mpsc::Receiver<Option<Job>>) {
-    // The records that failed to be written go first in the next try.
-    let (mut failing, mut owed) = (false, HashMap::new());
+fn keep_writing(disk: &Disk, jobs: &mpsc::Receiver<Job>, owed: &mut HashMap<RecordId, Write>) {
+    let mut failing = false;
     while let Ok(first) = jobs.recv() {
-        let waiting: Vec<Option<Job>> = std::iter::once(first).chain(jobs.try_iter()).collect();
-        let writes: Vec<&Write> = waiting.iter().flatten().flat_map(|job| &job.writes).collect();
+        let waiting: Vec<Job> = std::iter::once(first).chain(jobs.try_iter()).collect();
+        let writes: Vec<&Write> = waiting.iter().flat_map(|job| &job.writes).collect();
         let result = disk
             .attempt(|database| write_all(database, owed.values().chain(writes.iter().copied())));
         match &result {
             Ok(()) => owed.clear(),
             Err(error) => {
-                if !failing {
-                    tracing::error!("{error}; changes are kept in memory until it can be written");
-                }
                 for write in writes {
                     if let Write::Record(id, record) = write {
                         owed.insert(*id, Write::Record(*id, record.clone()));
                     }
                 }
+                if !failing {
+                    tracing::error!("{error}; changes are kept in memory until it can be written");
+                }
             }
         }
         failing = result.is_err();
-        let stops = waiting.iter().any(Option::is_none);
-        for job in waiting.into_iter().flatten() {
+        for job in waiting {
             // Nobody waits for some writes.
             let _ = job.done.send(result.clone());
-        }
-        if stops {
-            return;
         }
     }
 }

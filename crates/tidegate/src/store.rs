@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tidegate_core::policy::{StoreSettings, StoreUrl};
-use tidegate_core::{Charge, Outcome, Policy};
+use tidegate_core::{Charge, Mask, Outcome, Policy};
 use tokio::runtime::Handle;
 
 use crate::ledger::local::LocalLedger;
@@ -16,10 +17,14 @@ use crate::traffic::Traffic;
 use crate::traffic::history::{Frame, Place};
 use crate::{Clock, Error, Health, Node};
 
+/// A node starts with a mask of its own, and takes the fleet's as soon as the store gives it.
+pub(crate) type SharedMask = Arc<ArcSwap<Mask>>;
+
 pub(crate) struct Store {
     /// With Redis, it decides when a call fails.
     pub memory: MemoryStore,
     pub replica: Arc<Replica>,
+    pub mask: SharedMask,
     kind: Kind,
     pub clock: Clock,
 }
@@ -52,19 +57,33 @@ impl Store {
         Self::validate(settings)?;
         let mut memory = MemoryStore::new(settings.max_memory.0, clock.clone())?;
         let replica = Arc::new(Replica::default());
+        let mut secret = [0; 32];
+        getrandom::fill(&mut secret).map_err(|error| error.to_string())?;
+        let mask = Arc::new(ArcSwap::from_pointee(Mask::new(secret)));
         let kind = match &settings.url {
             #[cfg(feature = "redis")]
             StoreUrl::Redis(url) => Kind::Redis(Box::new(
-                RedisStore::open(url, settings, clock.clone(), replica.clone(), listener).await?,
+                RedisStore::open(
+                    url,
+                    settings,
+                    clock.clone(),
+                    replica.clone(),
+                    mask.clone(),
+                    listener,
+                )
+                .await?,
             )),
             _ => {
-                // Restoring deletes the saved counters, so it comes last.
                 let ledger = LocalLedger::open(open_folder(policy)?, replica.clone(), listener)?;
-                ledger.folder().into_iter().try_for_each(|folder| memory.restore(folder))?;
+                if let Some(folder) = ledger.folder() {
+                    mask.store(Arc::new(Mask::new(folder.mask_secret(&secret)?)));
+                    // Restoring deletes the saved counters, so it comes last.
+                    memory.restore(folder)?;
+                }
                 Kind::Memory(Box::new(ledger))
             }
         };
-        Ok(Self { memory, replica, kind, clock })
+        Ok(Self { memory, replica, mask, kind, clock })
     }
 
     /// The store's time, as near as the node knows it.

@@ -5,6 +5,7 @@ use std::thread::{self, JoinHandle};
 
 use crate::engine::Engine;
 use crate::pulse::{self, BEAT};
+use crate::supervise::supervise_thread;
 
 pub(crate) struct Upkeep {
     /// Dropping the sender ends the thread.
@@ -17,12 +18,16 @@ impl Upkeep {
     /// A thread of its own, so that the memory store needs no runtime.
     pub(crate) fn start(engine: &Arc<Engine>) -> Result<Self, String> {
         let ((running, stop), for_thread) = (mpsc::channel(), engine.clone());
-        let ticks = (0..).take_while(move |_| {
+        let mut ticks = (0..).take_while(move |_| {
             stop.recv_timeout(BEAT / 2) == Err(mpsc::RecvTimeoutError::Timeout)
         });
         let thread = thread::Builder::new().name("tidegate-upkeep".into());
         let thread = thread
-            .spawn(move || ticks.for_each(|tick| tidy(&for_thread, tick)))
+            .spawn(move || {
+                supervise_thread("upkeep", || {
+                    ticks.by_ref().for_each(|tick| tidy(&for_thread, tick))
+                })
+            })
             .map_err(|error| error.to_string())?;
         Ok(Self {
             thread: Some((running, thread)),

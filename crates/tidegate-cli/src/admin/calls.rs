@@ -15,13 +15,15 @@ use tidegate_core::policy::Role::{self, Admin, Support, Viewer};
 
 use super::call::{Call, Caller};
 use super::messages::{
-    AddBans, Counter, Done, Items, ListQuery, OfClient, OfSignal, OfSubject, SetAttrs, SetLimits,
-    SetSignal, Status, TrafficQuery, UnsetLimit, User,
+    AddBans, Counter, Done, Forgive, Items, ListQuery, OfClient, OfSignal, OfSubject, SetAttrs,
+    SetLimits, SetSignal, Status, TrafficQuery, UnsetLimit, User,
 };
 use crate::api::Described;
 use crate::guard;
 use crate::openapi::Document;
 use crate::reply::Fault;
+
+const EFFECTS_SHOWN: usize = 20;
 
 pub(super) static CALLS: LazyLock<Vec<Call>> = LazyLock::new(|| {
     [looks(), bans(), overrides(), attrs(), signals()].into_iter().flatten().collect()
@@ -109,8 +111,13 @@ fn bans() -> Vec<Call> {
         Call::new(
             post("/v1/forgive", Support),
             "Lift all that blocks a client",
-            async |caller: &Caller, of: OfClient| {
-                Ok(caller.because(&of.reason).forgive(&of.client).await?)
+            async |caller: &Caller, Forgive { client, quotas, reason }| {
+                let operator = caller.because(&reason);
+                Ok(if quotas {
+                    operator.forgive_with_quotas(&client).await
+                } else {
+                    operator.forgive(&client).await
+                }?)
             },
         ),
         Call::new(get("/v1/bans"), "List bans", async |caller: &Caller, page: ListQuery| {
@@ -156,7 +163,10 @@ fn overrides() -> Vec<Call> {
                 });
                 let limits = limits.collect::<Result<Vec<_>, Fault>>()?;
                 caller.because(&set.reason).set_limits(&set.rule, &limits).await?;
-                Ok(Done { set: limits.len() })
+                let shown = set.limits.iter().take(EFFECTS_SHOWN);
+                let effects =
+                    shown.map(|limit| caller.limiter().override_effect(&set.rule, &limit.key));
+                Ok(Done { set: limits.len(), items: effects.collect::<Result<_, _>>()? })
             },
         ),
         Call::new(
@@ -191,7 +201,10 @@ fn attrs() -> Vec<Call> {
             "Attach attrs",
             async |caller: &Caller, set: SetAttrs| {
                 caller.because(&set.reason).set_attrs(&set.subjects).await?;
-                Ok(Done { set: set.subjects.iter().map(|subject| subject.attrs.len()).sum() })
+                Ok(Done {
+                    set: set.subjects.iter().map(|subject| subject.attrs.len()).sum(),
+                    items: Vec::new(),
+                })
             },
         ),
         Call::new(

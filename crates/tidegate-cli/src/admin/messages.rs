@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
-use tidegate::{CounterName, Node, Page, Period, SignalEntry, SubjectAttrs, Trail};
+use tidegate::{CounterName, Node, OverrideEffect, Page, Period, SignalEntry, SubjectAttrs, Trail};
 
 use crate::gate::Gate;
 use crate::reply::Fault;
@@ -36,6 +36,18 @@ pub(crate) struct TrafficQuery {
 pub(crate) struct OfClient {
     /// The code on a refusal, or a subject.
     pub client: String,
+    #[serde(default)]
+    pub reason: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Forgive {
+    /// The code on a refusal, or a subject.
+    pub client: String,
+    /// Also give back the quotas of a day or more that the client has used up.
+    #[serde(default)]
+    pub quotas: bool,
     #[serde(default)]
     pub reason: String,
 }
@@ -175,6 +187,9 @@ pub(crate) struct Items<T> {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Done {
     pub set: usize,
+    /// For overrides: whom the first 20 are for, and what they get now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<OverrideEffect>,
 }
 
 impl ListQuery {

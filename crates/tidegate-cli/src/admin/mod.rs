@@ -16,7 +16,7 @@ use tidegate_core::units::Size;
 
 use crate::gate::Gate;
 use crate::reply::{self, Fault, Response};
-use crate::server::{Handler, Request};
+use crate::server::{Handler, Peer, Request};
 use crate::{guard, metrics, probes};
 use call::Caller;
 use calls::CALLS;
@@ -102,7 +102,7 @@ impl Admin {
 }
 
 impl Handler for Admin {
-    async fn handle(&self, request: Request, peer: IpAddr) -> Response {
-        self.route(request, peer).await.unwrap_or_else(Fault::into_json)
+    async fn handle(&self, request: Request, peer: &Peer) -> Response {
+        self.route(request, peer.address).await.unwrap_or_else(Fault::into_json)
     }
 }

@@ -126,8 +126,12 @@ impl Api {
             .iter()
             .next_back()
             .and_then(|line| line.as_bytes().rsplit(|byte| *byte == b',').next());
-        let peer =
-            last.and_then(|entry| parse_address(str::from_utf8(entry).ok()?)).unwrap_or(caller);
+        let peer = last.map(String::from_utf8_lossy).map_or(caller, |entry| {
+            parse_address(&entry).unwrap_or_else(|| {
+                self.gate.limiter.note_unreadable_address(&entry);
+                caller
+            })
+        });
 
         let policy = self.gate.limiter.policy();
         let has_more = || {

@@ -13,7 +13,7 @@ use tidegate_core::units::Size;
 
 use crate::gate::Gate;
 use crate::reply::{self, Fault, Response};
-use crate::server::{Handler, Request};
+use crate::server::{Handler, Peer, Request};
 use crate::{guard, probes};
 pub(crate) use check::Described;
 use forward_auth::Caller;
@@ -69,7 +69,7 @@ impl Api {
 }
 
 impl Handler for Api {
-    async fn handle(&self, request: Request, peer: IpAddr) -> Response {
-        self.route(request, peer).await.unwrap_or_else(Fault::into_json)
+    async fn handle(&self, request: Request, peer: &Peer) -> Response {
+        self.route(request, peer.address).await.unwrap_or_else(Fault::into_json)
     }
 }

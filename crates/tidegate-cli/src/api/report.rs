@@ -48,7 +48,9 @@ pub(super) async fn report(limiter: &Limiter, body: &[u8]) -> Result<Settled, Fa
         (Some(ticket), None) => {
             let ticket: Ticket =
                 ticket.parse().map_err(|error| Fault::bad_request(format!("ticket: {error}")))?;
-            limiter.report(&ticket, reported.ending(ticket.awaits_judgement())?).await?
+            limiter
+                .report(&ticket, reported.ending(limiter.policy().needs_outcome(&ticket))?)
+                .await?
         }
         (None, Some(_)) => {
             let fields = Value::from(reported.request.clone()).to_string();

@@ -15,6 +15,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tidegate::Slots;
+use tidegate::tower::{self, BodyWatch};
 
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
@@ -29,7 +30,7 @@ pub(crate) enum Body {
 
 /// A body that is passed on as it arrives.
 pub(crate) struct Stream {
-    source: Incoming,
+    source: tower::Body<Incoming>,
     /// How long the source may stall.
     patience: Option<Duration>,
     stall: Option<Pin<Box<Sleep>>>,
@@ -52,10 +53,24 @@ impl Body {
     }
 
     pub(crate) fn stream(source: Incoming, patience: Option<Duration>) -> Self {
-        match source.is_end_stream() {
-            true => Self::empty(),
-            false => Self::Stream(Stream { source, patience, stall: None, progress: None }),
+        Self::watched(source, patience, None)
+    }
+
+    /// A stream with a `watch` for the fields that rules depend on.
+    pub(crate) fn watched(
+        source: Incoming,
+        patience: Option<Duration>,
+        watch: Option<BodyWatch>,
+    ) -> Self {
+        if source.is_end_stream() {
+            return Self::empty();
         }
+        Self::Stream(Stream {
+            source: tower::Body::watched(source, watch),
+            patience,
+            stall: None,
+            progress: None,
+        })
     }
 
     /// Keeps `slots` until the body ends.
@@ -64,7 +79,7 @@ impl Body {
             slots.free().await;
             return self;
         }
-        Self::Other(tidegate::tower::Body::holding(self, Some(slots)).boxed_unsync())
+        Self::Other(tower::Body::holding(self, Some(slots)).boxed_unsync())
     }
 
     /// The bytes of a body that is held whole; none of a stream.

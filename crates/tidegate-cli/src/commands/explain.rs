@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use clap::Args;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tidegate::{Analysis, BanEntry, Limiter, RuleAnalysis};
+use tidegate::{Analysis, BanEntry, Limiter, Policy, RuleAnalysis};
 use tidegate_core::policy::StoreUrl;
 
 use super::remote::{RemoteFlags, Unreachable};
@@ -15,9 +15,13 @@ use crate::api::Described;
 use crate::guard;
 use crate::reply::wait_in_words;
 
+/// The parts of a policy file that bear on a decision.
+const DECIDING_TABLES: [&str; 4] = ["rule", "clients", "timezone", "store"];
+const KNOWS_NOTHING: &str = "it knows no usage, bans, overrides, attrs or signals.";
+
 #[derive(Args)]
 #[command(after_help = "\
-Without a gate to ask, it explains from the policy file alone.
+It explains from the policy file alone if there is no gate to ask, or if -c names a file that the gate does not run.
 
 Example:
   tidegate explain --ip 203.0.113.7 --method POST --path '/login?user=alice' --header 'X-Api-Key: k1'")]
@@ -70,23 +74,43 @@ impl Explain {
             Ok(remote) => remote.post::<Value>("/v1/explain", &described).await,
             Err(error) => Err(error.context(Unreachable)),
         };
-        let reply = match asked {
-            Err(error) if error.is::<Unreachable>() && !names_a_gate => {
-                let reply = from_the_file(file, &described).await?;
-                eprintln!(
-                    "No gate could be asked, so this is from the policy alone: it knows no usage, bans, overrides, attrs or signals."
-                );
-                reply
-            }
-            reply => reply?,
+        let in_file = tidegate::load_some(file.path(), |table| DECIDING_TABLES.contains(&table));
+        let runs_file = |reply: &Value| {
+            in_file.as_ref().is_ok_and(|policy| reply["policy"] == policy.fingerprint())
         };
+        let name = file.path().display();
+        let (source, mut reply) = match asked {
+            Err(error) if error.is::<Unreachable>() && !names_a_gate => {
+                let reply = from_the_file(file.load()?, &described).await?;
+                eprintln!(
+                    "No gate could be asked, so this is from the policy alone: {KNOWS_NOTHING}"
+                );
+                ("file", reply)
+            }
+            Ok(reply) if !runs_file(&reply) && file.0.is_some() => {
+                let reply = from_the_file(in_file?, &described).await?;
+                eprintln!(
+                    "The gate runs another policy, so this is from {name} alone: {KNOWS_NOTHING}"
+                );
+                ("file", reply)
+            }
+            reply => {
+                let reply = reply?;
+                if !runs_file(&reply) && !file.is_absent() {
+                    eprintln!(
+                        "This is from the running gate, whose policy differs from {name}. To ask about that file, add -c {name}."
+                    );
+                }
+                ("gate", reply)
+            }
+        };
+        reply["source"] = source.into();
         let explained = Explained::deserialize(&reply)?;
         show(&reply, json, |_| in_words(&explained))
     }
 }
 
-async fn from_the_file(file: &PolicyFile, described: &Value) -> anyhow::Result<Value> {
-    let mut policy = file.load()?;
+async fn from_the_file(mut policy: Policy, described: &Value) -> anyhow::Result<Value> {
     (policy.store.url, policy.store.state_dir) = (StoreUrl::Memory, None);
     let described = described.to_string();
     let described: Described<'_> =

@@ -20,9 +20,9 @@ use serde::Serialize;
 use tidegate::{Policy, PolicyError};
 use tidegate_core::request::printable;
 use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use crate::demo::Demo;
+use crate::logging::{Log, LogFormat};
 use crate::replay::Replay;
 use crate::suggest::Suggest;
 
@@ -58,12 +58,6 @@ pub(crate) struct Cli {
     log: LogFormat,
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
 }
 
 #[derive(Subcommand)]
@@ -122,7 +116,6 @@ pub(crate) struct PolicyFile(Option<PathBuf>);
 
 impl Cli {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
-        self.start_log();
         let file = PolicyFile(self.config);
         match self.command {
             Command::Check(check) => return check.run(&file),
@@ -139,7 +132,7 @@ impl Cli {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn start_log(&self) {
+    pub(crate) fn start_log(&self) -> io::Result<Log> {
         // The demo's own clients would scroll its instructions away.
         let is_playing = matches!(&self.command, Command::Demo(demo) if demo.play);
         let quiet = ["tidegate::refusals", "tidegate::bans"]
@@ -147,11 +140,7 @@ impl Cli {
             .filter(|_| is_playing)
             .map(|target| (target, LevelFilter::OFF));
         let filter = Targets::new().with_default(LevelFilter::INFO).with_targets(quiet);
-        let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
-        match self.log {
-            LogFormat::Text => log.finish().with(filter).init(),
-            LogFormat::Json => log.json().flatten_event(true).finish().with(filter).init(),
-        }
+        Log::start(self.log, filter)
     }
 }
 

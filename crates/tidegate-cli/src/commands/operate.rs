@@ -8,7 +8,7 @@ use tidegate::{AuditEntry, BanEntry, Forgiveness, Page, Trail, Usage};
 
 use super::remote::{Remote, RemoteFlags};
 use super::{PolicyFile, tune, wording};
-use crate::admin::messages::{AddBans, Counter, ListQuery, OfClient, OfSubject, Status};
+use crate::admin::messages::{AddBans, Counter, Forgive, ListQuery, OfClient, OfSubject, Status};
 
 #[derive(Subcommand)]
 pub(super) enum Operate {
@@ -91,7 +91,7 @@ Examples:
         #[command(flatten)]
         remote: RemoteFlags,
     },
-    /// Lift a client's bans and throttles, and clear the counts that block it; exit 1 if it stays blocked
+    /// Lift a client's bans and throttles, and clear the counts that block it, apart from quotas; exit 1 if it stays blocked
     #[command(after_help = "\
 Example:
   tidegate forgive 7K2M-Q9XD --reason 'forgot her password'")]
@@ -99,6 +99,9 @@ Example:
         /// The code on a refusal, an address, or a key such as query.user=alice
         #[arg(value_name = "REF|SUBJECT")]
         client: String,
+        /// Also give back the quotas of a day or more that it has used up
+        #[arg(long)]
+        quotas: bool,
         #[command(flatten)]
         why: Why,
         #[command(flatten)]
@@ -198,10 +201,11 @@ impl Operate {
                     wording::findings,
                 )?;
             }
-            Self::Forgive { client, why, remote } => {
+            Self::Forgive { client, quotas, why, remote } => {
                 let remote = remote.connect(file)?;
-                let forgiven: Forgiveness =
-                    remote.post("/v1/forgive", &OfClient { client, reason: why.reason }).await?;
+                let forgiven: Forgiveness = remote
+                    .post("/v1/forgive", &Forgive { client, quotas, reason: why.reason })
+                    .await?;
                 remote.show(&forgiven, wording::forgiveness)?;
                 return Ok(u8::from(forgiven.now.blocked).into());
             }

@@ -14,6 +14,7 @@ use super::{bulk, wording};
 use crate::admin::messages::{
     Done, ListQuery, OfSignal, OfSubject, OneLimit, SetAttrs, SetLimits, SetSignal, UnsetLimit,
 };
+use crate::replay::counted;
 
 #[derive(Subcommand)]
 pub(super) enum Limit {
@@ -24,7 +25,7 @@ pub(super) enum Limit {
         /// Such as 500, or 50% of the count that would apply otherwise
         #[arg(required_unless_present = "from")]
         count: Option<String>,
-        /// The key's value; once for each part [default: the whole rule]
+        /// The key's value, once for each part; or the key as lists show it [default: the whole rule]
         #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
         key: Vec<String>,
         /// For how long, such as 15m [default: with no end]
@@ -40,7 +41,7 @@ pub(super) enum Limit {
     Unset {
         /// The rule's name, or the id of an override
         rule: String,
-        /// The key's value; once for each part [default: the whole rule]
+        /// The key's value, once for each part; or the key as lists show it [default: the whole rule]
         #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
         key: Vec<String>,
         /// Leave a lasting override in place
@@ -234,15 +235,20 @@ async fn set_all<T: Serialize, C: Serialize>(
     let (mut done, mut sent) = (Done::default(), 0);
     for batch in bulk::batches(items) {
         let rows = batch.len();
-        done.set += match remote.post::<Done>(path, &call(batch)).await {
+        let answer = match remote.post::<Done>(path, &call(batch)).await {
             Err(error) if sent > 0 => {
                 return Err(error.context(format!("after the first {sent} rows were set")));
             }
-            answer => answer?.set,
+            answer => answer?,
         };
+        if sent == 0 {
+            done.items = answer.items;
+        }
+        done.set += answer.set;
         sent += rows;
     }
-    remote.show(&done, |Done { set }| {
-        vec![format!("Set {set} {noun}{}.", if *set == 1 { "" } else { "s" })]
+    remote.show(&done, |Done { set, items }| {
+        let total = format!("Set {}.", counted(*set as u64, noun));
+        [total].into_iter().chain(items.iter().flat_map(wording::effect)).collect()
     })
 }

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use tidegate::{
-    Action, AuditEntry, BanEntry, Findings, Forgiveness, LimitEntry, Page, SignalEntry, Usage,
+    Action, AuditEntry, BanEntry, Findings, Forgiveness, LimitEntry, OverrideEffect, Page,
+    SignalEntry, Usage,
 };
 
 use crate::admin::messages::Status;
@@ -71,6 +72,17 @@ pub(super) fn limit(limit: &LimitEntry) -> String {
     format!("{rule}: {count} for {subject}{}, {kind} {by} (id {id})", until(limit.ends))
 }
 
+pub(super) fn effect(effect: &OverrideEffect) -> Vec<String> {
+    let OverrideEffect { rule, limit_in_words, sources, .. } = effect;
+    let subject = effect.subject.as_deref().unwrap_or("Each key");
+    let mut lines = vec![format!(
+        "{subject} now gets {limit_in_words} under {rule}: {}.",
+        sources.join(", then ")
+    )];
+    lines.extend(effect.note.iter().map(|note| format!("  note: {note}")));
+    lines
+}
+
 pub(super) fn signal(signal: &SignalEntry) -> Vec<String> {
     let unused = if signal.tested { "" } else { " (no `when` tests it)" };
     vec![format!("{} is {}{}{unused}", signal.name, signal.value, until(signal.ends))]
@@ -80,22 +92,29 @@ pub(super) fn usage(usage: &Usage) -> Vec<String> {
     let Usage { rule, subject, limit, used, remaining, .. } = usage;
     let mut line =
         format!("{subject} has used {used} of {limit} under {rule}, and has {remaining} left");
+    if usage.refuses_everyone {
+        line = format!("{rule} refuses every request that it matches, whoever sends it");
+    }
     if usage.in_flight > 0 {
         line += &format!(" ({} in flight)", usage.in_flight);
     }
     if *used > 0 {
         line += &format!("; more comes in {}", wait_in_words(usage.reset_after_ms.div_ceil(1000)));
     }
+    if let Some(deciding) = &usage.depends_on {
+        line += &format!("; whether a request passes depends on {deciding}");
+    }
     [line + "."].into_iter().chain(usage.bans.iter().flat_map(ban)).collect()
 }
 
 pub(super) fn findings(findings: &Findings) -> Vec<String> {
     let keys: Vec<&str> = findings.keys.iter().map(|key| key.subject.as_str()).collect();
-    let mut lines = vec![format!(
-        "This client is {}blocked: {}",
-        if findings.blocked { "" } else { "not " },
-        keys.join(", ")
-    )];
+    let verdict = match &findings.depends_on {
+        _ if findings.blocked => "This client is blocked".into(),
+        Some(deciding) => format!("Whether this client is blocked depends on {deciding}"),
+        None => "This client is not blocked".into(),
+    };
+    let mut lines = vec![format!("{verdict}: {}", keys.join(", "))];
     lines.extend(findings.denied.then(|| "It is on the policy's deny list.".into()));
     lines.extend(findings.bans.iter().flat_map(ban));
     for counted in &findings.usage {
@@ -122,12 +141,30 @@ pub(super) fn forgiveness(
         format!("Cleared {} for {} under {}.", usage.used, usage.subject, usage.rule)
     }));
     lines.extend(throttles.iter().map(|throttle| format!("Removed {}", limit(throttle))));
-    lines.extend(lines.is_empty().then(|| "There was nothing of its own to lift.".to_owned()));
-    lines.extend(
-        now.blocked
-            .then(|| "What is left concerns others too, or was set by an operator.".to_owned()),
-    );
-    let is_clear = !now.blocked && !now.related.iter().any(|key| key.blocked);
+    let is_kept_quota = |usage: &&Usage| {
+        usage.is_quota && usage.used > 0 && (usage.blocks || usage.depends_on.is_some())
+    };
+    let is_own = |usage: &&Usage| now.keys.iter().any(|key| key.handle == usage.handle);
+    let quotas: Vec<&Usage> = now.usage.iter().filter(is_kept_quota).collect();
+    if lines.is_empty() && quotas.is_empty() {
+        lines.push("There was nothing of its own to lift.".into());
+    }
+    for quota in &quotas {
+        let remedy = if is_own(quota) {
+            "add --quotas".into()
+        } else {
+            format!("run `tidegate reset` on {}", quota.subject)
+        };
+        lines.push(format!(
+            "Left the quota under {} as it is. To give it back, {remedy}.",
+            quota.rule
+        ));
+    }
+    if now.blocked && quotas.is_empty() {
+        lines.push("What is left concerns others too, or was set by an operator.".into());
+    }
+    let is_clear =
+        !now.blocked && now.depends_on.is_none() && !now.related.iter().any(|key| key.blocked);
     lines
         .into_iter()
         .chain(findings(now).into_iter().take(if is_clear { 1 } else { usize::MAX }))

@@ -139,12 +139,19 @@ export function overrideButton(client, rule) {
     ];
     ask(client ? t("Override for {0}", client.subject) : t("New override"), t("Set"), fields, async (answers) => {
       const key = usable.find(({ rule }) => rule === answers.rule)?.handle ?? answers.key;
-      await call("limits", {
+      const { items } = await call("limits", {
         rule: answers.rule,
         limits: [{ key: key ? [key] : [], count: answers.count, for: answers.for }],
         reason: answers.reason,
       });
-      return t("The override is set.");
+      const { subject, rule, limit, note } = items[0];
+      const effect = t(
+        "The override is set: {0} now has a count of {1} under {2}.",
+        subject ?? t("each key"),
+        limit,
+        rule,
+      );
+      return [effect, note].join(" ");
     });
   };
   const isNew = !client && !rule;
@@ -179,12 +186,43 @@ export function signalButton(signal) {
 }
 
 /**
- * A change that needs no more than a reason.
- * @param {{ label: string, about: string, role: "support" | "admin", path: string, body: object, kind?: string,
- *   said?: (reply: any) => string }} change
+ * @param {string} name a code, a subject or a handle
+ * @param {import("./api.js").Findings} found
  */
-export function confirmButton({ label, about, role, path, body, kind, said = () => t("Done.") }) {
+export function forgiveButton(name, found) {
+  const about = found.keys.map((key) => key.subject).join(", ");
+  const usedUpQuotas = (/** @type {import("./api.js").Findings} */ { usage }) =>
+    usage
+      .filter((usage) => usage.is_quota && usage.used > 0 && (usage.blocks || usage.depends_on))
+      .map(({ rule }) => rule);
+  const quotas = usedUpQuotas(found);
+  const quotaChoice = () =>
+    quotas.length > 0 &&
+    choice(t("Quota under {0}", quotas.join(", ")), "quotas", [
+      ["", t("Leave it used up")],
+      ["yes", t("Give it back")],
+    ]);
   const open = () =>
-    ask(`${label} ${about}`, label, [], async ({ reason }) => said(await call(path, { ...body, reason })));
+    ask(`${t("Forgive")} ${about}`, t("Forgive"), [quotaChoice()], async (answers) => {
+      const { now } = await call("forgive", { client: name, quotas: Boolean(answers.quotas), reason: answers.reason });
+      const left = usedUpQuotas(now);
+      if (left.length > 0) return t("Its quota under {0} is still used up.", left.join(", "));
+      return now.blocked
+        ? t("It is still blocked, by something that concerns others too or that an operator has set.")
+        : t("It is no longer blocked.");
+    });
+  return may("support") && button(t("Forgive"), about, open, "primary");
+}
+
+/**
+ * A change that needs no more than a reason.
+ * @param {{ label: string, about: string, role: "support" | "admin", path: string, body: object, kind?: string }} change
+ */
+export function confirmButton({ label, about, role, path, body, kind }) {
+  const open = () =>
+    ask(`${label} ${about}`, label, [], async ({ reason }) => {
+      await call(path, { ...body, reason });
+      return t("Done.");
+    });
   return may(role) && button(label, about, open, kind);
 }

@@ -5,10 +5,11 @@
  *   rule?: string, strike?: number, failures?: string[], by?: string, reason?: string, note?: string }} Ban
  * @typedef {{ id: string, rule: string, subject: string | null, count: string, ends: string | null, by: string, throttle: boolean }} Override
  * @typedef {{ rule: string, subject: string, handle: string, limit: number, used: number, remaining: number,
- *   reset_after_ms: number, sources: string[], blocks: boolean }} Usage
+ *   reset_after_ms: number, sources: string[], blocks: boolean, depends_on?: string, refuses_everyone: boolean,
+ *   is_quota: boolean }} Usage
  * @typedef {{ subject: string, handle: string, blocked: boolean }} ClientKey
- * @typedef {{ blocked: boolean, denied: boolean, keys: ClientKey[], related: ClientKey[], bans: Ban[], usage: Usage[],
- *   overrides: Override[], attrs: { name: string, value: string }[] }} Findings
+ * @typedef {{ blocked: boolean, depends_on?: string, denied: boolean, keys: ClientKey[], related: ClientKey[], bans: Ban[],
+ *   usage: Usage[], overrides: Override[], attrs: { name: string, value: string }[] }} Findings
  * @typedef {{ admitted: number[], refused: number[], shadow_refused: number[] }} Series
  * @typedef {{ subject: string, handle: string, requests: number }} ClientCount
  * @typedef {{ start_ms: number, step_ms: number, only_this_node: boolean, all: Series, rules: Record<string, Series>,

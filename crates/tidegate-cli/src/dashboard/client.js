@@ -1,6 +1,6 @@
 // One client: what blocks it, and the way to lift that.
 
-import { banButton, confirmButton, overrideButton } from "./actions.js";
+import { banButton, confirmButton, forgiveButton, overrideButton } from "./actions.js";
 import { call } from "./api.js";
 import { card, clientLink, h, table } from "./dom.js";
 import { banTable, overrideTable } from "./lists.js";
@@ -24,30 +24,18 @@ export function client(name) {
 async function content(name) {
   /** @type {import("./api.js").Findings} */
   const found = await call("why", { client: name });
-  const said = (/** @type {{ now: { blocked: boolean } }} */ reply) =>
-    reply.now.blocked
-      ? t("It is still blocked, by something that concerns others too or that an operator has set.")
-      : t("It is no longer blocked.");
-  const about = found.keys.map((key) => key.subject).join(", ");
-  const forgive = confirmButton({
-    label: t("Forgive"),
-    about,
-    role: "support",
-    path: "forgive",
-    body: { client: name },
-    kind: "primary",
-    said,
-  });
+  const mayBeBlocked = found.blocked || Boolean(found.depends_on);
+  const unlessBlocked = found.depends_on ? t("Depends on {0}", found.depends_on) : t("Not blocked");
   const verdict = h(
     "p",
-    { class: found.blocked ? "verdict bad" : "verdict good" },
-    found.blocked ? t("Blocked") : t("Not blocked"),
+    { class: mayBeBlocked ? "verdict bad" : "verdict good" },
+    found.blocked ? t("Blocked") : unlessBlocked,
   );
   return [
     h(
       "section",
       { class: "card" },
-      h("div", { class: "row" }, verdict, found.blocked && forgive),
+      h("div", { class: "row" }, verdict, mayBeBlocked && forgiveButton(name, found)),
       found.denied && h("p", {}, t("It is on the policy's deny list, which only the file can change.")),
       h("ul", { class: "ranking" }, found.keys.map(key)),
       found.attrs.map(({ name, value }) => h("span", { class: "tag" }, `${name}=${value}`)),
@@ -95,7 +83,13 @@ function usage(usage) {
     body: { rule, key: [handle] },
   });
   return [
-    [rule, " ", blocks && h("span", { class: "tag bad" }, t("Blocks"))],
+    [
+      rule,
+      " ",
+      blocks && h("span", { class: "tag bad" }, t("Blocks")),
+      usage.depends_on && h("span", { class: "tag" }, t("Depends on {0}", usage.depends_on)),
+      usage.refuses_everyone && h("span", { class: "tag" }, t("Refuses all that it matches")),
+    ],
     h("span", { class: "key" }, subject),
     [
       t("{0} of {1}", used, limit),

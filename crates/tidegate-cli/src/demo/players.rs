@@ -1,7 +1,7 @@
 //! Made-up visitors, a scraper and a password guesser. They go through the gate's own proxy, by a
 //! door of their own that lets each name its address.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use crate::gate::Gate;
 use crate::proxy::{Proxy, Sites};
 use crate::reply::Response;
-use crate::server::{Handler, Listener, Request, Timeouts};
+use crate::server::{Handler, Listener, Peer, Request, Timeouts};
 use crate::upstream::Upstream;
 
 const PLAYER: &str = "tidegate-player";
@@ -22,10 +22,10 @@ const GUESSER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 99);
 struct Door(Proxy);
 
 impl Handler for Door {
-    async fn handle(&self, request: Request, peer: IpAddr) -> Response {
+    async fn handle(&self, request: Request, peer: &Peer) -> Response {
         let named =
             request.headers().get(PLAYER).and_then(|address| address.to_str().ok()?.parse().ok());
-        self.0.handle(request, named.unwrap_or(peer)).await
+        self.0.handle(request, &Peer::new(named.unwrap_or(peer.address))).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! The demo's site. It counts nothing: all that it knows comes from the gate.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use anyhow::Context;
 use http::StatusCode;
@@ -10,7 +10,7 @@ use tidegate_core::units::Limit;
 use super::edge::Experiment;
 use super::login;
 use crate::reply::{self, HTML, Response};
-use crate::server::{Handler, Request};
+use crate::server::{Handler, Peer, Request};
 
 const LINKS: &str = r#"<p><a href="/edge">Why the algorithm matters</a> (takes two seconds)<br><a href="/login">Guess a password, and get banned</a></p>"#;
 
@@ -58,7 +58,7 @@ impl Site {
 }
 
 impl Handler for Site {
-    async fn handle(&self, request: Request, _peer: IpAddr) -> Response {
+    async fn handle(&self, request: Request, _peer: &Peer) -> Response {
         let (status, page) = match request.uri().path() {
             "/" => (StatusCode::OK, self.greeting(&request)),
             "/login" => login::page(request, &self.login_rule).await,

@@ -26,7 +26,7 @@ use crate::body::{Body, BodyError};
 use crate::gate::Gate;
 use crate::guard;
 use crate::reply::{Fault, Response};
-use crate::server::{Handler, Request, Timeouts};
+use crate::server::{Handler, Peer, Request, Timeouts};
 use descriptors::{Described, Purpose};
 use messages::{Answer, Call, DescriptorStatus, Number, OK, OVER_LIMIT, Pair};
 
@@ -80,8 +80,9 @@ impl Envoy {
 }
 
 impl Handler for Envoy {
-    async fn handle(&self, request: Request, peer: IpAddr) -> Response {
-        let answered = timeout(Timeouts::default().client, self.answer(request, peer)).await;
+    async fn handle(&self, request: Request, peer: &Peer) -> Response {
+        let answered =
+            timeout(Timeouts::default().client, self.answer(request, peer.address)).await;
         answered.unwrap_or_else(|_| BodyError::Stalled.as_request_fault().tell(Audience::Grpc))
     }
 }

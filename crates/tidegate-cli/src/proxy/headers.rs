@@ -3,14 +3,18 @@
 use std::net::IpAddr;
 
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE,
-    PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
+    TRANSFER_ENCODING, UPGRADE, VIA,
 };
 use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use hyper::body::Body as _;
 use tidegate::Verdict;
+use tidegate_core::request::forwarding::{
+    is_forwarding_header, is_rerouting_header, is_tidegate_header, stays_behind_the_gate,
+};
+use tidegate_core::request::{Clients, is_header_named};
 
 use crate::body::Body;
 use crate::reply::Fault;
@@ -24,9 +28,45 @@ const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 pub(super) struct Hop {
     pub peer: IpAddr,
     pub client: IpAddr,
-    /// If the peer is no trusted proxy, the header in which one would name the client.
-    pub forgeable: Option<HeaderName>,
+    pub is_trusted: bool,
+    /// Whether the peer is or may be a proxy, whose connection carries other clients' requests too.
+    pub is_shared: bool,
     pub secure: bool,
+}
+
+impl Hop {
+    /// Works out who sent a request, and removes the headers that its sender may not set. Neither
+    /// the rules nor the site then see them.
+    pub(super) fn admit(
+        clients: &Clients,
+        peer: IpAddr,
+        secure: bool,
+        headers: &mut HeaderMap,
+    ) -> Self {
+        let is_trusted = clients.trusted_proxies.contains(peer);
+        let client = clients.client(peer, Some(headers));
+        let mut is_shared = is_trusted;
+        let mut forged = Vec::new();
+        for name in headers.keys() {
+            let text = name.as_str();
+            let is_forwarding =
+                is_forwarding_header(text) || is_header_named(text, clients.header.as_str());
+            is_shared |= is_forwarding || name == VIA;
+            // A proxy writes its own headers with dashes, and passes other spellings on unchecked.
+            let is_proxys_own =
+                || is_trusted && (name == clients.header || !text.contains(['_', '.']));
+            if (is_forwarding && !is_proxys_own())
+                || is_tidegate_header(text)
+                || is_rerouting_header(text)
+            {
+                forged.push(name.clone());
+            }
+        }
+        for name in forged {
+            headers.remove(name);
+        }
+        Self { peer, client, is_trusted, is_shared, secure }
+    }
 }
 
 /// Leaves one valid `Host`, so that the rules and the site see the same.
@@ -63,11 +103,10 @@ pub(super) fn for_upstream(
     let headers = &mut head.headers;
     let takes_trailers = lists(headers, &TE, "trailers");
     let chain = hop
-        .forgeable
-        .is_none()
+        .is_trusted
         .then(|| joined(headers, &FORWARDED_FOR, b", "))
         .filter(|chain| !chain.is_empty());
-    drop_hop_by_hop(headers, |name| name == EXPECT || is_forged(name, hop));
+    drop_hop_by_hop(headers, |name| name == EXPECT);
 
     let peer = value(&hop.peer.to_string());
     headers.insert(
@@ -109,7 +148,7 @@ pub(super) fn for_upstream(
 
 pub(super) fn for_client(headers: &mut HeaderMap, websocket: bool) {
     // A site may mark a failed login with such a header, for the gate alone.
-    drop_hop_by_hop(headers, |name| name.as_str().starts_with("tidegate-"));
+    drop_hop_by_hop(headers, |name| stays_behind_the_gate(name.as_str()));
     if websocket {
         switch_to_websocket(headers);
     }
@@ -151,25 +190,6 @@ fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) 
     for name in dropped {
         headers.remove(name);
     }
-}
-
-/// Whether a header claims what only the gate or a trusted proxy may. CGI, PHP and WSGI sites
-/// read `_` as `-`, so those spellings count too.
-fn is_forged(name: &HeaderName, hop: &Hop) -> bool {
-    let starts = |prefix: &str| {
-        let given = name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
-        given.take(prefix.len()).eq(prefix.bytes())
-    };
-    let is = |whole: &str| name.as_str().len() == whole.len() && starts(whole);
-    let forwarding = starts("x-forwarded-") || is("x-real-ip") || name == FORWARDED;
-    // Some frameworks route by these in place of the path, and proxies pass them on unchecked.
-    let reroutes = is("x-original-url") || is("x-rewrite-url");
-    starts("tidegate-")
-        || reroutes
-        || match &hop.forgeable {
-            Some(header) => forwarding || is(header.as_str()),
-            None => forwarding && name.as_str().contains('_'),
-        }
 }
 
 fn switch_to_websocket(headers: &mut HeaderMap) {

@@ -1,6 +1,7 @@
 //! The reverse proxy.
 
 mod headers;
+mod private_pool;
 mod sites;
 
 use std::net::IpAddr;
@@ -14,7 +15,8 @@ use http::{Method, StatusCode};
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tidegate::{Attempt, Policy, Report, Slots, Verdict};
+use tidegate::tower::{Stop, StopSignal};
+use tidegate::{Attempt, BodyNeed, Report, Slots, Verdict};
 use tidegate_core::answer::Audience;
 use tokio::io::{AsyncWriteExt, copy};
 use tokio::time::timeout;
@@ -22,15 +24,22 @@ use tokio::time::timeout;
 use crate::body::{self, Body};
 use crate::gate::Gate;
 use crate::reply::{Fault, Response};
-use crate::server::{Handler, Request};
+use crate::server::{Handler, Peer, Request};
+use crate::upstream::Upstream;
 use headers::Hop;
-use sites::Site;
+pub(crate) use private_pool::PrivatePool;
 pub(crate) use sites::Sites;
 
 /// How long one end of a WebSocket may stay after the other has gone.
 const HALF_CLOSED: Duration = Duration::from_secs(5);
 
 type Answer = Result<http::Response<Incoming>, Fault>;
+
+/// Why a request is not forwarded, or not to its end.
+enum TurnedAway {
+    Refused(Box<Verdict>),
+    Fault(Fault),
+}
 
 pub(crate) struct Proxy {
     pub gate: Arc<Gate>,
@@ -41,86 +50,118 @@ impl Proxy {
     async fn pass(
         &self,
         request: Request,
-        peer: IpAddr,
+        peer: &Peer,
         audience: Audience,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, TurnedAway> {
         let Self { gate, sites } = self;
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
-            return Err(Fault::new(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy"));
+            return Err(
+                Fault::new(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy").into()
+            );
         }
         headers::settle_host(&mut head)?;
         headers::drop_nominated(&mut head.headers);
         let site = sites.of(&head.headers)?;
-        let (mut attempt, body) = self.decide(&head, body, peer).await?;
+        let hop = self.hop(peer.address, &mut head.headers);
 
-        let policy = gate.limiter.policy();
-        let hop = self.hop(&policy, peer, &head.headers);
-        let refuse = |verdict: &Verdict| audience.refusal(verdict, &policy).map(Body::Whole);
+        let (mut attempt, body, stop) = self.decide(&head, body, peer.address).await?;
         if !attempt.verdict().is_allowed() {
             // Reading would tell a client that waits for leave to send its body.
             if !head.headers.contains_key(EXPECT) {
                 body.discard();
             }
-            return Ok(refuse(attempt.verdict()));
+            return Ok(self.refuse(attempt.verdict(), audience));
         }
         gate.notice_shadows(attempt.verdict());
 
         let upgrade = headers::wants_websocket(&head)
             .then(|| head.extensions.remove::<OnUpgrade>())
             .flatten();
+        let private = peer.private_pool.for_request(site, &hop, &head.headers);
         headers::for_upstream(&mut head, &hop, attempt.verdict(), &body, upgrade.is_some());
         if !site.preserves_host {
             head.headers.remove(HOST);
         }
+        let keep_private = |answer: &Answer| {
+            let asks_for_more =
+                answer.as_ref().is_ok_and(|response| response.status() == StatusCode::UNAUTHORIZED);
+            if let Some(private) = private.as_ref().filter(|_| asks_for_more) {
+                peer.private_pool.keep(private.clone());
+            }
+        };
         if !attempt.awaits_outcome() {
-            let answer = forward(gate, site, head, body).await;
+            let upstream = private.as_ref().map_or(&site.upstream, |private| &private.upstream);
+            let answer = forward(gate, upstream, head, body, stop).await?;
+            keep_private(&answer);
             return Ok(self.respond(answer, upgrade, &mut None, attempt.verdict(), audience));
         }
 
         // A client that hangs up ends this future. The attempt must still be settled, and its slots
         // held while the site works.
-        let (slots, own_gate, site) = (attempt.take_slots(), gate.clone(), site.clone());
+        let (slots, own_gate, site, own_private) =
+            (attempt.take_slots(), gate.clone(), site.clone(), private.clone());
         let settling = gate.servers.spawn(async move {
-            let answer = forward(&own_gate, &site, head, body).await;
-            (settle(&own_gate, attempt, &answer).await, answer, slots)
+            let upstream = own_private.as_ref().map_or(&site.upstream, |private| &private.upstream);
+            let answer = forward(&own_gate, upstream, head, body, stop).await?;
+            Ok::<_, Stop>((settle(&own_gate, attempt, &answer).await, answer, slots))
         });
-        let (verdict, answer, mut slots) = settling.await.map_err(|_| Fault::stopping())?;
-        let (head, body) = match verdict.is_allowed() {
-            true => self.respond(answer, upgrade, &mut slots, &verdict, audience).into_parts(),
-            false => refuse(&verdict).into_parts(),
+        let (verdict, answer, mut slots) = settling.await.map_err(|_| Fault::stopping())??;
+        keep_private(&answer);
+        let response = if verdict.is_allowed() {
+            self.respond(answer, upgrade, &mut slots, &verdict, audience)
+        } else {
+            self.refuse(&verdict, audience)
         };
+        let (head, body) = response.into_parts();
         Ok(Response::from_parts(
             head,
             if let Some(slots) = slots { body.holding(slots).await } else { body },
         ))
     }
 
+    /// Reads as much of the body as the rules need. A body that streams on may still stop the request.
     async fn decide(
         &self,
         head: &Parts,
         body: Incoming,
         peer: IpAddr,
-    ) -> Result<(Attempt, Body), Fault> {
+    ) -> Result<(Attempt, Body, StopSignal), TurnedAway> {
         let (limiter, settings) = (&self.gate.limiter, &self.sites.settings);
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+        let has_body = !body.is_end_stream();
         let view = tidegate::Request::new()
             .ip(peer)
             .method(head.method.as_str())
             .path(target)
             .headers(&head.headers)
-            .streaming(!body.is_end_stream());
+            .streaming(has_body);
         let (cap, patience) = (settings.max_key_body, settings.client_timeout.duration());
-        let body = match limiter.needs_body(&view).is_met_by_reading(
-            &head.headers,
-            body.size_hint().exact(),
-            cap.0,
-        ) {
-            true => Body::Whole(body::read(body, cap, patience).await?),
-            false => Body::stream(body, Some(patience)),
+        let need = if has_body { limiter.needs_body(&view) } else { BodyNeed::No };
+        let (mut watch, mut stop) = (None, None);
+        let body = if need.is_met_by_reading(&head.headers, body.size_hint().exact(), cap.0) {
+            match body::read(body, cap, patience).await {
+                Ok(whole) => Body::Whole(whole),
+                Err(fault) if fault.status.is_server_error() => return Err(fault.into()),
+                Err(fault) => {
+                    let refusal = Box::pin(limiter.count_unread(&view)).await;
+                    return Err(
+                        refusal.map_or(fault.into(), |refusal| TurnedAway::Refused(refusal.into()))
+                    );
+                }
+            }
+        } else {
+            if need != BodyNeed::No {
+                (watch, stop) = limiter.watch_body(&view).unzip();
+            }
+            Body::watched(body, Some(patience), watch)
         };
-        let attempt = limiter.attempt(&view.body(body.held())).await?;
-        Ok((attempt, body))
+        let attempt = limiter.attempt(&view.body(body.held())).await.map_err(Fault::from)?;
+        Ok((attempt, body, stop.unwrap_or_default()))
+    }
+
+    fn refuse(&self, verdict: &Verdict, audience: Audience) -> Response {
+        audience.refusal(verdict, &self.gate.limiter.policy()).map(Body::Whole)
     }
 
     fn respond(
@@ -137,17 +178,12 @@ impl Proxy {
         response
     }
 
-    fn hop(&self, policy: &Policy, peer: IpAddr, headers: &http::HeaderMap) -> Hop {
-        let trusted = policy.clients.trusted_proxies.contains(peer);
-        if !trusted {
-            self.gate.notice_untrusted(policy, peer, headers);
+    fn hop(&self, peer: IpAddr, headers: &mut http::HeaderMap) -> Hop {
+        let policy = self.gate.limiter.policy();
+        if !policy.clients.trusted_proxies.contains(peer) {
+            self.gate.notice_untrusted(&policy, peer, headers);
         }
-        Hop {
-            peer,
-            client: policy.clients.client(peer, Some(headers)),
-            forgeable: (!trusted).then(|| policy.clients.header.clone()),
-            secure: self.sites.speak_tls(),
-        }
+        Hop::admit(&policy.clients, peer, self.sites.speak_tls(), headers)
     }
 
     /// A tunnel takes the `slots`.
@@ -176,15 +212,40 @@ impl Proxy {
 }
 
 impl Handler for Proxy {
-    async fn handle(&self, request: Request, peer: IpAddr) -> Response {
+    async fn handle(&self, request: Request, peer: &Peer) -> Response {
         let audience = Audience::of(request.headers());
-        self.pass(request, peer, audience).await.unwrap_or_else(|fault| fault.tell(audience))
+        match self.pass(request, peer, audience).await {
+            Ok(response) => response,
+            Err(TurnedAway::Refused(verdict)) => self.refuse(&verdict, audience),
+            Err(TurnedAway::Fault(fault)) => fault.tell(audience),
+        }
     }
 }
 
-async fn forward(gate: &Gate, site: &Site, head: Parts, mut body: Body) -> Answer {
+impl From<Fault> for TurnedAway {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<Stop> for TurnedAway {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Refused(verdict) => Self::Refused(verdict),
+            Stop::Malformed(error) => Self::Fault(error.into()),
+        }
+    }
+}
+
+async fn forward(
+    gate: &Gate,
+    upstream: &Upstream,
+    head: Parts,
+    mut body: Body,
+    stop: StopSignal,
+) -> Result<Answer, Stop> {
     let (mut call, upload) = (gate.limiter.upstream_call(), body.follow());
-    let answer = site.upstream.forward(head, body).await;
+    let answer = stop.unless_stopped(pin!(upstream.forward(head, body))).await?;
     // A slow client must not make the site look slow, which may lower everyone's limit.
     if let Some((call, upload)) = call.as_mut().zip(upload) {
         call.count_from(upload.latest().into());
@@ -193,7 +254,7 @@ async fn forward(gate: &Gate, site: &Site, head: Parts, mut body: Body) -> Answe
     if let Some(call) = call.filter(|_| status.is_server_error()) {
         call.fail();
     }
-    answer
+    Ok(answer)
 }
 
 async fn settle(gate: &Gate, attempt: Attempt, answer: &Answer) -> Verdict {

@@ -1,5 +1,10 @@
 //! A replay's report as one page, which needs no other file and runs no script.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::ensure;
 use html_escape::encode_text as escaped;
 use tidegate_core::units::Span;
 
@@ -7,6 +12,26 @@ use super::summary::Summary;
 use super::text::{self, Table, grouped, percent, time};
 
 const MOST_ROWS: usize = 100;
+
+/// What every report starts with.
+const START: &str = "<!doctype html><html lang='en'><meta charset='utf-8'>\
+    <meta name='viewport' content='width=device-width, initial-scale=1'>\
+    <link rel='icon' href='data:,'><title>Tidegate replay</title>";
+
+/// Fails if `page` is a file that is not an earlier report.
+pub(super) fn check_replaceable(page: &Path) -> anyhow::Result<()> {
+    let mut start = [0; START.len()];
+    let mut is_report = || {
+        File::open(page).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == START.as_bytes()
+    };
+    ensure!(
+        !page.is_file() || is_report(),
+        "--html takes the file to write, and {} is there already and is not a report, so it is left as it is",
+        page.display()
+    );
+    Ok(())
+}
 
 pub(super) fn report(summary: &Summary) -> String {
     let share = format!("refused, {}", percent(summary.refused, summary.requests));
@@ -27,8 +52,7 @@ pub(super) fn report(summary: &Summary) -> String {
     };
     let tables: String = text::tables(summary, MOST_ROWS).iter().map(table).collect();
     format!(
-        "<!doctype html><html lang='en'><meta charset='utf-8'><meta name='viewport' content='width=device-width, initial-scale=1'>\
-         <link rel='icon' href='data:,'><title>Tidegate replay</title><style>{}</style>\
+        "{START}<style>{}</style>\
          <h1>What this policy would have done</h1><p>{}</p><div class='figures'>{}</div>{cautions}{}{tables}</html>\n",
         include_str!("report.css"),
         escaped(&text::scope(summary)),

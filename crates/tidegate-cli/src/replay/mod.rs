@@ -79,19 +79,8 @@ impl Replay {
             false => load(file.path())?,
         };
         let other = self.against.as_deref().map(load).transpose()?;
-        let is_input = |page: &&PathBuf| {
-            page.canonicalize().is_ok_and(|page| {
-                self.logs.logs.iter().any(|log| log.canonicalize().is_ok_and(|log| log == page))
-            })
-        };
-        if let Some(page) = self.html.as_ref().filter(|page| {
-            is_input(page)
-                || page.extension().is_some_and(|end| end == "log" || end == "toml" || end == "gz")
-        }) {
-            anyhow::bail!(
-                "--html takes the file to write, and {} looks like an input",
-                page.display()
-            );
+        if let Some(page) = &self.html {
+            html::check_replaceable(page)?;
         }
 
         let mut output = BufWriter::new(io::stdout().lock());
@@ -116,6 +105,8 @@ impl Replay {
             show(&summary, self.json, text::report)?;
         }
         let Some(page) = &self.html else { return Ok(()) };
+        // A long replay leaves time for another file to appear there.
+        html::check_replaceable(page)?;
         std::fs::write(page, html::report(&summary))
             .with_context(|| format!("cannot write {}", page.display()))?;
         Ok(if self.json || self.decisions {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use tidegate::{
@@ -106,11 +107,12 @@ impl Scratch {
         *forwarded += u64::from(!headers.is_empty() && headers.contains_key("x-forwarded-for"));
         let is_challenge =
             !response_headers.is_empty() && response_headers.contains_key("www-authenticate");
-        let may_have_password = is_challenge
-            && (headers.insert(HAS_PASSWORD, HeaderValue::from_static("")).is_some()
-                || method.as_deref() == Some("POST"));
-
-        let mut request = Request::new().headers(headers).body(body).streaming(may_have_password);
+        if is_challenge && headers.insert(HAS_PASSWORD, HeaderValue::from_static("")).is_some() {
+            // Logs leave the credentials themselves out.
+            headers.entry(AUTHORIZATION).or_insert(HeaderValue::from_static("Basic hidden"));
+        }
+        let may_have_form = is_challenge && method.as_deref() == Some("POST");
+        let mut request = Request::new().headers(headers).body(body).streaming(may_have_form);
         if let Some(peer) = entry.peer {
             request = request.ip(peer);
         }

@@ -1,5 +1,6 @@
 //! A replay's report for a terminal, and the tables that the page has too.
 
+use console::{Alignment, measure_text_width, pad_str};
 use jiff::Timestamp;
 use tidegate_core::units::Span;
 
@@ -236,12 +237,13 @@ impl Table {
         let heading: Vec<String> = self.columns.iter().map(|(name, _)| (*name).into()).collect();
         let all = || self.rows.first().map(|_| &heading).into_iter().chain(&self.rows);
         let widths: Vec<usize> = (0..heading.len())
-            .map(|column| all().map(|row| row[column].chars().count()).max().unwrap_or(0))
+            .map(|column| all().map(|row| measure_text_width(&row[column])).max().unwrap_or(0))
             .collect();
         let line = |row: &Vec<String>| {
             let cells = row.iter().zip(&widths).zip(&self.columns);
             let cells = cells.map(|((cell, width), (_, is_number))| {
-                if *is_number { format!("  {cell:>width$}") } else { format!("  {cell:width$}") }
+                let alignment = if *is_number { Alignment::Right } else { Alignment::Left };
+                format!("  {}", pad_str(cell, *width, alignment, None))
             });
             cells.collect::<String>().trim_end().to_owned()
         };

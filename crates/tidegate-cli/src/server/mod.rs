@@ -17,6 +17,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use socket2::{SockRef, TcpKeepalive};
+use tidegate::supervise;
 use tidegate_core::policy::Listen;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -29,6 +30,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::body::Body;
 use crate::occasional::Occasional;
+use crate::proxy::PrivatePool;
 use crate::reply::Response;
 use watchdog::Activity;
 pub(crate) use watchdog::Timeouts;
@@ -43,7 +45,13 @@ pub(crate) const KEEPALIVE: Duration = Duration::from_secs(60);
 pub(crate) type Request = http::Request<Incoming>;
 
 pub(crate) trait Handler: Send + Sync + 'static {
-    fn handle(&self, request: Request, peer: IpAddr) -> impl Future<Output = Response> + Send;
+    fn handle(&self, request: Request, peer: &Peer) -> impl Future<Output = Response> + Send;
+}
+
+/// The other end of one connection.
+pub(crate) struct Peer {
+    pub address: IpAddr,
+    pub private_pool: PrivatePool,
 }
 
 pub(crate) struct Listener {
@@ -63,6 +71,12 @@ struct Server<H> {
     http: auto::Builder<TokioExecutor>,
     tls: Option<TlsAcceptor>,
     timeouts: Timeouts,
+}
+
+impl Peer {
+    pub(crate) fn new(address: IpAddr) -> Self {
+        Self { address, private_pool: PrivatePool::default() }
+    }
 }
 
 impl Listener {
@@ -91,9 +105,11 @@ impl Servers {
         http.http1().max_buf_size(MAX_HEAD).header_read_timeout(None).writev(false);
         http.http2().max_header_list_size(MAX_HEAD as u32);
         let server = Arc::new(Server { handler, http, tls, timeouts });
-        let accepting =
-            self.stopping.clone().run_until_cancelled_owned(self.clone().accept(listener, server));
-        self.tasks.spawn(accepting);
+        let state = (self.clone(), Arc::new(listener), server);
+        let accepting = supervise("listener", state, |(servers, listener, server)| {
+            servers.accept(listener, server)
+        });
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(accepting));
     }
 
     /// Runs work that must go on if its client hangs up. Stopping waits for it.
@@ -111,7 +127,7 @@ impl Servers {
         self.tasks.wait().await;
     }
 
-    async fn accept<H: Handler>(self, listener: Listener, server: Arc<Server<H>>) {
+    async fn accept<H: Handler>(self, listener: Arc<Listener>, server: Arc<Server<H>>) {
         let (failures, most) = (Occasional::default(), most_connections());
         let places = Arc::new(Semaphore::new(most));
         loop {
@@ -165,9 +181,11 @@ impl<H: Handler> Server<H> {
         stopping: CancellationToken,
     ) {
         let activity = Arc::new(Activity::default());
+        let ends = Arc::new((self.clone(), Peer::new(peer)));
         let service = service_fn(|request: Request| {
-            let (server, exchange) = (self.clone(), activity.begin());
+            let (ends, exchange) = (ends.clone(), activity.begin());
             async move {
+                let (server, peer) = &*ends;
                 let is_head = request.method() == Method::HEAD;
                 let mut response = server.handler.handle(request, peer).await;
                 // Over HTTP/2, hyper would send the body.

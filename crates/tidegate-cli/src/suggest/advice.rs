@@ -178,9 +178,18 @@ fn post_rule(route: &str, posts: &Posts, floods_are_usual: bool) -> Option<Rule>
     }
     let mut keys = format!("match = {{ method = \"POST\", path = \"{route}/**\" }}\n");
     if fails {
-        why +=
-            &format!(" {} were answered 401 or 403, and only those count.", grouped(posts.failed));
-        keys += "failure = { status = [401, 403] }\n";
+        let unauthorized = posts.failed - posts.forbidden;
+        if unauthorized >= posts.forbidden {
+            why += &format!(" {} were answered 401, and only those count.", grouped(unauthorized));
+            keys += "failure = { status = 401 }\n";
+        } else {
+            why += &format!(
+                " {} were answered 401 or 403, and only those count. If the site also answers a failed CSRF check \
+         with 403, add no ban: other sites can make their visitors fail that check.",
+                grouped(posts.failed)
+            );
+            keys += "failure = { status = [401, 403] }\n";
+        }
     }
     keys += &format!(
         "limit = \"{}/{}m\"",

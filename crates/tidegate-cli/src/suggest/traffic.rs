@@ -45,6 +45,8 @@ pub(super) struct Posts {
     pub all: u64,
     /// Those answered 401 or 403.
     pub failed: u64,
+    /// Those of them answered 403.
+    pub forbidden: u64,
     /// Those answered 404 or 405.
     pub unknown: u64,
     pub floods: u64,
@@ -114,6 +116,7 @@ impl Traffic {
         let posts = self.habits.posts.entry(route.clone()).or_default();
         posts.all += 1;
         posts.failed += u64::from(matches!(status, Some(401 | 403)));
+        posts.forbidden += u64::from(status == Some(403));
         posts.unknown += u64::from(matches!(status, Some(404 | 405)));
         if visit.posts.len() < MOST_PATHS_PER_VISIT
             && visit.posts.iter().all(|(known, ..)| *known != route)

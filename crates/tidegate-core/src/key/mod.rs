@@ -1,8 +1,10 @@
 //! Keys: whose counter a request is charged to.
 
+mod mask;
 mod source;
 mod spec;
 mod subject;
+mod written;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -10,7 +12,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::request::{Range, printable};
+use crate::request::{Range, counted_address, printable};
+pub use mask::Mask;
 pub(crate) use source::Source;
 pub use spec::KeySpec;
 pub(crate) use spec::{MAX_VALUES, Normalize};
@@ -93,7 +96,7 @@ impl Key {
     /// Only the bytes that the range fixes are kept, so their number tells its kind.
     #[inline]
     fn push_address(&mut self, address: IpAddr, subnet: bool) {
-        match address {
+        match counted_address(address) {
             IpAddr::V4(address) => {
                 self.push(ADDRESS, &address.octets()[..if subnet { 3 } else { 4 }])
             }
@@ -122,19 +125,21 @@ impl Key {
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.values().map(|value| value.to_string())).finish()
+        f.debug_list().entries(self.values().map(|value| value.in_words(false))).finish()
     }
 }
 
-impl fmt::Display for Value<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Value<'_> {
+    /// Of a secret this gives nothing or, `with_hint`, the last letters of one that is long.
+    fn in_words(&self, with_hint: bool) -> String {
         let text = |bytes| printable(&String::from_utf8_lossy(bytes));
         match self {
-            Self::Address(range) => range.fmt(f),
-            Self::Text(bytes) => f.write_str(&text(bytes)),
-            Self::Digest { digest, hint } => {
-                write!(f, "…{}#{}", text(hint), hex::encode(&digest[..4]))
+            Self::Address(range) => range.to_string(),
+            Self::Text(bytes) => text(bytes),
+            Self::Digest { hint, .. } if with_hint && hint.len() == LONGEST_HINT => {
+                format!("…{}", text(hint))
             }
+            Self::Digest { .. } => "…".into(),
         }
     }
 }

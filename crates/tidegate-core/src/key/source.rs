@@ -28,7 +28,16 @@ impl Source {
     }
 
     pub(crate) fn is_in_body(&self) -> bool {
-        matches!(self, Self::Form(_) | Self::Json(_))
+        self.body_path().is_some()
+    }
+
+    /// The names that lead to its value, if it is a `form` or `json` source.
+    pub(crate) fn body_path(&self) -> Option<&[String]> {
+        match self {
+            Self::Form(name) => Some(std::slice::from_ref(name)),
+            Self::Json(path) => Some(path),
+            _ => None,
+        }
     }
 
     /// The same for two sources that read the same values.

@@ -1,4 +1,4 @@
-//! A rule's `key`, and how it is read from a request or from an operator's words.
+//! A rule's `key`, and how it is read from a request.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,11 +8,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Key, Source, Subject};
+use super::{Key, Source};
+use crate::request::RequestError;
 use crate::request::facts::Facts;
-use crate::request::path::NormalPath;
-use crate::request::text::{self, fold, phone};
-use crate::request::{Range, RequestError, parse_address};
+use crate::request::text::{fold, phone};
 
 /// How many different values of one key a request may be charged under.
 pub(crate) const MAX_VALUES: usize = 8;
@@ -72,36 +71,31 @@ impl KeySpec {
         self.sources().any(Source::is_in_body)
     }
 
-    /// The key with these values, one for each part. `address` stands in for a missing one, as
-    /// it does in a request.
-    pub fn key(&self, values: &[impl AsRef<str>], address: Option<IpAddr>) -> Result<Key, String> {
-        // The handle of a subject stands for its values, which a secret's key no longer has.
-        if let [only] = values
-            && let Some(subject) = Subject::from_handle(only.as_ref())
-        {
-            return subject
-                .key_under(self, true)
-                .ok_or_else(|| format!("the key is {self}, which {subject} does not have"));
-        }
-        let miscounted =
-            || format!("the key is {self}: give {} value(s), one for each part", self.0.len());
-        if values.len() > self.0.len() {
-            return Err(miscounted());
-        }
+    /// Whether a part is read from the body, or from a query that a framework may merge with it.
+    pub(crate) fn may_read_body(&self) -> bool {
+        self.sources().any(Source::is_typed)
+    }
+
+    /// Whether the request writes each folded part in its folded form. If it does not, the site may
+    /// take it for another account than the one whose key it has.
+    pub(crate) fn is_sent_in_normal_form(&self, facts: &Facts<'_>) -> bool {
+        let is_folded = |value: &str| fold(value) == value;
+        let mut folded_parts = self.0.iter().filter(|part| part.normalize == Normalize::Fold);
+        folded_parts.all(|part| match (&part.source, part.source.body_path()) {
+            (_, Some(path)) => facts.body_key(path).is_ok_and(|mut values| values.all(is_folded)),
+            (Source::Query(name), _) => facts.merged_query(name).all(is_folded),
+            // The policy asked for folding here, so it knows that the site folds too.
+            _ => true,
+        })
+    }
+
+    /// The key in which the client's address stands in for every part.
+    pub(crate) fn of_address(&self, address: IpAddr) -> Key {
         let mut key = Key::default();
-        for (index, part) in self.0.iter().enumerate() {
-            match values.get(index).map(AsRef::as_ref).filter(|value| !value.is_empty()) {
-                Some(value) => part.push_written(value, &mut key)?,
-                None if index < values.len() && address.is_none() => {
-                    return Err(format!("the value of {} is empty", part.source));
-                }
-                None => key.push_address(
-                    address.ok_or_else(miscounted)?.to_canonical(),
-                    part.source == Source::Subnet,
-                ),
-            }
+        for part in self.0.iter() {
+            key.push_address(address, part.source == Source::Subnet);
         }
-        Ok(key)
+        key
     }
 
     pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
@@ -168,16 +162,16 @@ impl Part {
         match &self.source {
             Source::Ip | Source::Subnet | Source::Global => {}
             Source::Host => self.collect(facts.host(), most, keys),
-            Source::Path => self.collect(facts.path().map(|normal| &normal.path), most, keys),
+            Source::Path => self.collect(facts.path_keys(), most, keys),
             Source::Bearer => self.collect(facts.bearer(), most, keys),
             Source::Header(name) => self.collect(facts.header(name), most, keys),
             Source::Cookie(name) => self.collect(facts.cookie(name), most, keys),
             Source::Attr(name) => self.collect(facts.attr(name), most, keys),
-            Source::Query(name) => self.collect(facts.query(name), most, keys),
+            Source::Query(name) => self.collect(facts.query_key(name)?, most, keys),
             Source::Form(name) => {
-                self.collect(facts.in_body(std::slice::from_ref(name))?, most, keys)
+                self.collect(facts.body_key(std::slice::from_ref(name))?, most, keys)
             }
-            Source::Json(path) => self.collect(facts.in_body(path)?, most, keys),
+            Source::Json(path) => self.collect(facts.body_key(path)?, most, keys),
         }
         if let Some(client) =
             facts.client.filter(|_| keys.is_empty() && (or_address || self.source.is_address()))
@@ -213,38 +207,12 @@ impl Part {
     }
 
     #[inline]
-    fn normal<'v>(&self, value: &'v str) -> Cow<'v, str> {
+    pub(super) fn normal<'v>(&self, value: &'v str) -> Cow<'v, str> {
         match self.normalize {
             Normalize::Exact => value.into(),
             Normalize::Fold => fold(value),
             Normalize::Phone => phone(value).into(),
         }
-    }
-
-    fn push_written(&self, written: &str, key: &mut Key) -> Result<(), String> {
-        if written.starts_with('…')
-            && written.rsplit_once('#').is_some_and(|(_, digest)| digest.len() == 8)
-        {
-            return Err("that is only the hint of a value: give the value itself, or the handle or id that is shown with it".into());
-        }
-        let value = match self.source {
-            Source::Ip | Source::Subnet => {
-                let range = || written.parse::<Range>().map(Range::first);
-                key.push_address(
-                    parse_address(written).map_or_else(range, Ok)?,
-                    self.source == Source::Subnet,
-                );
-                return Ok(());
-            }
-            Source::Host => text::host(written),
-            Source::Path => NormalPath::new(written).path,
-            _ => self.normal(written),
-        };
-        if value.is_empty() {
-            return Err(format!("the value of {} is empty", self.source));
-        }
-        key.push_text(&value, self.secret);
-        Ok(())
     }
 }
 

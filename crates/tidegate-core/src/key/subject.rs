@@ -1,11 +1,13 @@
 //! Whom a ban is on.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
+use super::written::split_parts;
 use super::{Key, KeySpec, Source, Value};
 use crate::policy::{Policy, digest};
 use crate::request::{Range, parse_address};
@@ -34,8 +36,9 @@ impl Subject {
         narrowest.map_or_else(|| Self::Key(spec.clone(), key.clone()), Self::Range)
     }
 
-    /// Text that names exactly this subject, wherever one is taken: a secret's too.
-    pub fn handle(&self) -> String {
+    /// Text that names exactly this subject in the stores. It holds the digest of a secret, so people
+    /// are shown [`Mask::handle`](super::Mask::handle) instead.
+    pub fn plain_handle(&self) -> String {
         match self {
             Self::Range(range) => format!("{HANDLE}{range}"),
             Self::Key(..) => format!(
@@ -45,7 +48,7 @@ impl Subject {
         }
     }
 
-    /// The subject of a [`handle`](Self::handle).
+    /// The subject of a [`plain_handle`](Self::plain_handle).
     pub fn from_handle(handle: &str) -> Option<Self> {
         let coded = handle.strip_prefix(HANDLE)?;
         coded
@@ -78,7 +81,7 @@ impl Subject {
             Self::Range(range) => {
                 let is_counted =
                     !spec.0.is_empty() && (or_address || spec.sources().all(Source::is_address));
-                let key = spec.key(&[""; 0], Some(range.first())).ok().filter(|_| is_counted)?;
+                let key = is_counted.then(|| spec.of_address(range.first()))?;
                 Self::new(spec, &key)
                     .range()
                     .is_some_and(|counted| counted.prefix() <= range.prefix())
@@ -90,6 +93,48 @@ impl Subject {
     /// Whether all clients of a site or a path share it.
     pub fn is_everyone(&self) -> bool {
         matches!(self, Self::Key(spec, _) if spec.sources().all(|source| matches!(source, Source::Host | Source::Path)))
+    }
+
+    /// Whether one of its parts is kept as a digest.
+    pub fn has_secret(&self) -> bool {
+        self.parts().any(|(_, value)| matches!(value, Value::Digest { .. }))
+    }
+
+    /// The address of the one client that it is or has as a part, if there is one.
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        let in_parts = self.parts().filter_map(|(_, value)| {
+            if let Value::Address(range) = value { Some(range) } else { None }
+        });
+        let is_one_client = |range: &Range| *range == Range::of_client(range.first());
+        self.range().into_iter().chain(in_parts).find(is_one_client).map(Range::first)
+    }
+
+    /// Its parts that are text.
+    pub(crate) fn text_parts(&self) -> impl Iterator<Item = (&Source, &str)> {
+        self.parts().filter_map(|(source, value)| match value {
+            Value::Text(bytes) => Some((source, str::from_utf8(bytes).ok()?)),
+            _ => None,
+        })
+    }
+
+    /// The subject as people read it. `tag` gives what to put after a secret, from its digest.
+    pub(super) fn in_words(&self, tag: impl Fn(&[u8]) -> String) -> String {
+        let part = |(source, value): (&Source, Value<'_>)| {
+            let tag =
+                if let Value::Digest { digest, .. } = value { tag(digest) } else { String::new() };
+            // People know a token by its last letters. Those of a password would help to guess it.
+            format!("{source}={}{tag}", value.in_words(source.is_secret()))
+        };
+        match self {
+            Self::Range(range) => range.to_string(),
+            Self::Key(spec, _) if spec.is_empty() => spec.to_string(),
+            Self::Key(..) => self.parts().map(part).collect::<Vec<_>>().join("&"),
+        }
+    }
+
+    fn parts(&self) -> impl Iterator<Item = (&Source, Value<'_>)> {
+        let key = if let Self::Key(spec, key) = self { Some((spec, key)) } else { None };
+        key.into_iter().flat_map(|(spec, key)| spec.sources().zip(key.values()))
     }
 
     /// Its range, if it is one.
@@ -122,11 +167,11 @@ impl Policy {
         for spec in self.rules().iter().map(|rule| rule.key()).chain([&plain]) {
             let value =
                 |source| parts.iter().find(|(given, _)| given == source).map(|(_, value)| value);
-            let values: Option<Vec<_>> = spec.sources().map(value).collect();
-            let Some(values) = values.filter(|values| values.len() == parts.len()) else {
+            let values: Vec<_> = spec.sources().map(value).collect();
+            if values.len() != parts.len() || values.contains(&None) {
                 continue;
-            };
-            match spec.key(&values, None).map(|key| Subject::new(spec, &key)) {
+            }
+            match spec.key_of_parts(&values, None).map(|key| Subject::new(spec, &key)) {
                 Ok(subject) if !subjects.contains(&subject) => subjects.push(subject),
                 Ok(_) => {}
                 Err(error) => first_error = first_error.or(Some(error)),
@@ -150,36 +195,9 @@ fn range(text: &str) -> Result<Range, String> {
     })
 }
 
-/// A `&` parts two values only where the name of a key follows it.
-fn split_parts(text: &str) -> Result<Vec<(Source, String)>, String> {
-    let mut parts: Vec<(Source, String)> = Vec::new();
-    for piece in text.split('&') {
-        let part =
-            piece.split_once('=').ok_or_else(|| "a part of a subject is KEY=VALUE".to_owned());
-        match (
-            part.and_then(|(source, value)| Ok((source.parse()?, value.to_owned()))),
-            parts.last_mut(),
-        ) {
-            (Ok(part), _) => parts.push(part),
-            (Err(_), Some((_, value))) => value.extend(["&", piece]),
-            (Err(error), None) => return Err(error),
-        }
-    }
-    Ok(parts)
-}
-
+/// It shows nothing that tells one secret from another: [`Mask::name`](super::Mask::name) does.
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Range(range) => range.fmt(f),
-            Self::Key(spec, _) if spec.0.is_empty() => spec.fmt(f),
-            Self::Key(spec, key) => {
-                let parts = spec
-                    .sources()
-                    .zip(key.values())
-                    .map(|(source, value)| format!("{source}={value}"));
-                f.write_str(&parts.collect::<Vec<_>>().join("&"))
-            }
-        }
+        f.write_str(&self.in_words(|_| String::new()))
     }
 }

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::ban::Ban;
+use crate::key::{KeySpec, Subject};
 pub use attrs::Attr;
 pub use bans::Bans;
 pub use overrides::{Amount, Override, Tier};
@@ -162,8 +163,9 @@ impl Live {
         self.expiries.iter().take_while(move |(expires, _)| *expires <= now).map(|(_, id)| *id)
     }
 
-    pub(crate) fn reads_body(&self) -> bool {
-        self.bans.subjects.reads_body() || self.attrs.reads_body()
+    /// The kinds of key that bans and attributes are on.
+    pub(crate) fn key_specs(&self) -> impl Iterator<Item = &KeySpec> {
+        self.bans.subjects.key_specs().chain(self.attrs.key_specs())
     }
 }
 
@@ -175,6 +177,16 @@ impl Record {
             Self::Override(change) => change.id(),
             Self::Attr(attr) => attr.id(),
             Self::Signal(signal) => Signal::id(&signal.name),
+        }
+    }
+
+    /// Whom it is on, unless it is a signal or an override for a whole rule.
+    pub fn subject(&self) -> Option<Subject> {
+        match self {
+            Self::Ban(ban) => Some(ban.subject.clone()),
+            Self::Override(change) => change.subject(),
+            Self::Attr(attr) => Some(attr.subject.clone()),
+            Self::Signal(_) => None,
         }
     }
 
@@ -210,6 +222,10 @@ impl Record {
 }
 
 impl RecordId {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub(crate) fn of(group: &[u8], identity: &impl Serialize) -> Self {
         let digest = blake3::hash(&serde_json::to_vec(identity).expect("an identity has no maps"));
         let mut id = Self(*digest.as_bytes().first_chunk().expect("a digest has 32 bytes"));

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 
 use super::RecordId;
 use super::spread::SpreadMap;
-use crate::key::{Key, Subject};
+use crate::key::{Key, KeySpec, Subject};
 use crate::policy::{Policy, Rule, digest, override_id};
 use crate::units::{Factor, parse_count};
 
@@ -37,8 +37,8 @@ pub struct OverriddenKey {
     /// The rule's `key` at the time. If that changes, the override no longer applies.
     of: SmolStr,
     value: Key,
-    /// In words.
-    pub subject: SmolStr,
+    /// In words. It is part of the stored format, and is never shown.
+    subject: SmolStr,
 }
 
 /// A count, or a percentage of the count that would apply otherwise.
@@ -92,6 +92,13 @@ impl Override {
         });
         let tier = if ends.is_some() { Tier::Timed } else { Tier::Lasting };
         Self { rule: rule.name.clone(), key, amount, tier, ends, by: by.into() }
+    }
+
+    /// Whom it is for, unless that is every key of its rule.
+    pub fn subject(&self) -> Option<Subject> {
+        let key = self.key.as_ref()?;
+        let sources = key.of.split(" + ").filter_map(|source| source.parse().ok()).collect();
+        Some(Subject::new(&KeySpec::new(sources, None, false), &key.value))
     }
 
     /// Each throttling rule has its own, so that the lowest can stand.

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::spread::SpreadMap;
 use crate::key::{Key, KeySpec, Subject};
 use crate::request::facts::Facts;
-use crate::request::{Range, RequestError};
+use crate::request::{Range, RequestError, counted_address};
 
 /// More values than a rule would take, so that padding hides none.
 const MOST_VALUES: usize = 256;
@@ -38,18 +38,20 @@ impl<T> BySubject<T> {
         found.map_or(&[], |few| few)
     }
 
-    /// Visits those on any range that holds `address`, the narrowest first.
+    /// Visits those on any range that holds `address` or the IPv4 address inside it, the narrowest first.
     #[inline]
     pub fn around<'s>(&'s self, address: IpAddr, mut visit: impl FnMut(&'s Arc<T>)) {
-        match address {
-            IpAddr::V4(address) => self.v4.iter().for_each(|(length, ranges)| {
+        if let IpAddr::V4(address) = counted_address(address) {
+            for (length, ranges) in &self.v4 {
                 let first = address.to_bits() & !u32::MAX.unbounded_shr((*length).into());
                 ranges.get(&first).into_iter().flatten().for_each(&mut visit);
-            }),
-            IpAddr::V6(address) => self.v6.iter().for_each(|(length, ranges)| {
+            }
+        }
+        if let IpAddr::V6(address) = address {
+            for (length, ranges) in &self.v6 {
                 let first = address.to_bits() & !u128::MAX.unbounded_shr((*length).into());
                 ranges.get(&first).into_iter().flatten().for_each(&mut visit);
-            }),
+            }
         }
     }
 
@@ -80,8 +82,9 @@ impl<T> BySubject<T> {
         self.v4.is_empty() && self.v6.is_empty() && self.keys.is_empty()
     }
 
-    pub(crate) fn reads_body(&self) -> bool {
-        self.keys.iter().any(|(spec, _)| spec.reads_body())
+    /// The kinds of key that have anything attached.
+    pub(crate) fn key_specs(&self) -> impl Iterator<Item = &KeySpec> {
+        self.keys.iter().map(|(spec, _)| spec)
     }
 
     pub(super) fn insert(&mut self, subject: &Subject, item: &Arc<T>) {

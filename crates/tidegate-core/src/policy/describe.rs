@@ -16,6 +16,9 @@ impl Rule {
         let Some(failures) = &self.failures else { return Ok(()) };
 
         write!(f, " Only failures count: responses where {}.", either(&failures.signs))?;
+        if !failures.successes.is_empty() {
+            write!(f, " A success is any other response where {}.", either(&failures.successes))?;
+        }
         for (applies, words) in [
             (
                 !failures.reserve,

@@ -1,5 +1,6 @@
 //! The TOML under a policy: variables expanded, keys in one case, and every part's place known.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 
@@ -72,8 +73,14 @@ impl<'t> Document<'t> {
 
 fn tidy_table(table: &mut DeTable<'_>, surroundings: &dyn Surroundings) -> Result<(), Fault> {
     for (key, mut value) in std::mem::take(table) {
-        tidy_value(&mut value, surroundings)?;
-        let lower = Spanned::new(key.span(), key.get_ref().to_lowercase().into());
+        let lower = Spanned::new(key.span(), Cow::Owned(key.get_ref().to_lowercase()));
+        match value.get_mut() {
+            // These keys are the site's names for its fields, so they keep their case.
+            DeValue::Table(fields) if lower.get_ref() == "query" => {
+                fields.iter_mut().try_for_each(|(_, value)| tidy_value(value, surroundings))?;
+            }
+            _ => tidy_value(&mut value, surroundings)?,
+        }
         if table.insert(lower, value).is_some() {
             return Err((
                 format!("`{}` is given twice, in different case", key.get_ref()),

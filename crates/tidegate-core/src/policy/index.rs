@@ -27,7 +27,8 @@ impl RuleIndex {
             let stems: Vec<&str> = matcher
                 .iter()
                 .flat_map(|matcher| &matcher.paths)
-                .map(|pattern| pattern.stem())
+                // WordPress takes a REST path from the query of any path.
+                .map(|pattern| pattern.wordpress_folder().map_or(pattern.stem(), |_| ""))
                 .collect();
             let hosts: Vec<&str> =
                 matcher.iter().flat_map(|matcher| &matcher.hosts).map(String::as_str).collect();
@@ -62,7 +63,8 @@ impl RuleIndex {
         room.extend(
             facts.host().and_then(|host| self.by_host.get(host)).into_iter().flatten().copied(),
         );
-        for path in facts.path().into_iter().flat_map(|normal| normal.readings()) {
+        let own = facts.path().into_iter().flat_map(|normal| normal.readings());
+        for path in own.chain(facts.routes().into_iter().flat_map(|routes| routes.readings())) {
             let slashes = path
                 .bytes()
                 .take(self.longest_path + 1)

@@ -62,7 +62,9 @@ impl MatchTable {
             ("attr", Place::Attr, self.attr),
         ] {
             for (name, values) in table {
-                matcher.fields.push(field_matcher(place, &name, values).at(name.as_str()).at(key)?);
+                matcher.fields.push(
+                    field_matcher(place, &name, values, strictness).at(name.as_str()).at(key)?,
+                );
             }
         }
         if strict && matcher.is_empty() {
@@ -99,14 +101,21 @@ pub(super) fn host(text: &str) -> Result<String, String> {
 
 fn field_matcher(
     place: Place,
-    name: &str,
+    written_name: &str,
     values: List<FieldValue>,
+    strictness: Strictness,
 ) -> Result<FieldMatcher, String> {
     let name = match place {
-        Place::Header => header_name(name)?.to_string(),
-        Place::Query | Place::Attr => text::fold(name).into(),
+        Place::Header => header_name(written_name)?.to_string(),
+        Place::Query | Place::Attr => text::fold(written_name).into(),
     };
-    Ok(FieldMatcher { place, name, wanted: wanted(values, place == Place::Query)? })
+    let is_folded = place == Place::Query && strictness != Strictness::AsSent;
+    Ok(FieldMatcher {
+        place,
+        name,
+        written_name: written_name.into(),
+        wanted: wanted(values, is_folded)?,
+    })
 }
 
 pub(super) fn wanted(values: List<FieldValue>, folded: bool) -> Result<Wanted, String> {

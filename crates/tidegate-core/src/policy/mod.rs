@@ -86,9 +86,9 @@ pub struct Policy {
     pub(crate) rules: Vec<Rule>,
     pub(crate) index: index::RuleIndex,
     by_id: hashbrown::HashMap<u64, usize>,
-    /// Which rules have a key in the body.
+    /// Which rules can depend on a request's body.
     pub(crate) body_readers: Vec<usize>,
-    /// Which rules have `true_cost`.
+    /// Which rules have `true_cost`, apart from shadows.
     pub(crate) estimators: Vec<usize>,
     /// Which signals the rules test.
     signals: Vec<SmolStr>,
@@ -284,9 +284,11 @@ impl PolicyFile {
             index: index::RuleIndex::new(&rules),
             by_id: rules.iter().map(|rule| (rule.id.0, rule.index)).collect(),
             estimators: (0..rules.len())
-                .filter(|index| rules[*index].true_cost.is_some())
+                .filter(|index| {
+                    rules[*index].true_cost.is_some() && rules[*index].mode != Mode::Shadow
+                })
                 .collect(),
-            body_readers: (0..rules.len()).filter(|index| rules[*index].key.reads_body()).collect(),
+            body_readers: (0..rules.len()).filter(|index| rules[*index].may_read_body()).collect(),
             rules,
         })
     }

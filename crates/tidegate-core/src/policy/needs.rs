@@ -65,16 +65,17 @@ impl Rule {
 
     /// Those, and what only bears on its exceptions, its count or its costs.
     pub fn needs(&self) -> Vec<Need> {
-        let matchers =
-            self.exceptions.iter().chain(self.whens.iter().flat_map(|when| &when.matcher));
         let signals = self
             .whens
             .iter()
             .flat_map(|when| &when.signals)
             .map(|(name, _)| Need::Signal(name.to_string()));
         let costs = self.true_cost.iter().map(|name| Need::ResponseHeader(name.to_string()));
-        let others = matchers
+        let successes = self.failures.iter().flat_map(|failures| &failures.successes);
+        let others = self
+            .matchers()
             .flat_map(Matcher::needs)
+            .chain(successes.flat_map(|sign| sign.needs()))
             .chain(signals)
             .chain(costs)
             .chain(self.refunds.iter().flat_map(|sign| sign.needs()));
@@ -83,7 +84,7 @@ impl Rule {
 }
 
 impl Matcher {
-    pub(super) fn needs(&self) -> impl Iterator<Item = Need> {
+    pub(crate) fn needs(&self) -> impl Iterator<Item = Need> {
         let parts = [
             (self.methods.len(), Need::Method),
             (self.hosts.len(), Need::Host),

@@ -1,6 +1,7 @@
 //! The rules that a listener cannot enforce by itself, each with its remedy.
 
 use super::{Need, Policy, Rule};
+use crate::key::Source;
 
 impl Policy {
     /// Forward-auth and Envoy's service see no body and no response.
@@ -39,6 +40,11 @@ impl Rule {
             (
                 self.key.reads_body(),
                 "never finds its key, which is in the body: use the proxy, or match it on an attr that the site sends to /v1/check with `body`",
+            ),
+            (
+                self.key.sources().any(|source| matches!(source, Source::Query(_)))
+                    || self.condition_fields().next().is_some(),
+                "sees no body, where Rails, Laravel and PHP also look for `_method` and for the fields of the query: for such a site, use the proxy",
             ),
             (
                 self.failures.is_some(),

@@ -1,6 +1,6 @@
 //! A rule, as the engine uses it.
 
-use http::HeaderName;
+use http::{HeaderName, StatusCode};
 use smol_str::SmolStr;
 
 use super::OnOutage;
@@ -11,7 +11,7 @@ use crate::failure::{Failures, Sign};
 use crate::key::{Key, KeySpec, Source};
 use crate::matcher::{Matcher, Place};
 use crate::request::facts::Facts;
-use crate::units::{Limit, MAX_COUNT, Span};
+use crate::units::{DAY, Limit, MAX_COUNT, Span};
 use crate::when::When;
 
 /// One limit, on some requests, counted by one key.
@@ -132,14 +132,19 @@ impl Rule {
         &self.pages
     }
 
+    /// Whether it only counts and reports, and does nothing to anyone.
+    pub fn is_shadow(&self) -> bool {
+        self.mode == Mode::Shadow
+    }
+
     /// Whether it counts failures only.
     pub fn counts_failures(&self) -> bool {
         self.failures.is_some()
     }
 
-    /// Whether it refuses a request of its usual cost when so much remains.
-    pub fn refuses(&self, remaining: u64) -> bool {
-        self.mode == Mode::Refuse && remaining < self.cost
+    /// Whether it is a quota: a count of requests or costs over a day or more.
+    pub fn is_quota(&self) -> bool {
+        self.failures.is_none() && !self.counts_slots() && self.limit.period.millis() >= DAY
     }
 
     /// Whether a request without its key counts under its address.
@@ -161,10 +166,15 @@ impl Rule {
 
     /// Its limit in words, such as `100 per minute` or `10 at once`.
     pub fn limit_in_words(&self) -> String {
+        self.count_in_words(self.limit.count)
+    }
+
+    /// Its limit in words, with another count in force.
+    pub fn count_in_words(&self, count: u64) -> String {
         if self.counts_slots() {
-            format!("{} at once", self.limit.count)
+            format!("{count} at once")
         } else {
-            self.limit.to_string()
+            Limit { count, ..self.limit }.to_string()
         }
     }
 
@@ -237,6 +247,22 @@ impl Rule {
         keyed
             .chain(fields.filter(|field| field.place == Place::Attr).map(|field| &field.name))
             .map(String::as_str)
+    }
+
+    /// The tables of conditions in its `match`, its `except` and its `when`.
+    pub(crate) fn matchers(&self) -> impl Iterator<Item = &Matcher> {
+        let in_whens = self.whens.iter().flat_map(|when| &when.matcher);
+        self.matcher.iter().chain(&self.exceptions).chain(in_whens)
+    }
+
+    /// The fields that its conditions depend on, and that a framework may take from the body.
+    pub(crate) fn condition_fields(&self) -> impl Iterator<Item = &str> {
+        self.matchers().flat_map(Matcher::body_fields)
+    }
+
+    /// Whether a 401, with which a site asks for credentials, can be one of its failures.
+    pub(crate) fn counts_challenges(&self) -> bool {
+        self.failures.as_ref().is_some_and(|failures| failures.may_count(StatusCode::UNAUTHORIZED))
     }
 
     #[inline]

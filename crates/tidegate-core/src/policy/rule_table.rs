@@ -16,6 +16,7 @@ use crate::algorithm::{Algorithm, Calendar, DEFAULT_BUCKETS, MAX_FILL, Shape};
 use crate::failure::Failures;
 use crate::key::{KeySpec, Normalize, Source};
 use crate::matcher::Strictness;
+use crate::request::text::is_invisible;
 use crate::units::{Limit, MAX_COUNT, MAX_PERIOD, MINUTE, Span, parse_count};
 
 const MAX_BUCKETS: u64 = 1_000;
@@ -72,6 +73,8 @@ pub(super) struct RuleTable {
     lease: Option<Span>,
     /// Count only the requests that get these responses.
     failure: Option<List<SignEntry>>,
+    /// The responses that are a sign-in. The default is any below 400 that is no failure.
+    success: Option<List<SignEntry>>,
     /// False counts failures afterwards.
     reserve: Option<bool>,
     /// A success clears the key's failures.
@@ -159,6 +162,8 @@ impl RuleTable {
         if self.max_delay.is_some_and(|delay| !(1..=MAX_DELAY).contains(&delay.millis())) {
             return Err("max_delay must be from 1ms to 5m").at("max_delay");
         }
+        let successes = self.success.map(|entries| failure_table::signs(entries, &[200..=399]));
+        let successes = successes.transpose().at("success")?.unwrap_or_default();
         let failures = self
             .failure
             .map(|entries| failure_table::signs(entries, &[401..=401, 403..=403]))
@@ -166,6 +171,7 @@ impl RuleTable {
             .at("failure")?
             .map(|signs| Failures {
                 signs,
+                successes,
                 reserve: self.reserve.unwrap_or(true),
                 reset_on_success: self.reset_on_success.unwrap_or(false),
                 last_chance: spare > 0,
@@ -285,6 +291,7 @@ impl RuleTable {
     fn check_companions(&self) -> Result<(), Mistake> {
         let (failure, ban) = (("failure", self.failure.is_some()), ("ban", self.ban.is_some()));
         for (key, given, (needed, present)) in [
+            ("success", self.success.is_some(), failure),
             ("reserve", self.reserve.is_some(), failure),
             ("reset_on_success", self.reset_on_success.is_some(), failure),
             ("last_chance", self.last_chance.is_some(), failure),
@@ -373,13 +380,22 @@ impl RefusalTable {
     }
 }
 
-/// Names go into headers, pages and logs as they are.
+/// Names go into pages, logs and metrics as they are, so they hold nothing that needs escaping there.
 fn rule_name(name: &str) -> Result<&str, &'static str> {
     let name = name.trim();
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/ ".contains(&byte);
-    match (1..=64).contains(&name.len()) && name.bytes().all(allowed) {
-        true => Ok(name),
-        false => Err("a rule's name is 1 to 64 ASCII letters, digits, spaces and `- _ . : /`"),
+    let is_allowed = |c: char| {
+        if c.is_ascii() {
+            c.is_ascii_alphanumeric() || "-_.:/ ".contains(c)
+        } else {
+            !c.is_control() && !c.is_whitespace() && !is_invisible(c)
+        }
+    };
+    if (1..=64).contains(&name.len()) && name.chars().all(is_allowed) {
+        Ok(name)
+    } else {
+        Err(
+            "a rule's name is 1 to 64 bytes of letters in any language, digits, spaces and `- _ . : /`",
+        )
     }
 }
 

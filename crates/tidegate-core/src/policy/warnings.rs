@@ -2,6 +2,7 @@
 
 use super::{Mode, Need, Policy, Rule};
 use crate::key::Source;
+use crate::request::forwarding::is_forwarding_header;
 
 const USUAL_METHODS: [&str; 8] =
     ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"];
@@ -12,6 +13,12 @@ impl Policy {
         let mut warnings = Vec::new();
         if self.rules.is_empty() {
             warnings.push("there is no [[rule]], so every request passes".to_owned());
+        }
+        if let Some(proxy) = self.clients.denied_proxy() {
+            warnings.push(format!(
+        "clients.deny covers {proxy}, which is in trusted_proxies, so that proxy's own requests, \
+         such as its health checks, get a 403: take private ranges out of the deny list, or put the proxy's address in clients.allow"
+    ));
         }
         let on_address: Vec<&Rule> = self
             .rules
@@ -53,6 +60,14 @@ impl Policy {
                 warn("resets an address on success, so a guesser who signs in to an account of their own \
                       between guesses is never stopped: add the account to its key".into());
             }
+            if let Some(header) = rule
+                .forwarding_header()
+                .filter(|_| self.proxy.is_some() && self.clients.trusted_proxies.is_empty())
+            {
+                warn(format!(
+                    "reads the header {header}, which the proxy removes unless a trusted proxy sent it: set clients.trusted_proxies"
+                ));
+            }
             if rule.limit.count > 0 && rule.cost > rule.terms.capacity {
                 warn(format!(
                     "costs {} but admits at most {}, so it refuses every request",
@@ -92,6 +107,14 @@ impl Policy {
 }
 
 impl Rule {
+    /// A header that the rule reads, and that only a proxy may send.
+    fn forwarding_header(&self) -> Option<String> {
+        self.needs().into_iter().find_map(|need| match need {
+            Need::Header(name) if is_forwarding_header(&name) => Some(name),
+            _ => None,
+        })
+    }
+
     /// Whether this rule surely applies wherever `other` does.
     fn covers(&self, other: &Rule) -> bool {
         let matches = match (&self.matcher, &other.matcher) {

@@ -1,7 +1,7 @@
 //! Addresses, ranges of them, and who the client is behind proxies.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use http::{HeaderMap, HeaderName, header};
@@ -40,6 +40,42 @@ pub struct AddressSet {
     ranges: Vec<Range>,
 }
 
+/// CloudFront's header, in which a port always follows the address, with no brackets round IPv6.
+const CLOUDFRONT_HEADER: &str = "cloudfront-viewer-address";
+
+/// The address under which a client counts: the IPv4 address inside a NAT64, 6to4 or Teredo
+/// address, and otherwise `address` itself.
+#[inline]
+pub fn counted_address(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(_) => address,
+        IpAddr::V6(v6) => embedded_ipv4(v6).map_or(address, IpAddr::V4),
+    }
+}
+
+fn embedded_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
+    let bits = address.to_bits();
+    // Nothing proves that a tunnel's private address is one of this network's.
+    let public = |bits: u32| {
+        let inner = Ipv4Addr::from_bits(bits);
+        let is_shared = matches!(inner.octets(), [0, ..] | [100, 64..128, ..]);
+        let is_local = inner.is_private() || inner.is_loopback() || inner.is_link_local();
+        (!is_shared && !is_local).then_some(inner)
+    };
+    match address.segments() {
+        // IPv4-mapped and IPv4-translated; then NAT64's well-known and local-use prefixes.
+        [0, 0, 0, 0, 0, 0xffff, ..] | [0, 0, 0, 0, 0xffff, 0, ..] => Some((bits as u32).into()),
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] | [0x64, 0xff9b, 1, _, 0, 0, ..] => {
+            Some((bits as u32).into())
+        }
+        // 6to4, which gives the owner of one IPv4 address 65,536 networks.
+        [0x2002, ..] => public((bits >> 80) as u32),
+        // Teredo, in which all the clients of one server share a network.
+        [0x2001, 0, ..] => public(!(bits as u32)),
+        _ => None,
+    }
+}
+
 /// Reads an address as proxies write it: perhaps with a port, brackets, quotes or a zone.
 pub fn parse_address(text: &str) -> Option<IpAddr> {
     if let Ok(plain) = text.parse::<Ipv4Addr>() {
@@ -54,6 +90,8 @@ pub fn parse_address(text: &str) -> Option<IpAddr> {
         }
         None => match text.split_once(':') {
             Some((address, port)) if address.contains('.') && is_port(port) => address,
+            // A ninth group can only be a port.
+            _ if text.matches(':').count() == 8 && !text.contains("::") => without_port(text)?,
             _ => text,
         },
     };
@@ -61,15 +99,46 @@ pub fn parse_address(text: &str) -> Option<IpAddr> {
     bare.parse::<IpAddr>().ok().map(|address| address.to_canonical())
 }
 
+fn without_port(text: &str) -> Option<&str> {
+    text.rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok())
+        .map(|(address, _)| address)
+}
+
 impl Clients {
     /// The client behind `peer`: the last forwarded address that is not a trusted proxy's.
     #[inline]
     pub fn client(&self, peer: IpAddr, headers: Option<&HeaderMap>) -> IpAddr {
+        self.search(peer, headers).0
+    }
+
+    /// Returns the client and, if the search ended at an entry that is no address, that entry.
+    #[inline]
+    pub(crate) fn search<'h>(
+        &self,
+        peer: IpAddr,
+        headers: Option<&'h HeaderMap>,
+    ) -> (IpAddr, Option<&'h [u8]>) {
         let peer = peer.to_canonical();
         match headers {
             Some(headers) if self.trusted_proxies.contains(peer) => self.forwarded(peer, headers),
-            _ => peer,
+            _ => (peer, None),
         }
+    }
+
+    /// Whether the allow list decides for this client.
+    pub fn allows(&self, client: IpAddr) -> bool {
+        self.listing(Some(client)) == Listing::Allowed
+    }
+
+    /// An address of a trusted proxy for which the deny list decides, if there is one.
+    pub(crate) fn denied_proxy(&self) -> Option<IpAddr> {
+        // Where two ranges overlap, the first address of one of them is in both.
+        let starts =
+            self.trusted_proxies.ranges.iter().chain(&self.deny.ranges).map(|range| range.first());
+        starts
+            .filter(|address| self.trusted_proxies.contains(*address))
+            .find(|address| self.denies(*address))
     }
 
     /// Whether the deny list decides for this client.
@@ -95,23 +164,28 @@ impl Clients {
         }
     }
 
-    fn forwarded(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+    fn forwarded<'h>(&self, peer: IpAddr, headers: &'h HeaderMap) -> (IpAddr, Option<&'h [u8]>) {
         let lines = headers.get_all(&self.header).iter().rev();
         let entries = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
         let mut nearest = peer;
         for entry in entries.filter(|entry| !entry.trim_ascii().is_empty()) {
             // What stands before an unreadable entry may be the client's own invention.
-            let Some(address) = self.address_in(entry) else { break };
+            let Some(address) = self.address_in(entry) else { return (nearest, Some(entry)) };
             nearest = address;
             if !self.trusted_proxies.contains(address) {
                 break;
             }
         }
-        nearest
+        (nearest, None)
     }
 
     fn address_in(&self, entry: &[u8]) -> Option<IpAddr> {
         let entry = str::from_utf8(entry).ok()?;
+        if self.header == CLOUDFRONT_HEADER {
+            return without_port(entry.trim())
+                .and_then(parse_address)
+                .or_else(|| parse_address(entry));
+        }
         if self.header != header::FORWARDED {
             return parse_address(entry);
         }
@@ -139,7 +213,7 @@ impl Range {
     /// What counts as one client: an IPv4 address, or an IPv6 /64.
     #[inline]
     pub fn of_client(address: IpAddr) -> Self {
-        Self::around(address, 32, 64)
+        Self::around(counted_address(address), 32, 64)
     }
 
     /// The first address.
@@ -189,12 +263,15 @@ impl fmt::Display for Range {
 }
 
 impl AddressSet {
-    /// Whether any range holds `address`.
+    /// Whether any range holds `address`, or the IPv4 address inside it.
     #[inline]
     pub fn contains(&self, address: IpAddr) -> bool {
         match address.to_canonical() {
             IpAddr::V4(address) => holds(&self.v4, address.to_bits()),
-            IpAddr::V6(address) => holds(&self.v6, address.to_bits()),
+            IpAddr::V6(address) => {
+                holds(&self.v6, address.to_bits())
+                    || embedded_ipv4(address).is_some_and(|inner| holds(&self.v4, inner.to_bits()))
+            }
         }
     }
 
@@ -204,12 +281,16 @@ impl AddressSet {
         self.ranges.is_empty()
     }
 
-    /// The longest prefix of the ranges that hold `address`.
+    /// The longest prefix of the ranges that hold `address`, with IPv4 ranges ranked as IPv6 /96 and longer.
     fn narrowest(&self, address: IpAddr) -> Option<u8> {
-        let is_listed = |prefix: &u8| {
-            self.ranges.binary_search(&Range::around(address, *prefix, *prefix)).is_ok()
+        let longest_prefix = |address: IpAddr| {
+            let is_listed = |prefix: &u8| {
+                self.ranges.binary_search(&Range::around(address, *prefix, *prefix)).is_ok()
+            };
+            let bits = if address.is_ipv4() { 32 } else { 128 };
+            (0..=bits).rev().find(is_listed).map(|prefix| 128 - bits + prefix)
         };
-        (0..=if address.is_ipv4() { 32 } else { 128 }).rev().find(is_listed)
+        longest_prefix(address).max(longest_prefix(counted_address(address)))
     }
 }
 

@@ -12,16 +12,29 @@ use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::RequestError;
-use super::text::{is_named, lossless_text};
+use super::text::{is_field_at, is_named, lossless_text};
 
 pub(super) type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 
+/// The values at each of `paths`. The body is read both as a form and as JSON, since many sites
+/// take either.
+pub(super) fn values_at(
+    paths: &[Vec<String>],
+    content_type: &str,
+    body: &[u8],
+) -> Result<Vec<Vec<String>>, RequestError> {
+    let fields = form_fields(content_type, body)?;
+    let mut values = json_values(content_type, body, paths)?;
+    for (path, values) in paths.iter().zip(&mut values) {
+        let named = fields.iter().filter(|(name, _)| is_field_at(name, path));
+        values.extend(named.map(|(_, value)| value.to_string()));
+    }
+    Ok(values)
+}
+
 /// The fields of a form. Anything but multipart is read as URL-encoded, whatever it claims to be,
 /// since many sites do not look at the claim.
-pub(super) fn form_fields<'a>(
-    content_type: &str,
-    body: &'a [u8],
-) -> Result<Fields<'a>, RequestError> {
+fn form_fields<'a>(content_type: &str, body: &'a [u8]) -> Result<Fields<'a>, RequestError> {
     if !content_type.trim_start().to_ascii_lowercase().starts_with("multipart/") {
         return Ok(form_urlencoded::parse(body).collect());
     }
@@ -46,12 +59,12 @@ pub(super) fn is_like_ascii(content_type: &str) -> bool {
     })
 }
 
-/// Every string, number and boolean at `path`: under repeated names too, and through arrays.
-pub(super) fn json_values(
+/// Every string, number and boolean at each of `paths`: under repeated names too, and through arrays.
+fn json_values(
     content_type: &str,
     body: &[u8],
-    path: &[String],
-) -> Result<Vec<String>, RequestError> {
+    paths: &[Vec<String>],
+) -> Result<Vec<Vec<String>>, RequestError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
     // Some JSON parsers know UTF-16 and UTF-32 by their first bytes.
     let is_wide = |byte: &u8| matches!(byte, 0 | 0xfe | 0xff);
@@ -61,15 +74,16 @@ pub(super) fn json_values(
     }
     let is_json = matches!(body.first(), Some(b'{' | b'['))
         || (!body.is_empty() && content_type.to_ascii_lowercase().contains("json"));
-    let mut found = Vec::new();
+    let mut found = vec![Vec::new(); paths.len()];
     if is_json {
+        let paths: Vec<_> = paths.iter().map(Vec::as_slice).enumerate().collect();
         let mut parser = serde_json::Deserializer::from_slice(body);
-        (Search { path, found: &mut found }.deserialize(&mut parser))
+        (Search { paths: &paths, found: &mut found }.deserialize(&mut parser))
             .and_then(|()| parser.end())
             .map_err(|error| RequestError::MalformedBody {
-            format: "JSON",
-            cause: error.to_string(),
-        })?;
+                format: "JSON",
+                cause: error.to_string(),
+            })?;
     }
     Ok(found)
 }
@@ -133,15 +147,22 @@ fn has_one_name(headers: &HeaderMap) -> bool {
     names.count() == 1
 }
 
+/// A number with a fraction as text. PHP keeps 14 digits of it, so `555.000000000001` is `555`.
+pub(super) fn float_text(number: f64) -> String {
+    format!("{number:.13e}").parse::<f64>().unwrap_or(number).to_string()
+}
+
+/// Collects values from one JSON value and all that is within it.
 struct Search<'s> {
-    path: &'s [String],
-    found: &'s mut Vec<String>,
+    /// What is left of each path that leads here, and where in `found` its values go.
+    paths: &'s [(usize, &'s [String])],
+    found: &'s mut [Vec<String>],
 }
 
 impl Search<'_> {
     fn scalar<E>(self, value: impl ToString) -> Result<(), E> {
-        if self.path.is_empty() {
-            self.found.push(value.to_string());
+        for (index, _) in self.paths.iter().filter(|(_, rest)| rest.is_empty()) {
+            self.found[*index].push(value.to_string());
         }
         Ok(())
     }
@@ -164,18 +185,22 @@ impl<'de> Visitor<'de> for Search<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(name) = map.next_key::<smol_str::SmolStr>()? {
-            match self.path.split_first() {
-                Some((wanted, path)) if is_named(&name, wanted) => {
-                    map.next_value_seed(Search { path, found: self.found })?;
-                }
-                _ => drop(map.next_value::<IgnoredAny>()?),
+            let leading_on = self.paths.iter().filter_map(|(index, path)| {
+                let (wanted, rest) = path.split_first()?;
+                is_named(&name, wanted).then_some((*index, rest))
+            });
+            let paths: Vec<_> = leading_on.collect();
+            if paths.is_empty() {
+                map.next_value::<IgnoredAny>()?;
+            } else {
+                map.next_value_seed(Search { paths: &paths, found: self.found })?;
             }
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Search { path: self.path, found: self.found })?.is_some() {}
+        while items.next_element_seed(Search { paths: self.paths, found: self.found })?.is_some() {}
         Ok(())
     }
 
@@ -192,7 +217,7 @@ impl<'de> Visitor<'de> for Search<'_> {
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<(), E> {
-        self.scalar(value)
+        self.scalar(float_text(value))
     }
 
     fn visit_bool<E>(self, value: bool) -> Result<(), E> {

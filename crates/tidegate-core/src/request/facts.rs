@@ -5,64 +5,129 @@ use std::cell::OnceCell;
 use std::net::IpAddr;
 
 use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST};
+use http::header::HOST;
 use percent_encoding::percent_decode_str;
 
 use super::body::{self, Fields};
+use super::credentials::{first_token, may_name_a_password, only_opens_a_round, tokens_in};
 use super::path::{NormalPath, Target};
-use super::text::{self, is_field_at, is_header_named, is_named, lossless_text};
-use super::{Clients, Request, RequestError};
+use super::route::{REST_FIELD, REST_PREFIX, Routes};
+use super::text::{self, cookie_value, is_field_at, is_header_named, is_named, lossless_text};
+use super::{Clients, ParsedBody, Request, RequestError};
+
+/// The query or form field in which a request names the method that it stands for.
+pub(crate) const METHOD_FIELD: &str = "_method";
+/// The headers in which it does.
+const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+/// The query field that RFC 6750 allows in place of `Authorization: Bearer`.
+const TOKEN_FIELD: &str = "access_token";
+
+/// A body up to this size is read whole whenever a rule may have a use for it.
+pub(crate) const TINY_BODY: usize = 16 << 10;
 
 /// Names that are passed in must be folded already.
 pub(crate) struct Facts<'r> {
     pub method: Option<&'r str>,
     pub client: Option<IpAddr>,
-    sent_host: Option<&'r str>,
-    target: Option<Target<'r>>,
-    headers: Option<&'r HeaderMap>,
-    attrs: &'r [(&'r str, &'r str)],
+    /// What a trusted proxy wrote in place of the client's address, if that is no address.
+    pub unreadable_address: Option<&'r [u8]>,
     /// The attrs that operators have attached.
     pub attached: Vec<(&'r str, &'r str)>,
+    pub parsed_body: Option<&'r ParsedBody>,
+    sent_host: Option<&'r str>,
+    headers: Option<&'r HeaderMap>,
+    attrs: &'r [(&'r str, &'r str)],
     body: &'r [u8],
     streaming: bool,
+    target: Option<Target<'r>>,
     path: OnceCell<NormalPath<'r>>,
+    routes: OnceCell<Box<Routes<'r>>>,
     host: OnceCell<Option<Cow<'r, str>>>,
     query: OnceCell<Fields<'r>>,
-    form: OnceCell<Result<Fields<'r>, RequestError>>,
 }
 
 impl<'r> Facts<'r> {
     #[inline]
     pub(crate) fn new(request: &'r Request<'_>, clients: &Clients) -> Self {
+        let found = request.peer.map(|peer| clients.search(peer, request.headers));
         Self {
             method: request.method,
+            client: found.map(|(client, _)| client),
+            unreadable_address: found.and_then(|(_, entry)| entry),
+            attached: Vec::new(),
+            parsed_body: request.parsed_body,
             sent_host: request.host,
             headers: request.headers,
             attrs: &request.attrs,
-            attached: Vec::new(),
             body: request.body,
             streaming: request.streaming,
-            client: request.peer.map(|peer| clients.client(peer, request.headers)),
             target: request.target.map(Target::parse),
             path: OnceCell::new(),
+            routes: OnceCell::new(),
             host: OnceCell::new(),
             query: OnceCell::new(),
-            form: OnceCell::new(),
         }
     }
 
-    /// Whether the request has neither of the places where a password is sent.
-    pub(crate) fn is_bare(&self) -> bool {
-        let has_length = self.header("content-length").any(|length| length != "0");
-        let has = |name| self.header(name).next().is_some();
+    /// Whether the request was sent with this method.
+    pub(crate) fn is_method(&self, name: &str) -> bool {
+        self.method.is_some_and(|method| method.eq_ignore_ascii_case(name))
+    }
+
+    /// The methods that a framework may take in place of the one that was sent.
+    ///
+    /// Frameworks take `_method` from a `POST`. WordPress's REST API takes it from any request, so
+    /// `in_any_query` says to do the same.
+    pub(crate) fn method_overrides(&self, in_any_query: bool) -> Vec<String> {
+        let mut methods = Vec::new();
+        for (name, value) in self.headers.into_iter().flatten() {
+            if METHOD_HEADERS.iter().any(|known| is_header_named(name.as_str(), known)) {
+                methods.extend(lossless_text(value.as_bytes()).split(',').map(String::from));
+            }
+        }
+        if in_any_query || self.is_method("POST") {
+            methods.extend(self.rare_field(METHOD_FIELD, "method").map(String::from));
+        }
+        // Ruby's upper case of `ſ` is `S`.
+        let methods = methods.iter().map(|method| text::fold(method).to_uppercase());
+        methods.filter(|method| !method.is_empty()).collect()
+    }
+
+    /// Whether the request has a body, as far as its caller has said.
+    pub(crate) fn has_body(&self) -> bool {
+        self.streaming
+            || !self.body.is_empty()
+            || self.header("content-length").any(|length| length != "0")
+            || self.header("transfer-encoding").next().is_some()
+    }
+
+    /// Whether the request's headers try no password.
+    pub(crate) fn has_no_credentials(&self) -> bool {
         // With no headers at all, the caller has not told what the request had.
-        let is_described = self.headers.is_some_and(|headers| !headers.is_empty());
-        is_described
-            && !self.streaming
-            && self.body.is_empty()
-            && !has_length
-            && !has("transfer-encoding")
-            && !has("authorization")
+        self.headers.is_some_and(|headers| !headers.is_empty())
+            && self.header("authorization").all(|value| only_opens_a_round(&value))
+    }
+
+    /// Whether the request may be a login form, which some sites also answer with a 401 that asks
+    /// for Basic credentials.
+    pub(crate) fn may_post_a_password(&self) -> bool {
+        if !self.is_method("POST") && self.method.is_some() {
+            return false;
+        }
+        let body = self.body;
+        let is_known = (1..=TINY_BODY).contains(&body.len())
+            && self.header("content-encoding").next().is_none();
+        let in_body = if is_known {
+            may_name_a_password(body)
+        } else {
+            let types = self.header("content-type").collect::<String>().to_ascii_lowercase();
+            let is_form = types.is_empty()
+                || ["form", "multipart", "json", "text/plain"]
+                    .iter()
+                    .any(|word| types.contains(word));
+            is_form && self.has_body()
+        };
+        in_body || may_name_a_password(self.sent_query().as_bytes())
     }
 
     pub(crate) fn path(&self) -> Option<&NormalPath<'r>> {
@@ -71,6 +136,34 @@ impl<'r> Facts<'r> {
 
     pub(crate) fn sent_path(&self) -> Option<&'r str> {
         self.target.map(|target| target.path)
+    }
+
+    /// The other paths whose handler a framework may run, if the path can have any.
+    #[inline]
+    pub(crate) fn routes(&self) -> Option<&Routes<'r>> {
+        let sent = self
+            .sent_path()
+            .filter(|sent| memchr::memchr3(b'.', b'%', b'@', sent.as_bytes()).is_some())?;
+        let normal = self.path()?;
+        let only_fetches = self.method.is_none() || self.is_method("GET") || self.is_method("HEAD");
+        Some(self.routes.get_or_init(|| Box::new(Routes::new(sent, normal, only_fetches))))
+    }
+
+    /// The REST paths that the request names in WordPress's `rest_route`, as paths under `/wp-json`.
+    pub(crate) fn rest_routes(&self) -> impl Iterator<Item = String> {
+        let routes = self.rare_field(REST_FIELD, "route");
+        routes.map(|route| {
+            NormalPath::new(&format!("{REST_PREFIX}/{}", route.trim())).path.into_owned()
+        })
+    }
+
+    /// The values of a `path` key: the request's own path, and each that it may be routed to.
+    pub(crate) fn path_keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let unsuffixed = self.routes().and_then(|routes| routes.without_format.as_ref());
+        let normal = self.path().into_iter().chain(unsuffixed).map(|normal| &*normal.path);
+        let rewritten = self.routes().into_iter().flat_map(|routes| &routes.rewritten);
+        let paths = normal.chain(rewritten.map(String::as_str)).map(Cow::Borrowed);
+        paths.chain(self.rest_routes().map(Cow::Owned))
     }
 
     pub(crate) fn host(&self) -> Option<&str> {
@@ -83,47 +176,34 @@ impl<'r> Facts<'r> {
     }
 
     pub(crate) fn header(&self, name: &str) -> impl Iterator<Item = Cow<'r, str>> {
-        let headers = self.headers.into_iter().flatten();
-        headers
-            .filter(move |(given, _)| is_header_named(given.as_str(), name))
-            .map(|(_, value)| lossless_text(value.as_bytes().trim_ascii()))
+        header_values(self.headers, name)
     }
 
-    pub(crate) fn bearer(&self) -> impl Iterator<Item = String> {
-        self.header("authorization").filter_map(|value| {
-            let mut words = value.split_ascii_whitespace();
-            let (scheme, token) = words.next().zip(words.next())?;
-            scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_matches('"').to_owned())
-        })
+    /// Whether there is a header of exactly this name.
+    pub(crate) fn has_header(&self, name: &str) -> bool {
+        self.headers.is_some_and(|headers| headers.contains_key(name))
     }
 
-    /// Sites unquote and decode a cookie, so each spelling of it is one value.
+    /// Every bearer token that a framework may find in the request.
+    pub(crate) fn bearer(&self) -> Vec<String> {
+        let lines: smallvec::SmallVec<[_; 1]> = self.header("authorization").collect();
+        // A server hands a repeated header to the site as one, joined by commas.
+        let joined = (lines.len() > 1).then(|| Cow::Owned(lines.join(", ")));
+        let in_headers = lines.iter().chain(&joined).flat_map(|line| tokens_in(line));
+        let in_query = self.rare_field(TOKEN_FIELD, "token").map(first_token);
+        in_headers.chain(in_query).map(String::from).collect()
+    }
+
     pub(crate) fn cookie(&self, name: &str) -> Vec<String> {
-        let decode = |text: &str| lossless_text(&Cow::from(percent_decode_str(text))).into_owned();
         let mut values = Vec::new();
         for line in self.header("cookie") {
             let cookies = line.split(';').filter_map(|cookie| cookie.split_once('='));
-            let named = cookies.filter(|(given, _)| is_named(&decode(given), name));
-            values.extend(named.map(|(_, value)| decode(value.trim().trim_matches('"'))));
+            let named = cookies.filter(|(given, _)| {
+                is_field_at(&percent_decode_str(given).decode_utf8_lossy(), &[name])
+            });
+            values.extend(named.map(|(_, value)| cookie_value(value)));
         }
         values
-    }
-
-    pub(crate) fn query(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.query_fields()
-            .filter(move |(given, _)| is_field_at(given, &[name]))
-            .map(|(_, value)| value)
-    }
-
-    pub(crate) fn query_fields(&self) -> impl Iterator<Item = (&str, &str)> {
-        let query = self.target.map_or("", |target| target.query);
-        let fields = self.query.get_or_init(|| form_urlencoded::parse(query.as_bytes()).collect());
-        fields.iter().map(|(name, value)| (&**name, &**value))
-    }
-
-    /// Under this very name.
-    pub(crate) fn has_header(&self, name: &str) -> bool {
-        self.headers.is_some_and(|headers| headers.contains_key(name))
     }
 
     #[inline]
@@ -132,34 +212,88 @@ impl<'r> Facts<'r> {
         attrs.filter(move |(given, _)| is_named(given, name)).map(|(_, value)| *value)
     }
 
-    /// The values at `path` in the body, read both as a form and as JSON: many sites take either.
-    pub(crate) fn in_body(&self, path: &[String]) -> Result<Vec<String>, RequestError> {
-        if self.body.is_empty() {
-            return Ok(Vec::new());
-        }
-        let content_type = self.content_type()?;
-        let fields = self.form.get_or_init(|| body::form_fields(&content_type, self.body));
-        let fields = fields.as_ref().map_err(RequestError::clone)?.iter();
-        let mut values = body::json_values(&content_type, self.body, path)?;
-        values.extend(
-            fields.filter(|(name, _)| is_field_at(name, path)).map(|(_, value)| value.to_string()),
-        );
-        Ok(values)
+    /// The values of a query field, under any spelling of its name.
+    pub(crate) fn query(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.query_fields()
+            .filter(move |(given, _)| is_field_at(given, &[name]))
+            .map(|(_, value)| value)
     }
 
-    fn content_type(&self) -> Result<Cow<'r, str>, RequestError> {
-        let mut types = self.header(CONTENT_TYPE.as_str());
-        let content_type = types.next().unwrap_or_default();
-        if types.any(|other| other != content_type) {
-            let cause = "it has two Content-Type headers".into();
-            return Err(RequestError::MalformedBody { format: "HTTP", cause });
-        }
-        let mut encodings = self.header(CONTENT_ENCODING.as_str());
-        if encodings.any(|name| !name.eq_ignore_ascii_case("identity"))
-            || !body::is_like_ascii(&content_type)
-        {
-            return Err(RequestError::EncodedBody);
-        }
-        Ok(content_type)
+    /// The values of a query field, and of the body's field of that name, which Rails, Laravel and
+    /// PHP's `$_REQUEST` merge with it.
+    pub(crate) fn merged_query(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.query(name).chain(self.body_field(name))
     }
+
+    /// The names of the query's fields as every framework reads them, split at `&` alone.
+    pub(crate) fn plain_query_names(&self) -> impl Iterator<Item = Cow<'r, str>> {
+        form_urlencoded::parse(self.sent_query().as_bytes()).map(|(name, _)| name)
+    }
+
+    /// The values of a `query` key.
+    pub(crate) fn query_key(&self, name: &str) -> Result<impl Iterator<Item = &str>, RequestError> {
+        self.check_query_charset()?;
+        Ok(self.merged_query(name))
+    }
+
+    /// The values of a `form` or `json` key: those at `path` in the body, and in the query.
+    pub(crate) fn body_key(
+        &self,
+        path: &[String],
+    ) -> Result<impl Iterator<Item = &str>, RequestError> {
+        self.check_query_charset()?;
+        let in_body = self.parsed_body.map_or(Ok(&[][..]), |body| body.values_at(path))?;
+        let in_query = self.query_fields().filter(move |(name, _)| is_field_at(name, path));
+        Ok(in_body.iter().map(String::as_str).chain(in_query.map(|(_, value)| value)))
+    }
+
+    /// Django decodes the query in the character set that `Content-Type` names.
+    fn check_query_charset(&self) -> Result<(), RequestError> {
+        let is_plain = self.sent_query().is_empty()
+            || self.header("content-type").all(|value| body::is_like_ascii(&value));
+        if is_plain { Ok(()) } else { Err(RequestError::EncodedBody) }
+    }
+
+    /// The same as [`merged_query`](Self::merged_query), for a field that few requests have. The
+    /// query is parsed only if it has escapes or `word`, which is in every spelling of the name.
+    fn rare_field(&self, name: &str, word: &str) -> impl Iterator<Item = &str> {
+        let query = self.sent_query();
+        let in_query = (query.contains('%') || query.contains(word)).then(|| self.query(name));
+        in_query.into_iter().flatten().chain(self.body_field(name))
+    }
+
+    fn body_field(&self, name: &str) -> impl Iterator<Item = &str> {
+        let fields = self.parsed_body.into_iter().flat_map(|body| &body.fields);
+        fields.filter(move |field| field.name == name).map(|field| field.value.as_str())
+    }
+
+    fn sent_query(&self) -> &'r str {
+        self.target.map_or("", |target| target.query)
+    }
+
+    fn query_fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        let fields = self.query.get_or_init(|| {
+            let query = self.sent_query();
+            let parse = |text: &'r str| form_urlencoded::parse(text.as_bytes());
+            // Rack also splits a query at `;`.
+            let at_semicolons = query
+                .split('&')
+                .filter(|field| field.contains(';'))
+                .flat_map(|field| field.split(';'));
+            parse(query).chain(at_semicolons.flat_map(parse)).collect()
+        });
+        fields.iter().map(|(name, value)| (&**name, &**value))
+    }
+}
+
+/// The values of a header, under any spelling of its name.
+pub(super) fn header_values<'h>(
+    headers: Option<&'h HeaderMap>,
+    name: &str,
+) -> impl Iterator<Item = Cow<'h, str>> {
+    let named = headers
+        .into_iter()
+        .flatten()
+        .filter(move |(given, _)| is_header_named(given.as_str(), name));
+    named.map(|(_, value)| lossless_text(value.as_bytes().trim_ascii()))
 }

@@ -2,8 +2,14 @@
 
 mod address;
 mod body;
+pub(crate) mod credentials;
 pub(crate) mod facts;
+pub mod forwarding;
+mod owned;
+mod parsed_body;
 pub(crate) mod path;
+pub(crate) mod route;
+pub(crate) mod scanner;
 pub(crate) mod text;
 
 use std::net::IpAddr;
@@ -12,8 +18,11 @@ use http::HeaderMap;
 use smallvec::SmallVec;
 
 pub(crate) use address::Listing;
-pub use address::{AddressSet, Clients, Range, parse_address};
-pub use text::{lossless_text, printable};
+pub use address::{AddressSet, Clients, Range, counted_address, parse_address};
+pub use owned::OwnedRequest;
+pub use parsed_body::ParsedBody;
+pub use scanner::{Field, FieldScanner};
+pub use text::{is_header_named, lossless_text, printable};
 
 /// What Tidegate needs to know of a request. Every part is optional.
 #[derive(Clone, Debug, Default)]
@@ -26,13 +35,18 @@ pub struct Request<'a> {
     pub(crate) headers: Option<&'a HeaderMap>,
     pub(crate) attrs: SmallVec<[(&'a str, &'a str); 2]>,
     pub(crate) body: &'a [u8],
+    /// What rules read of the body. They see nothing else of it.
+    pub(crate) parsed_body: Option<&'a ParsedBody>,
     pub(crate) streaming: bool,
     pub(crate) cost: Option<u64>,
     pub(crate) attr_costs: &'a [(&'a str, u64)],
     pub(crate) zero_must_fit: bool,
 }
 
-/// Why a request cannot be decided. Nothing was charged; answer it with [`status`](Self::status).
+/// Why a request is turned away as malformed. Answer it with [`status`](Self::status).
+///
+/// It still counts under the rules that it matches, with its address in place of a key that could
+/// not be read. Once one of them is used up, such a request gets a refusal instead of this error.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RequestError {
@@ -57,6 +71,14 @@ pub enum RequestError {
     /// A rule's key is in the body, and the body is compressed or in an unusual character set.
     #[error("the request body must be plain UTF-8, with no Content-Encoding")]
     EncodedBody,
+    /// A rule needs the body, and the front end could not read it whole.
+    #[error("the request body could not be read")]
+    UnreadBody,
+    /// A field in a streamed body brings the request under a rule that must see it from the start.
+    #[error(
+        "a rule for this request depends on a field in its body, so the body must be at most 16 KiB and have a Content-Length; or send that field in the query"
+    )]
+    LateField,
 }
 
 impl<'a> Request<'a> {
@@ -114,6 +136,47 @@ impl<'a> Request<'a> {
     pub fn body(mut self, body: &'a [u8]) -> Self {
         self.body = body;
         self
+    }
+
+    /// A copy in which rules find what has been read of the body.
+    #[doc(hidden)]
+    pub fn with_parsed_body<'b>(&'b self, parsed: &'b ParsedBody) -> Request<'b> {
+        let Self {
+            peer,
+            method,
+            host,
+            target,
+            headers,
+            body,
+            streaming,
+            cost,
+            attr_costs,
+            zero_must_fit,
+            ..
+        } = *self;
+        let attrs = self.attrs.iter().copied().collect();
+        let parsed_body = Some(parsed);
+        Request {
+            peer,
+            method,
+            host,
+            target,
+            headers,
+            attrs,
+            body,
+            parsed_body,
+            streaming,
+            cost,
+            attr_costs,
+            zero_must_fit,
+        }
+    }
+
+    /// Whether the body has yet to be parsed.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_unparsed_body(&self) -> bool {
+        !self.body.is_empty() && self.parsed_body.is_none()
     }
 
     /// Says whether it has a body that is not being passed.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
+use super::route::REST_PREFIX;
 use super::text::{glob, glob_text};
 
 /// A request target, taken apart.
@@ -35,6 +36,8 @@ pub(crate) struct PathPattern {
     segments: Vec<String>,
     /// Its only wildcard is a last `/**`.
     is_subtree: bool,
+    /// For a loose pattern, the same with the case and the trailing slash that it was written with.
+    as_written: Option<Box<PathPattern>>,
 }
 
 impl<'a> Target<'a> {
@@ -89,7 +92,9 @@ impl<'a> NormalPath<'a> {
 impl PathPattern {
     /// A pattern for `match`, which compares normal paths.
     pub(crate) fn loose(written: &str) -> Result<Self, String> {
-        Self::new(written, &NormalPath::new(written).path)
+        let as_written = Self::new(written, &percent_decode_str(written).decode_utf8_lossy())?;
+        let loose = Self::new(written, &NormalPath::new(written).path)?;
+        Ok(Self { as_written: Some(Box::new(as_written)), ..loose })
     }
 
     /// A pattern for `except`, which compares paths as they were sent.
@@ -129,7 +134,13 @@ impl PathPattern {
             return Err(format!("`**` in {written:?} must be a whole segment, as in \"/api/**\""));
         }
         let is_subtree = !head.is_empty() && compared.strip_prefix(head) == Some("/**");
-        Ok(Self { written: written.into(), head: head.into(), segments, is_subtree })
+        Ok(Self {
+            written: written.into(),
+            head: head.into(),
+            segments,
+            is_subtree,
+            as_written: None,
+        })
     }
 
     pub(crate) fn matches(&self, normal: &NormalPath<'_>) -> bool {
@@ -140,8 +151,22 @@ impl PathPattern {
         self.fits(&normal.path) && normal.others.iter().all(|path| self.fits(path))
     }
 
+    /// Whether `sent` is spelt as the pattern is, and has only one reading.
     pub(crate) fn matches_as_sent(&self, sent: &str) -> bool {
-        self.fits(sent) && (is_normal(sent) || is_plain(sent))
+        let fits = match &self.as_written {
+            Some(pattern) => pattern.fits(&percent_decode_str(sent).decode_utf8_lossy()),
+            None => self.fits(sent),
+        };
+        fits && (is_normal(sent) || is_plain(sent))
+    }
+
+    pub(crate) fn has_wildcard(&self) -> bool {
+        !self.segments.is_empty()
+    }
+
+    /// If the pattern is for WordPress's REST API, the folder that WordPress is in.
+    pub(crate) fn wordpress_folder(&self) -> Option<&str> {
+        self.head.split_once(REST_PREFIX).map(|(folder, _)| folder)
     }
 
     /// Whether every path that fits `other` fits this too.
@@ -179,7 +204,8 @@ impl PathPattern {
         &self.written
     }
 
-    fn fits(&self, path: &str) -> bool {
+    /// Whether one reading of a path fits.
+    pub(crate) fn fits(&self, path: &str) -> bool {
         if self.segments.is_empty() {
             return path == self.head;
         }

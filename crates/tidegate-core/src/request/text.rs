@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use caseless::Caseless;
+use percent_encoding::percent_decode;
 use unicode_normalization::UnicodeNormalization;
 
 /// Trims, and drops case, invisible characters and Unicode's compatibility forms (such as
@@ -22,7 +23,7 @@ pub(crate) fn fold(text: &str) -> Cow<'_, str> {
 }
 
 /// Soft hyphens, zero-width characters, marks of direction and variation selectors.
-fn is_invisible(c: char) -> bool {
+pub(crate) fn is_invisible(c: char) -> bool {
     matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
         || matches!(c, '\u{2060}'..='\u{206f}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}')
 }
@@ -51,22 +52,43 @@ pub fn lossless_text(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| Cow::Owned(escaped()), Cow::Borrowed)
 }
 
-/// Whether a query or form field stands at the folded `path`. Frameworks read `a[b]` as `b` within
-/// `a`, and `a[]` and `a[0]` as items of `a`. PHP reads `a.b`, `a b` and `a[b` as `a_b`.
+/// Whether a query or form field stands at the folded `path`.
+///
+/// Frameworks read `a[b]` and `a.b` as `b` within `a`, and `a[]` and `a[0]` as items of `a`. PHP
+/// ends a name at a NUL, and reads `a.b`, `a b` and `a[b` as `a_b`.
 pub(crate) fn is_field_at(name: &str, path: &[impl AsRef<str>]) -> bool {
-    let mut parts =
-        name.split(['[', ']']).filter(|part| !part.bytes().all(|byte| byte.is_ascii_digit()));
-    let is_whole = |wanted: &str| {
-        is_named(name, wanted)
-            || (wanted.contains('_')
-                && is_named(&name.trim_start().replace(['.', ' ', '['], "_"), wanted))
+    let name = name.split('\0').next().unwrap_or_default();
+    let is_whole = match path {
+        [whole] => is_named_in_php(name, whole.as_ref()),
+        _ => spells(name.split('.'), path),
     };
-    matches!(path, [whole] if is_whole(whole.as_ref()))
-        || (name.contains('[')
-            && path
-                .iter()
-                .all(|wanted| parts.next().is_some_and(|part| is_named(part, wanted.as_ref())))
-            && parts.next().is_none())
+    if is_whole || !name.contains(['[', ']']) {
+        return is_whole;
+    }
+    // Parsers differ on text after a closing bracket: for Rack it is a further name, Express
+    // skips it, and PHP reads no further.
+    let without_text_between = name.split('[').map(|part| part.split(']').next().unwrap_or(part));
+    let up_to_text = name.match_indices(']').find(|(at, _)| !name[at + 1..].starts_with('['));
+    let up_to_text = up_to_text.map_or(name, |(at, _)| &name[..at]);
+    spells(name.split(['[', ']']), path)
+        || spells(without_text_between, path)
+        || spells(up_to_text.split(['[', ']']), path)
+}
+
+/// Whether the `parts` of a field's name are those of `path`, apart from indexes and empty ones.
+fn spells<'n>(parts: impl Iterator<Item = &'n str>, path: &[impl AsRef<str>]) -> bool {
+    let mut parts = parts.filter(|part| !part.bytes().all(|byte| byte.is_ascii_digit()));
+    path.iter()
+        .all(|wanted| parts.next().is_some_and(|part| is_named_in_php(part, wanted.as_ref())))
+        && parts.next().is_none()
+}
+
+/// Whether `name` is a spelling of the folded `wanted`, given that PHP reads some marks as `_`.
+fn is_named_in_php(name: &str, wanted: &str) -> bool {
+    const MARKS: [char; 3] = ['.', ' ', '['];
+    is_named(name, wanted)
+        || (wanted.contains(['_', '.', ' '])
+            && is_named(&name.trim_start().replace(MARKS, "_"), &wanted.replace(MARKS, "_")))
 }
 
 /// Whether a name or a line of a policy, in lower case, suggests that its value is a secret.
@@ -92,10 +114,40 @@ pub(crate) fn is_named(name: &str, wanted: &str) -> bool {
     name == wanted || fold(name) == wanted
 }
 
-/// Header names also ignore `-` against `_`, because CGI, PHP and WSGI sites do.
-pub(crate) fn is_header_named(name: &str, wanted: &str) -> bool {
-    let dashed = |byte| if byte == b'_' { b'-' } else { byte };
+/// Whether two header names in lower case are the same to a CGI, PHP or WSGI site, which reads
+/// `-`, `_` and `.` alike.
+#[inline]
+pub fn is_header_named(name: &str, wanted: &str) -> bool {
+    let dashed = |byte| if matches!(byte, b'_' | b'.') { b'-' } else { byte };
     name.len() == wanted.len() && name.bytes().map(dashed).eq(wanted.bytes().map(dashed))
+}
+
+/// A cookie's value as sites read it: unquoted and decoded.
+pub(crate) fn cookie_value(sent: &str) -> String {
+    let sent = sent.trim();
+    let unescaped =
+        if sent.starts_with('"') { without_escapes(sent.trim_matches('"')) } else { sent.into() };
+    let decoded = lossless_text(&Cow::from(percent_decode(&unescaped))).into_owned();
+    // Express reads what follows `j:` as JSON.
+    decoded.strip_prefix("j:").and_then(|json| serde_json::from_str(json).ok()).unwrap_or(decoded)
+}
+
+/// Within a quoted cookie, Python reads `\141` and `\a` as `a`.
+fn without_escapes(quoted: &str) -> Vec<u8> {
+    let mut rest = quoted.as_bytes();
+    let mut bytes = Vec::with_capacity(rest.len());
+    loop {
+        let (byte, length) = match *rest {
+            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', ..] => {
+                ((high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0'), 4)
+            }
+            [b'\\', escaped, ..] => (escaped, 2),
+            [byte, ..] => (byte, 1),
+            [] => return bytes,
+        };
+        bytes.push(byte);
+        rest = &rest[length..];
+    }
 }
 
 /// The national number: digits alone, with no country code, trunk prefix or extension.

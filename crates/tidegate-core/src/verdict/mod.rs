@@ -234,6 +234,18 @@ impl Verdict {
         self.reference = reference;
     }
 
+    /// Adds the standings and flags from another limiter that has admitted the same request.
+    #[doc(hidden)]
+    pub fn merge(&mut self, other: &Self) {
+        self.standings.extend(other.standings.iter().cloned());
+        self.standings.sort_by_key(|standing| standing.slack(true));
+        if let Some(theirs) = &other.rare {
+            let ours = self.rare();
+            ours.flagged.extend_from_slice(&theirs.flagged);
+            ours.shadowed.extend_from_slice(&theirs.shadowed);
+        }
+    }
+
     /// Takes its ticket away, once that is settled.
     #[doc(hidden)]
     pub fn take_ticket(&mut self) -> Option<Ticket> {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::ban::{Ban, Cause, Scope};
-use tidegate_core::timestamp;
+use tidegate_core::{Mask, Subject, timestamp};
 
 use crate::LimitEntry;
 
@@ -14,7 +14,7 @@ use crate::LimitEntry;
 pub struct BanEntry {
     /// It can be lifted by this, as well as by its subject.
     pub id: String,
-    /// Whom it is on. A secret shows as a hint and a digest.
+    /// Whom it is on. A secret shows as a tag, after its last letters if it is a long token.
     pub subject: String,
     /// What names that subject in a call.
     #[serde(default)]
@@ -126,12 +126,12 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
-impl From<&Ban> for BanEntry {
-    fn from(ban: &Ban) -> Self {
+impl BanEntry {
+    pub(crate) fn new(ban: &Ban, mask: &Mask) -> Self {
         let mut entry = Self {
-            id: ban.id().to_string(),
-            subject: ban.subject.to_string(),
-            handle: ban.subject.handle(),
+            id: mask.id(ban.id(), Some(&ban.subject)),
+            subject: mask.name(&ban.subject),
+            handle: mask.handle(&ban.subject),
             scope: match &ban.scope {
                 Scope::All => "all".into(),
                 Scope::Rule => "rule".into(),
@@ -162,8 +162,8 @@ impl From<&Ban> for BanEntry {
 
 impl AuditEntry {
     /// The start of `ban`.
-    pub(crate) fn of_ban(ban: &Ban) -> Self {
-        let ban = BanEntry::from(ban);
+    pub(crate) fn of_ban(ban: &Ban, mask: &Mask) -> Self {
+        let ban = BanEntry::new(ban, mask);
         let BanEntry { started: time, by, subject, rule, reason, .. } = ban.clone();
         Self { time, by, action: Action::Ban, subject, rule, detail: None, reason, ban: Some(ban) }
     }
@@ -183,6 +183,18 @@ impl AuditEntry {
             detail: Some(detail),
             reason: None,
             ban: None,
+        }
+    }
+
+    /// Masks what version 0.1 stored of a secret: its plain digest, and the id and handle made from it.
+    pub(crate) fn mask_plain_digests(&mut self, mask: &Mask) {
+        self.subject = Mask::without_plain_digests(&self.subject);
+        let Some(ban) = &mut self.ban else { return };
+        if let Some((subject, id)) = Subject::from_handle(&ban.handle).zip(mask.parse_id(&ban.id)) {
+            ban.id = mask.id(id, Some(&subject));
+            ban.handle = mask.handle(&subject);
+            ban.subject = mask.name(&subject);
+            self.subject.clone_from(&ban.subject);
         }
     }
 

@@ -97,6 +97,8 @@ impl MemoryStore {
             store_errors: 0,
             too_many_bans: false,
             held: 0,
+            unreadable_address: None,
+            task_restarts: Default::default(),
             memory_bytes: self.budget.used(),
             memory_keys,
             evicted,

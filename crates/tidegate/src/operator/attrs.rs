@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tidegate_core::Mask;
 use tidegate_core::live::{Attr, Record};
 
 use super::{Operator, each};
@@ -43,7 +44,9 @@ impl Limiter {
         length: usize,
     ) -> Result<Page<AttrEntry>, Error> {
         self.engine()
-            .list(Attr::GROUP, after, length, |record| attr_of(record).map(|attr| (&**attr).into()))
+            .list(Attr::GROUP, after, length, |record, mask| {
+                attr_of(record).map(|attr| AttrEntry::new(attr, mask))
+            })
             .await
     }
 
@@ -54,7 +57,7 @@ impl Limiter {
             .find_attrs(subject)
             .await?
             .iter()
-            .map(|attr| (&**attr).into())
+            .map(|attr| AttrEntry::new(attr, &self.engine().mask()))
             .collect())
     }
 }
@@ -63,9 +66,9 @@ impl Operator<'_> {
     /// Gives requests that carry each subject these attributes, beside any others that it has:
     /// all of them, or none if one is wrong.
     pub async fn set_attrs(&self, subjects: &[SubjectAttrs]) -> Result<(), Error> {
-        let policy = self.engine()?.policy.load_full();
+        let engine = self.engine()?;
         let records = each(subjects, |SubjectAttrs { subject, attrs }| {
-            let subject = policy.subjects(subject)?.swap_remove(0);
+            let subject = engine.subjects(subject)?.swap_remove(0);
             let record = |(name, value): (&String, &String)| {
                 Ok(Record::Attr(Arc::new(Attr::new(subject.clone(), name, value)?)))
             };
@@ -95,29 +98,34 @@ impl Operator<'_> {
             .iter()
             .map(|attr| Change::remove(attr.id(), self.attr_entry(Action::AttrUnset, attr)));
         self.engine()?.store.commit(changes.collect()).await?;
-        Ok(attrs.iter().map(|attr| (&**attr).into()).collect())
+        Ok(attrs.iter().map(|attr| AttrEntry::new(attr, &self.engine.mask())).collect())
     }
 
     async fn find_attrs(&self, subject: &str) -> Result<Vec<Arc<Attr>>, Error> {
         self.engine.store.catch_up().await;
         let live = self.engine.store.replica.read();
-        if let Ok(id) = subject.trim().parse() {
+        if let Some(id) = self.engine.mask().parse_id(subject) {
             return Ok(live.get(id).and_then(attr_of).cloned().into_iter().collect());
         }
-        let subjects = self.engine.policy.load().subjects(subject).map_err(Error::Invalid)?;
+        let subjects = self.engine.subjects(subject).map_err(Error::Invalid)?;
         Ok(subjects.iter().flat_map(|subject| live.attrs().on(subject)).cloned().collect())
     }
 
     fn attr_entry(&self, action: Action, attr: &Attr) -> AuditEntry {
-        self.entry(action, &attr.subject, None, Some(format!("{}={}", attr.name, attr.value)))
+        self.entry(
+            action,
+            self.engine.mask().name(&attr.subject),
+            None,
+            Some(format!("{}={}", attr.name, attr.value)),
+        )
     }
 }
 
-impl From<&Attr> for AttrEntry {
-    fn from(attr: &Attr) -> Self {
+impl AttrEntry {
+    pub(super) fn new(attr: &Attr, mask: &Mask) -> Self {
         Self {
-            id: attr.id().to_string(),
-            subject: attr.subject.to_string(),
+            id: mask.id(attr.id(), Some(&attr.subject)),
+            subject: mask.name(&attr.subject),
             name: attr.name.to_string(),
             value: attr.value.to_string(),
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_core::ban::{Ban, Cause, Scope};
-use tidegate_core::live::{Live, Record, RecordId};
-use tidegate_core::{Policy, Subject};
+use tidegate_core::live::{Live, Record};
+use tidegate_core::{Mask, Policy, Rule, Subject};
 
 use super::{Operator, each, ends, page_length};
 use crate::ledger::{Action, AuditEntry, BanEntry, Change, Page};
@@ -15,16 +15,19 @@ impl Limiter {
     /// Up to `length` (at most 1,000) of the bans that hold, newest first, from this node's copy.
     /// `after` is the `next` of the page before.
     pub async fn bans(&self, after: Option<&str>, length: usize) -> Result<Page<BanEntry>, Error> {
+        let mask = self.engine().mask();
         let place = |text: &str| {
-            text.split_once('-').and_then(|(started, id)| started.parse().ok().zip(id.parse().ok()))
+            text.split_once('-')
+                .and_then(|(started, id)| started.parse().ok().zip(mask.parse_id(id)))
         };
         let after = after.map(|text| place(text).ok_or_else(Error::bad_place)).transpose()?;
         let store = &self.engine().store;
         store.catch_up().await;
         let (now, live) = (store.now(), store.replica.read());
         let holding = live.bans().newest_first(after).filter(|ban| ban.holds_at(now));
+        let entries = holding.map(|ban| (ban.started, BanEntry::new(ban, &mask)));
         Ok(Page::of(
-            holding.map(|ban| (format!("{}-{}", ban.started, ban.id()), (&**ban).into())),
+            entries.map(|(started, entry)| (format!("{started}-{}", entry.id), entry)),
             page_length(length),
         ))
     }
@@ -44,9 +47,8 @@ impl Operator<'_> {
         subjects: &[impl AsRef<str>],
         length: Option<Duration>,
     ) -> Result<Vec<BanEntry>, Error> {
-        let policy = self.engine.policy.load_full();
         self.ban_subjects(
-            each(subjects, |text| Ok(policy.subjects(text.as_ref())?.swap_remove(0)))?,
+            each(subjects, |text| Ok(self.engine.subjects(text.as_ref())?.swap_remove(0)))?,
             length,
         )
         .await
@@ -55,8 +57,8 @@ impl Operator<'_> {
     /// Lifts every ban on `subject`, which may also be a ban's id. It clears the counts that led
     /// to them, and forgets the strikes. Returns the bans.
     pub async fn unban(&self, subject: &str) -> Result<Vec<BanEntry>, Error> {
-        let subjects = match subject.trim().parse::<RecordId>() {
-            Ok(id) => {
+        let subjects = match self.engine.mask().parse_id(subject) {
+            Some(id) => {
                 self.engine.store.catch_up().await;
                 self.engine
                     .store
@@ -67,9 +69,9 @@ impl Operator<'_> {
                     .into_iter()
                     .collect()
             }
-            Err(_) => self.engine.policy.load().subjects(subject).map_err(Error::Invalid)?,
+            None => self.engine.subjects(subject).map_err(Error::Invalid)?,
         };
-        self.unban_subjects(&subjects).await
+        self.unban_subjects(&subjects, |_| true).await
     }
 
     pub(super) async fn ban_subjects(
@@ -78,6 +80,7 @@ impl Operator<'_> {
         length: Option<Duration>,
     ) -> Result<Vec<BanEntry>, Error> {
         let store = &self.engine()?.store;
+        let mask = self.engine.mask();
         let started = store.now();
         let ends = ends(started, length).map_err(Error::Invalid)?;
         let cause = Cause::Manual { by: self.name.into(), reason: self.reason.into() };
@@ -86,7 +89,7 @@ impl Operator<'_> {
         };
         let bans: Vec<Arc<Ban>> = subjects.into_iter().map(ban).collect();
         let changes = bans.iter().map(|ban| {
-            Change::put(Record::Ban(ban.clone()), ban.end(), Some(AuditEntry::of_ban(ban)))
+            Change::put(Record::Ban(ban.clone()), ban.end(), Some(AuditEntry::of_ban(ban, &mask)))
         });
         store.commit(changes.collect()).await?;
 
@@ -97,16 +100,19 @@ impl Operator<'_> {
                 (standing.end() > wanted.end()).then_some("an earlier ban is longer, so it stands");
             BanEntry {
                 note: caution(&policy, &wanted.subject).or(kept).map(String::from),
-                ..(&*standing).into()
+                ..BanEntry::new(&standing, &mask)
             }
         });
         Ok(entries.collect())
     }
 
+    /// Lifts the bans on `subjects`, and clears the counts behind them under the rules that it `may_clear`.
     pub(super) async fn unban_subjects(
         &self,
         subjects: &[Subject],
+        may_clear: impl Fn(&Rule) -> bool,
     ) -> Result<Vec<BanEntry>, Error> {
+        let mask = self.engine.mask();
         let (store, policy) = (&self.engine()?.store, self.engine.policy.load_full());
         store.catch_up().await;
         let bans: Vec<Arc<Ban>> = subjects
@@ -114,14 +120,14 @@ impl Operator<'_> {
             .flat_map(|subject| store.replica.read().bans().subjects.on(subject).to_vec())
             .collect();
         let other_ban = |subject| {
-            covering(&store.replica.read(), subject, store.now())
+            covering(&store.replica.read(), subject, store.now(), &mask)
                 .into_iter()
                 .next()
                 .map(|ban| ban.subject)
         };
         if bans.is_empty() {
             return Err(Error::NotFound(
-                match subjects.first().map(|subject| (subject, other_ban(subject))) {
+                match subjects.first().map(|subject| (mask.name(subject), other_ban(subject))) {
                     None => "there is no ban with this id".into(),
                     Some((subject, Some(other))) => {
                         format!("there is no ban on exactly {subject}, but there is one on {other}")
@@ -135,7 +141,7 @@ impl Operator<'_> {
         // The counts go first, or the client's next request would start the ban again.
         for ban in &bans {
             if let Cause::Rule { rule, key, .. } = &ban.cause
-                && let Some(rule) = policy.rule(rule)
+                && let Some(rule) = policy.rule(rule).filter(|rule| may_clear(rule))
             {
                 self.engine.clear(rule, key).await?;
             }
@@ -144,23 +150,26 @@ impl Operator<'_> {
             Change::remove(
                 ban.id(),
                 AuditEntry {
-                    ban: Some((&**ban).into()),
-                    ..self.entry(Action::Unban, &ban.subject, ban.rule(), None)
+                    ban: Some(BanEntry::new(ban, &mask)),
+                    ..self.entry(Action::Unban, mask.name(&ban.subject), ban.rule(), None)
                 },
             )
         });
         store.commit(changes.collect()).await?;
         let note = |ban: &'_ Ban| {
-            covering(&store.replica.read(), &ban.subject, store.now())
+            covering(&store.replica.read(), &ban.subject, store.now(), &mask)
                 .first()
                 .map(|other| format!("the ban on {} still covers it", other.subject))
         };
-        Ok(bans.iter().map(|ban| BanEntry { note: note(ban), ..(&**ban).into() }).collect())
+        Ok(bans
+            .iter()
+            .map(|ban| BanEntry { note: note(ban), ..BanEntry::new(ban, &mask) })
+            .collect())
     }
 }
 
 /// The bans that hold on a subject, or on a range around it.
-pub(super) fn covering(live: &Live, subject: &Subject, now: u64) -> Vec<BanEntry> {
+pub(super) fn covering(live: &Live, subject: &Subject, now: u64, mask: &Mask) -> Vec<BanEntry> {
     let mut bans: Vec<&Arc<Ban>> = Vec::new();
     match subject {
         Subject::Range(range) => live.bans().subjects.around(range.first(), |ban| {
@@ -170,7 +179,7 @@ pub(super) fn covering(live: &Live, subject: &Subject, now: u64) -> Vec<BanEntry
         }),
         Subject::Key(..) => bans.extend(live.bans().subjects.on(subject)),
     }
-    bans.into_iter().filter(|ban| ban.holds_at(now)).map(|ban| (&**ban).into()).collect()
+    bans.into_iter().filter(|ban| ban.holds_at(now)).map(|ban| BanEntry::new(ban, mask)).collect()
 }
 
 fn caution(policy: &Policy, subject: &Subject) -> Option<&'static str> {

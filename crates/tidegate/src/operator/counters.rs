@@ -6,13 +6,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::explain::Analysis;
+use tidegate_core::forecast::Prospect;
 use tidegate_core::{
-    Cell, Key, Moment, Op, Plan, Policy, Reason, Request, Rule, Standing, Subject, Verdict,
+    Cell, Key, Op, Plan, Policy, Reason, Request, Rule, Standing, Subject, Verdict,
 };
 
 use super::Operator;
 use super::bans::covering;
-use crate::engine::Engine;
+use crate::engine::{Engine, unless_malformed};
 use crate::ledger::{Action, BanEntry, Change};
 use crate::{Error, Limiter};
 
@@ -43,6 +44,17 @@ pub struct Usage {
     pub handle: String,
     /// Whether the rule would refuse the key's next request.
     pub blocks: bool,
+    /// If the rule would refuse some of the key's requests and admit others under a higher count,
+    /// what in a request decides that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depends_on: Option<String>,
+    /// Whether the rule refuses all that it matches, whoever sends it, as a trap does. That does
+    /// not block the key.
+    #[serde(default)]
+    pub refuses_everyone: bool,
+    /// Whether the rule is a quota of a day or more, which forgiving leaves unless it is told otherwise.
+    #[serde(default)]
+    pub is_quota: bool,
     /// How much counts now.
     pub used: u64,
     /// How much of that is reserved by attempts in flight.
@@ -59,12 +71,14 @@ pub struct Usage {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// The verdict that it would get, before any `max_delay` and any ban that it would start.
+    /// The verdict that it would get, before any `max_delay`.
     pub verdict: Verdict,
     /// Whether `max_delay` would hold it for that wait, instead of refusing it.
     pub held: bool,
     /// The ban that covers it.
     pub ban: Option<BanEntry>,
+    /// The digest of the policy that this is from, as a [`Node`](crate::Node) has it.
+    pub policy: String,
     /// How each rule sees it.
     #[serde(flatten)]
     pub analysis: Analysis,
@@ -81,20 +95,18 @@ impl Limiter {
         let engine = self.engine();
         let (policy, mut plan) = (engine.policy.load_full(), Plan::default());
         engine.store.catch_up().await;
-        let (mut analysis, mut looks) = engine.at_this_moment(|moment| {
-            policy.plan(request, moment, &mut plan)?;
-            policy.analyse(request, moment)
-        })?;
+        let mask = engine.mask();
+        let parsed = engine.parse_body(request);
+        let (mut analysis, mut looks) =
+            engine.with_body(request, parsed.as_deref(), |request, moment| {
+                policy.plan(request, moment, &mut plan);
+                policy.analyse(request, moment, &mask)
+            })?;
         let outcome = engine.store.apply_anywhere(&mut looks).await;
         analysis.fill(&looks, &outcome);
         plan.only_look();
-        let verdict = match plan.ban().cloned() {
-            Some(ban) => engine.refuse_banned(&ban, &mut plan).await,
-            None => {
-                let outcome = engine.store.apply_anywhere(&mut plan.charges).await;
-                plan.verdict(&outcome)
-            }
-        };
+        let outcome = engine.store.apply_anywhere(&mut plan.charges).await;
+        let mut verdict = plan.verdict(&outcome);
         let may_hold = |standing: &Standing| {
             let longest = policy
                 .rule(standing.rule())
@@ -102,8 +114,18 @@ impl Limiter {
                 .map(|delay| Duration::from_millis(delay.longest));
             verdict.retry_after() <= longest
         };
-        let held = verdict.reason() == Reason::Limited && verdict.standings().iter().all(may_hold);
-        Ok(Explanation { held, verdict, ban: plan.ban().map(|ban| (&**ban).into()), analysis })
+        let held = verdict.reason() == Reason::Limited
+            && plan.may_hold()
+            && plan.ban().is_none()
+            && verdict.standings().iter().all(may_hold);
+        if let Some(ban) = plan.ban() {
+            verdict = engine.banned(ban, verdict.fits_at(), engine.store.now());
+        } else if !held && !verdict.is_allowed() {
+            verdict = engine.foresee_punishment(&plan, &outcome, verdict).await;
+        }
+        let ban = plan.ban().map(|ban| BanEntry::new(ban, &mask));
+        let verdict = unless_malformed(&plan, verdict)?;
+        Ok(Explanation { verdict, held, ban, policy: engine.pulse.node().policy, analysis })
     }
 }
 
@@ -111,19 +133,27 @@ impl Operator<'_> {
     /// Clears a counter, and returns its usage afterwards. Bans stay.
     pub async fn reset(&self, counter: &CounterName) -> Result<Usage, Error> {
         let (engine, policy) = (self.engine()?, self.engine.policy.load_full());
-        let (rule, key) = counter.find(&policy)?;
+        let (rule, key) = counter.find(engine, &policy)?;
         engine.clear(rule, &key).await?;
-        let entry =
-            self.entry(Action::Reset, Subject::new(rule.key(), &key), Some(rule.name()), None);
+        let entry = self.entry(
+            Action::Reset,
+            engine.mask().name(&Subject::new(rule.key(), &key)),
+            Some(rule.name()),
+            None,
+        );
         engine.store.commit(vec![Change::note(entry)]).await?;
         engine.usage(counter).await
     }
 }
 
 impl CounterName {
-    pub(super) fn find<'p>(&self, policy: &'p Policy) -> Result<(&'p Rule, Key), Error> {
+    pub(super) fn find<'p>(
+        &self,
+        engine: &Engine,
+        policy: &'p Policy,
+    ) -> Result<(&'p Rule, Key), Error> {
         let rule = policy.find_rule(&self.rule).map_err(Error::NotFound)?;
-        Ok((rule, rule.key().key(&self.key, self.ip).map_err(Error::Invalid)?))
+        Ok((rule, engine.key_of(rule, &self.key, self.ip).map_err(Error::Invalid)?))
     }
 }
 
@@ -138,38 +168,52 @@ impl Engine {
 
     async fn usage(&self, counter: &CounterName) -> Result<Usage, Error> {
         let policy = self.policy.load_full();
-        let (rule, key) = counter.find(&policy)?;
+        let (rule, key) = counter.find(self, &policy)?;
         self.store.catch_up().await;
-        self.usage_of(&policy, rule, key, None).await
+        self.usage_of(&policy, rule, key, &[], None).await
     }
 
-    /// `seen` is the count that applied to a refused request of the key's.
+    /// The usage of `key`, for a client that also has the keys in `client`. `refused_with` is the
+    /// count that applied to the one request that is being asked about.
     pub(super) async fn usage_of(
         &self,
         policy: &Policy,
         rule: &Rule,
         key: Key,
-        seen: Option<u64>,
+        client: &[Subject],
+        refused_with: Option<u64>,
     ) -> Result<Usage, Error> {
-        let (count, sources) = self
-            .at_this_moment(|moment: &Moment<'_>| policy.count_of_key(rule, &key, seen, moment));
-        let mut looks = [Cell::Usage, Cell::Pending]
-            .map(|cell| rule.charge(cell, key.clone(), Op::Look, 0, count));
+        let forecast =
+            self.at_this_moment(|moment| policy.forecast(rule, &key, client, refused_with, moment));
+        let mut looks = [
+            (Cell::Usage, forecast.count),
+            (Cell::Pending, forecast.count),
+            (Cell::Usage, forecast.lowest),
+            (Cell::Usage, forecast.highest),
+        ]
+        .map(|(cell, count)| rule.charge(cell, key.clone(), Op::Look, 0, count));
         let outcome = self.store.apply(&mut looks).await?;
-        let (used, subject) = (outcome.readings[0].used, Subject::new(rule.key(), &key));
-        let standing = Standing::new(&looks[0], &outcome.readings[0], true, outcome.now);
+        let readings = &outcome.readings;
+        let prospect =
+            forecast.prospect((&looks[2], &readings[2]), (&looks[3], &readings[3]), outcome.now);
+        let standing = Standing::new(&looks[0], &readings[0], true, outcome.now);
+        let subject = Subject::new(rule.key(), &key);
+        let mask = self.mask();
         Ok(Usage {
             rule: rule.name().into(),
-            subject: subject.to_string(),
-            sources,
-            handle: subject.handle(),
-            blocks: rule.refuses(standing.remaining()),
+            subject: mask.name(&subject),
+            sources: forecast.sources,
+            handle: mask.handle(&subject),
+            blocks: prospect == Prospect::Blocks,
+            depends_on: (prospect == Prospect::Depends).then_some(forecast.deciding),
+            refuses_everyone: prospect == Prospect::Closed,
+            is_quota: rule.is_quota(),
             limit: standing.limit(),
-            used,
-            in_flight: used - outcome.settled(&looks, 0),
+            used: readings[0].used,
+            in_flight: readings[0].used - outcome.settled(&looks, 0),
             remaining: standing.remaining(),
             reset_after_ms: standing.reset_after().unwrap_or_default().as_millis() as u64,
-            bans: covering(&self.store.replica.read(), &subject, outcome.now),
+            bans: covering(&self.store.replica.read(), &subject, outcome.now, &mask),
         })
     }
 }

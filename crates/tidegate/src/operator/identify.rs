@@ -18,7 +18,7 @@ const BANS_SEARCHED: usize = 20_000;
 pub(super) struct Client {
     pub own: Vec<Subject>,
     pub related: Vec<Subject>,
-    /// The latest comes last.
+    /// For a refusal's code, the counts that applied to its request.
     pub counts: Vec<(RuleId, u64)>,
 }
 
@@ -29,7 +29,7 @@ impl Engine {
             return Err(Error::Store(format!("the store cannot be used: {cause}")));
         }
         self.store.catch_up().await;
-        let mut own = match (self.policy.load().subjects(text), text.parse()) {
+        let mut own = match (self.subjects(text), text.parse()) {
             (Ok(subjects), _) => subjects,
             (_, Ok(Reference::Address(address))) => {
                 self.policy.load().subjects(&address.to_string()).map_err(Error::Invalid)?
@@ -41,7 +41,7 @@ impl Engine {
         let wanted: Vec<Vec<u64>> =
             own.iter().map(Subject::part_digests).filter(|parts| !parts.is_empty()).collect();
         let slots: Vec<u64> = wanted.iter().flat_map(|parts| slots_of_part(parts[0])).collect();
-        let Particulars { subjects: others, counts } = self.noted(&slots).await?;
+        let others = self.noted(&slots).await?.subjects;
         let has_all = |subject: &Subject| {
             let parts = subject.part_digests();
             wanted.iter().any(|wanted| wanted.iter().all(|part| parts.contains(part)))
@@ -66,7 +66,7 @@ impl Engine {
                 list.push(subject);
             }
         }
-        Ok(Client { own, related, counts })
+        Ok(Client { own, related, counts: Vec::new() })
     }
 
     async fn identify_by_code(&self, slot: u64) -> Result<Client, Error> {

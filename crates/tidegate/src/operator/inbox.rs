@@ -74,10 +74,12 @@ impl Engine {
                 operator.unset_limit(fields.needed("rule")?, &fields.keys(), false).await.map(drop)
             }
             "ban" => operator
-                .ban_subjects(self.subjects(fields)?.into_iter().take(1).collect(), length)
+                .ban_subjects(self.entry_subjects(fields)?.into_iter().take(1).collect(), length)
                 .await
                 .map(drop),
-            "unban" => operator.unban_subjects(&self.subjects(fields)?).await.map(drop),
+            "unban" => {
+                operator.unban_subjects(&self.entry_subjects(fields)?, |_| true).await.map(drop)
+            }
             _ => {
                 let value = Signal::number(fields.needed("value")?).map_err(Error::Invalid)?;
                 operator.set_signal(fields.needed("name")?, value, length).await.map(drop)
@@ -85,14 +87,15 @@ impl Engine {
         }
     }
 
-    fn subjects(&self, fields: &Fields) -> Result<Vec<Subject>, Error> {
+    fn entry_subjects(&self, fields: &Fields) -> Result<Vec<Subject>, Error> {
         let policy = self.policy.load();
         match (fields.one("subject"), fields.one("rule"), fields.keys()) {
             (Some(subject), None, key) if key.is_empty() => {
-                policy.subjects(subject).map_err(Error::Invalid)
+                self.subjects(subject).map_err(Error::Invalid)
             }
             (None, Some(rule), key) if !key.is_empty() => {
-                let (rule, key) = CounterName { rule: rule.into(), key, ip: None }.find(&policy)?;
+                let (rule, key) =
+                    CounterName { rule: rule.into(), key, ip: None }.find(self, &policy)?;
                 Ok(vec![Subject::new(rule.key(), &key)])
             }
             _ => Err(Error::Invalid("give either `subject`, or `rule` and `key`".into())),

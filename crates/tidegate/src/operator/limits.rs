@@ -6,10 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::live::{Amount, Override, Record, RecordId, Tier};
-use tidegate_core::{Key, Rule, timestamp};
+use tidegate_core::live::{Amount, Override, Record, Tier};
+use tidegate_core::request::parse_address;
+use tidegate_core::{Key, Mask, Rule, Subject, timestamp};
 
 use super::{Operator, each, ends};
+use crate::engine::Engine;
 use crate::ledger::{Action, AuditEntry, Change, Page};
 use crate::{Error, Limiter};
 
@@ -42,6 +44,25 @@ pub struct LimitEntry {
     pub throttle: bool,
 }
 
+/// Whom an override is for, and what they get now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OverrideEffect {
+    /// The rule.
+    pub rule: String,
+    /// The key, unless it is for the whole rule.
+    pub subject: Option<String>,
+    /// The count in force, with all else that has a say in it.
+    pub limit: u64,
+    /// The rule's limit in words with that count, such as `10 per minute`.
+    pub limit_in_words: String,
+    /// Where that count comes from, step by step.
+    pub sources: Vec<String>,
+    /// What the operator may not expect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
 impl KeyLimit {
     /// `key` has a value for each part of the rule's key, or none for the whole rule. `count` is
     /// such as `500` or `50%`. Without a `length` it has no end.
@@ -62,11 +83,47 @@ impl Limiter {
         after: Option<&str>,
         length: usize,
     ) -> Result<Page<LimitEntry>, Error> {
-        let entry = |record: &Record| {
-            entry_of(record)
+        let entry = |record: &Record, mask: &Mask| {
+            entry_of(record, mask)
                 .filter(|entry| rule.is_none_or(|rule| entry.rule.eq_ignore_ascii_case(rule)))
         };
         self.engine().list(&Override::group(rule), after, length, entry).await
+    }
+
+    /// Whom `key` names under `rule`, as in a [`KeyLimit`], and the count in force for them.
+    pub fn override_effect(
+        &self,
+        rule: &str,
+        key: &[impl AsRef<str>],
+    ) -> Result<OverrideEffect, Error> {
+        let (engine, policy) = (self.engine(), self.policy());
+        let rule = policy.find_rule(rule).map_err(Error::NotFound)?;
+        let named = engine.overridden_key(rule, key).map_err(Error::Invalid)?;
+        let subject = named.as_ref().map(|key| Subject::new(rule.key(), key));
+        let forecast = engine.at_this_moment(|moment| {
+            policy.forecast(rule, &named.unwrap_or_default(), &[], None, moment)
+        });
+        let is_text = subject.as_ref().is_some_and(|subject| subject.range().is_none());
+        let note = match key {
+            _ if !forecast.can_match() => {
+                Some("the rule never counts this client, so this has no effect".into())
+            }
+            _ if rule.is_shadow() => Some("the rule is a shadow, so it refuses nobody".into()),
+            [only] if is_text && parse_address(only.as_ref()).is_some() => Some(format!(
+                "this is for a {} that reads {1}; for requests from that address that have none, give the key as ip={1}",
+                rule.key(),
+                only.as_ref().trim(),
+            )),
+            _ => None,
+        };
+        Ok(OverrideEffect {
+            rule: rule.name().into(),
+            subject: subject.map(|subject| engine.mask().name(&subject)),
+            limit: forecast.count,
+            limit_in_words: rule.count_in_words(forecast.count),
+            sources: forecast.sources,
+            note,
+        })
     }
 }
 
@@ -82,7 +139,7 @@ impl Operator<'_> {
             }
             let change = Override::new(
                 rule,
-                key_of(rule, &limit.key)?,
+                self.engine.overridden_key(rule, &limit.key)?,
                 amount,
                 ends(now, limit.length)?,
                 self.name,
@@ -101,12 +158,14 @@ impl Operator<'_> {
         only_timed: bool,
     ) -> Result<Vec<LimitEntry>, Error> {
         let (store, policy) = (&self.engine()?.store, self.engine.policy.load_full());
-        let ids = match (policy.find_rule(rule), rule.trim().parse::<RecordId>()) {
-            (Ok(rule), _) => {
-                Override::possible_ids(&policy, rule, key_of(rule, key).map_err(Error::Invalid)?)
-            }
-            (Err(_), Ok(id)) => vec![id],
-            (Err(advice), Err(_)) => return Err(Error::NotFound(advice)),
+        let ids = match (policy.find_rule(rule), self.engine.mask().parse_id(rule)) {
+            (Ok(rule), _) => Override::possible_ids(
+                &policy,
+                rule,
+                self.engine.overridden_key(rule, key).map_err(Error::Invalid)?,
+            ),
+            (Err(_), Some(id)) => vec![id],
+            (Err(advice), None) => return Err(Error::NotFound(advice)),
         };
         store.catch_up().await;
         let found = ids.into_iter().filter_map(|id| store.replica.read().get(id).cloned());
@@ -125,11 +184,11 @@ impl Operator<'_> {
                     .collect(),
             )
             .await?;
-        Ok(records.iter().filter_map(entry_of).collect())
+        Ok(records.iter().filter_map(|record| entry_of(record, &self.engine.mask())).collect())
     }
 
     pub(super) fn limit_entry(&self, action: Action, record: &Record) -> AuditEntry {
-        let limit = entry_of(record).expect("it is an override");
+        let limit = entry_of(record, &self.engine.mask()).expect("it is an override");
         self.entry(
             action,
             limit.subject.as_deref().unwrap_or("all keys"),
@@ -143,14 +202,13 @@ impl LimitEntry {
     pub(crate) fn detail(&self) -> String {
         self.ends.map_or(self.count.clone(), |ends| format!("{} until {ends:.0}", self.count))
     }
-}
 
-impl From<&Override> for LimitEntry {
-    fn from(change: &Override) -> Self {
+    pub(crate) fn new(change: &Override, mask: &Mask) -> Self {
+        let subject = change.subject();
         Self {
-            id: change.id().to_string(),
+            id: mask.id(change.id(), subject.as_ref()),
             rule: change.rule.to_string(),
-            subject: change.key.as_ref().map(|key| key.subject.to_string()),
+            subject: subject.map(|subject| mask.name(&subject)),
             count: change.amount.to_string(),
             ends: change.ends.map(timestamp),
             by: change.by.to_string(),
@@ -159,10 +217,17 @@ impl From<&Override> for LimitEntry {
     }
 }
 
-fn entry_of(record: &Record) -> Option<LimitEntry> {
-    if let Record::Override(change) = record { Some((&**change).into()) } else { None }
+impl Engine {
+    /// The key that `values` name, or `None` for the whole rule if there are none.
+    fn overridden_key(
+        &self,
+        rule: &Rule,
+        values: &[impl AsRef<str>],
+    ) -> Result<Option<Key>, String> {
+        (!values.is_empty()).then(|| self.key_of(rule, values, None)).transpose()
+    }
 }
 
-fn key_of(rule: &Rule, values: &[impl AsRef<str>]) -> Result<Option<Key>, String> {
-    (!values.is_empty()).then(|| rule.key().key(values, None)).transpose()
+fn entry_of(record: &Record, mask: &Mask) -> Option<LimitEntry> {
+    if let Record::Override(change) = record { Some(LimitEntry::new(change, mask)) } else { None }
 }

@@ -11,17 +11,19 @@ mod signals;
 mod support;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::live::{Record, RecordId};
-use tidegate_core::timestamp;
+use tidegate_core::live::Record;
+use tidegate_core::{Key, Mask, Rule, Subject, timestamp};
 
 use crate::engine::Engine;
 use crate::ledger::{Action, AuditEntry, Change, Page, Trail};
 use crate::{Error, Limiter};
 pub use attrs::{AttrEntry, SubjectAttrs};
 pub use counters::{CounterName, Explanation, Usage};
-pub use limits::{KeyLimit, LimitEntry};
+pub use limits::{KeyLimit, LimitEntry, OverrideEffect};
 pub use signals::SignalEntry;
 pub use support::{ClientKey, Findings, Forgiveness};
 
@@ -72,26 +74,55 @@ impl Limiter {
         after: Option<&str>,
         length: usize,
     ) -> Result<Page<AuditEntry>, Error> {
-        self.engine().store.audit(trail, after, page_length(length)).await
+        let mut page = self.engine().store.audit(trail, after, page_length(length)).await?;
+        let mask = self.engine().mask();
+        for entry in &mut page.items {
+            entry.mask_plain_digests(&mask);
+        }
+        Ok(page)
     }
 }
 
 impl Engine {
+    pub(crate) fn mask(&self) -> Arc<Mask> {
+        self.store.mask.load_full()
+    }
+
+    /// What an operator's `text` can mean as a subject.
+    fn subjects(&self, text: &str) -> Result<Vec<Subject>, String> {
+        self.policy.load().subjects(&self.store.mask.load().unseal(text)?)
+    }
+
+    /// The key of `rule` that an operator's `values` name.
+    fn key_of(
+        &self,
+        rule: &Rule,
+        values: &[impl AsRef<str>],
+        address: Option<IpAddr>,
+    ) -> Result<Key, String> {
+        match values {
+            [only] => rule.key().key(&[self.store.mask.load().unseal(only.as_ref())?], address),
+            _ => rule.key().key(values, address),
+        }
+    }
+
     /// A page of the records in a group that `entry` makes something of.
     async fn list<T>(
         &self,
         group: &[u8],
         after: Option<&str>,
         length: usize,
-        entry: impl Fn(&Record) -> Option<T>,
+        entry: impl Fn(&Record, &Mask) -> Option<T>,
     ) -> Result<Page<T>, Error> {
-        let after =
-            after.map(str::parse::<RecordId>).transpose().map_err(|_| Error::bad_place())?;
+        let mask = self.mask();
+        let after = after.map(|id| mask.parse_id(id).ok_or_else(Error::bad_place)).transpose()?;
         self.store.catch_up().await;
         let (now, live) = (self.store.now(), self.store.replica.read());
         let holding = live.group(group, after).filter(|(_, record)| now < record.end());
         Ok(Page::of(
-            holding.filter_map(|(id, record)| Some((id.to_string(), entry(record)?))),
+            holding.filter_map(|(id, record)| {
+                Some((mask.id(id, record.subject().as_ref()), entry(record, &mask)?))
+            }),
             page_length(length),
         ))
     }

@@ -35,7 +35,7 @@ impl Limiter {
         after: Option<&str>,
         length: usize,
     ) -> Result<Page<SignalEntry>, Error> {
-        let entry = |record: &Record| {
+        let entry = |record: &Record, _: &_| {
             if let Record::Signal(signal) = record {
                 Some(self.operator("").signal_entry(signal))
             } else {

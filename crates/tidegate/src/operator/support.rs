@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tidegate_core::forecast::known_attrs;
 use tidegate_core::live::{Override, Record, Tier};
 use tidegate_core::policy::RuleId;
 use tidegate_core::{Key, Policy, Rule, Subject};
@@ -20,6 +21,9 @@ use crate::{Error, Limiter};
 pub struct Findings {
     /// Whether a ban, a limit or the deny list would refuse it now.
     pub blocked: bool,
+    /// If it is not, but some of its requests would be refused and others not: what in a request decides that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depends_on: Option<String>,
     /// Its keys.
     pub keys: Vec<ClientKey>,
     /// Whether it is on the policy's deny list.
@@ -70,31 +74,52 @@ impl Limiter {
 }
 
 impl Operator<'_> {
-    /// Lifts a client's own bans and throttles, and clears the counts that block it or hold its failures.
+    /// Lifts a client's own bans and throttles, and clears the counts that block it or hold its
+    /// failures. Quotas of a day or more stay as they are.
     pub async fn forgive(&self, client: &str) -> Result<Forgiveness, Error> {
+        self.forgive_under(client, |rule| !rule.is_quota()).await
+    }
+
+    /// Does what [`forgive`](Self::forgive) does, and also gives back the quotas that the client has used up.
+    pub async fn forgive_with_quotas(&self, client: &str) -> Result<Forgiveness, Error> {
+        self.forgive_under(client, |_| true).await
+    }
+
+    async fn forgive_under(
+        &self,
+        client: &str,
+        may_clear: impl Fn(&Rule) -> bool,
+    ) -> Result<Forgiveness, Error> {
         let (engine, policy) = (self.engine()?, self.engine.policy.load_full());
         let client = engine.identify(client).await?;
-        let before = engine.findings(&client).await?;
+
         let mut banned: Vec<Subject> =
             client.own.iter().filter(|subject| !subject.is_everyone()).cloned().collect();
         let counters = counters(&policy, &banned);
 
         // The counts go first, or the client's next request would start a ban again.
-        let is_failures =
-            |usage: &Usage| policy.rule(&usage.rule).is_some_and(Rule::counts_failures);
-        let mut cleared = before.usage;
-        cleared.retain(|usage| {
-            usage.used > 0
-                && Subject::from_handle(&usage.handle).is_some_and(|subject| !subject.is_everyone())
-                && (usage.blocks || is_failures(usage))
-        });
-        for usage in &cleared {
-            self.reset(&CounterName {
-                rule: usage.rule.clone(),
-                key: vec![usage.handle.clone()],
-                ip: None,
-            })
-            .await?;
+        let mut cleared = Vec::new();
+        for (rule, key) in counters.iter().filter(|(rule, _)| may_clear(rule)) {
+            let usage = engine
+                .usage_of(
+                    &policy,
+                    rule,
+                    key.clone(),
+                    &client.own,
+                    count_under(rule, &client.counts),
+                )
+                .await?;
+            let is_in_the_way =
+                usage.blocks || usage.depends_on.is_some() || rule.counts_failures();
+            if usage.used > 0 && is_in_the_way {
+                self.reset(&CounterName {
+                    rule: usage.rule.clone(),
+                    key: vec![usage.handle.clone()],
+                    ip: None,
+                })
+                .await?;
+                cleared.push(Usage { bans: Vec::new(), ..usage });
+            }
         }
         let throttles: Vec<Arc<Override>> = engine
             .overrides(&policy, &counters)
@@ -123,11 +148,12 @@ impl Operator<'_> {
                 .any(|ban| ban.rule().is_some());
             banned.extend((is_by_rule && !banned.contains(&subject)).then_some(subject));
         }
-        let bans = match self.unban_subjects(&banned).await {
+        let bans = match self.unban_subjects(&banned, may_clear).await {
             Err(Error::NotFound(_)) => Vec::new(),
             lifted => lifted?,
         };
-        let throttles = throttles.iter().map(|throttle| (&**throttle).into()).collect();
+        let throttles =
+            throttles.iter().map(|throttle| LimitEntry::new(throttle, &engine.mask())).collect();
         Ok(Forgiveness { bans, cleared, throttles, now: engine.findings(&client).await? })
     }
 }
@@ -135,6 +161,7 @@ impl Operator<'_> {
 impl Engine {
     async fn findings(&self, client: &Client) -> Result<Findings, Error> {
         let policy = self.policy.load_full();
+        let mask = self.mask();
         let mut findings = self.findings_on(&policy, &client.own, &client.counts).await?;
         for (list, subjects) in
             [(&mut findings.keys, &client.own), (&mut findings.related, &client.related)]
@@ -145,16 +172,27 @@ impl Engine {
                     .await?
                     .blocked;
                 list.push(ClientKey {
-                    subject: subject.to_string(),
-                    handle: subject.handle(),
+                    subject: mask.name(subject),
+                    handle: mask.handle(subject),
                     blocked,
                 });
             }
         }
         for rule in policy.rules().iter().filter(|rule| rule.key().is_empty()) {
-            let usage = self.usage_of(&policy, rule, Key::default(), None).await?;
+            let usage = self
+                .usage_of(
+                    &policy,
+                    rule,
+                    Key::default(),
+                    &client.own,
+                    count_under(rule, &client.counts),
+                )
+                .await?;
             findings.blocked |= usage.blocks;
-            findings.usage.extend(usage.blocks.then_some(usage));
+            findings.usage.extend((usage.blocks || usage.depends_on.is_some()).then_some(usage));
+        }
+        if !findings.blocked {
+            findings.depends_on = findings.usage.iter().find_map(|usage| usage.depends_on.clone());
         }
         Ok(findings)
     }
@@ -162,13 +200,15 @@ impl Engine {
     async fn findings_on(
         &self,
         policy: &Policy,
-        subjects: &[Subject],
+        own: &[Subject],
         counts: &[(RuleId, u64)],
     ) -> Result<Findings, Error> {
+        let mask = self.mask();
+        let subjects = &self.with_attrs(policy, own);
         let (counters, mut usage) = (counters(policy, subjects), Vec::new());
         for (rule, key) in &counters {
-            let seen = counts.iter().rfind(|(id, _)| *id == rule.id()).map(|(_, count)| *count);
-            let counted = self.usage_of(policy, rule, key.clone(), seen).await?;
+            let counted =
+                self.usage_of(policy, rule, key.clone(), own, count_under(rule, counts)).await?;
             // An address counts under a rule for other keys only when it sends none.
             let stands_in =
                 !rule.key().is_address() && Subject::new(rule.key(), key).range().is_some();
@@ -176,18 +216,21 @@ impl Engine {
                 (!stands_in || counted.used > 0).then_some(Usage { bans: Vec::new(), ..counted }),
             );
         }
-        let overrides =
-            self.overrides(policy, &counters).iter().map(|change| (&**change).into()).collect();
+        let overrides = self
+            .overrides(policy, &counters)
+            .iter()
+            .map(|change| LimitEntry::new(change, &mask))
+            .collect();
         let (live, now) = (self.store.replica.read(), self.store.now());
         let mut bans = Vec::new();
         subjects
             .iter()
-            .flat_map(|subject| super::bans::covering(&live, subject, now))
+            .flat_map(|subject| super::bans::covering(&live, subject, now, &mask))
             .for_each(|ban| bans.extend((!bans.contains(&ban)).then_some(ban)));
         let attrs = subjects
             .iter()
             .flat_map(|subject| live.attrs().on(subject))
-            .map(|attr| (&**attr).into())
+            .map(|attr| AttrEntry::new(attr, &mask))
             .collect();
         let addresses = || subjects.iter().filter_map(Subject::range).map(|range| range.first());
         let denied = addresses().any(|address| policy.clients.denies(address));
@@ -197,6 +240,7 @@ impl Engine {
             denied || (!is_allowed && (!bans.is_empty() || usage.iter().any(|usage| usage.blocks)));
         Ok(Findings {
             blocked,
+            depends_on: None,
             keys: Vec::new(),
             denied,
             bans,
@@ -205,6 +249,16 @@ impl Engine {
             attrs,
             related: Vec::new(),
         })
+    }
+
+    /// A client's keys, and the attrs that operators have attached to them, such as its customer.
+    fn with_attrs(&self, policy: &Policy, own: &[Subject]) -> Vec<Subject> {
+        let mut subjects = own.to_vec();
+        for (name, value) in known_attrs(own.iter(), Some(&self.store.replica.read())) {
+            let spellings = policy.subjects(&format!("attr.{name}={value}")).unwrap_or_default();
+            subjects.extend(spellings.into_iter().filter(|subject| !own.contains(subject)));
+        }
+        subjects
     }
 
     fn overrides(&self, policy: &Policy, counters: &[(&Rule, Key)]) -> Vec<Arc<Override>> {
@@ -219,6 +273,10 @@ impl Engine {
             })
             .collect()
     }
+}
+
+fn count_under(rule: &Rule, counts: &[(RuleId, u64)]) -> Option<u64> {
+    counts.iter().rfind(|(id, _)| *id == rule.id()).map(|(_, count)| *count)
 }
 
 fn counters<'p>(policy: &'p Policy, subjects: &[Subject]) -> Vec<(&'p Rule, Key)> {

@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use smallvec::SmallVec;
 use tidegate_core::policy::StoreSettings;
 use tidegate_core::{Cell, Charge, Op, Outcome};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::call::{self, Item};
@@ -19,6 +19,7 @@ use super::layout::Place;
 use super::link::Link;
 use super::scripts::DECIDE;
 use super::{RedisStore, Shared};
+use crate::supervise::supervise;
 
 /// A call is closed at this many charges, so that it holds Redis for a fraction of a millisecond.
 const FULL_CALL: usize = 256;
@@ -77,7 +78,14 @@ impl Lanes {
         let lane = self.of(places[0], store.shared.shards.load(Relaxed));
         let jobs = self.0[lane].get_or_init(|| {
             let (jobs, waiting) = mpsc::channel(LONGEST_QUEUE);
-            store.runtime.spawn(dispatch(store.shared.clone(), lane, waiting));
+            let state = (store.shared.clone(), Arc::new(Mutex::new(waiting)));
+            store.runtime.spawn(supervise(
+                "decisions",
+                state,
+                move |(shared, waiting)| async move {
+                    dispatch(shared, lane, &mut *waiting.lock().await).await;
+                },
+            ));
             jobs
         });
         let items = || charges.iter().zip(places).map(|(charge, place)| Item::new(charge, *place));
@@ -128,7 +136,7 @@ pub(super) fn takes_slot(charge: &Charge<'_>) -> bool {
         && matches!(charge.op, Op::Charge | Op::Try)
 }
 
-async fn dispatch(shared: Arc<Shared>, lane: usize, mut jobs: mpsc::Receiver<Job>) {
+async fn dispatch(shared: Arc<Shared>, lane: usize, jobs: &mut mpsc::Receiver<Job>) {
     // A cluster's other lanes keep its servers busy, and a second call would halve the batches.
     let eager = if shared.router.cluster().is_some() { 1 } else { EAGER_CALLS };
     let mut calls = FuturesUnordered::new();
@@ -141,7 +149,7 @@ async fn dispatch(shared: Arc<Shared>, lane: usize, mut jobs: mpsc::Receiver<Job
             Some(answer) = calls.next() => answered.extend(answer),
             first = jobs.recv(), if may_send => {
                 let Some(first) = first else { return };
-                calls.push(counted(&shared, send(&shared, lane, batch(first, &mut jobs))));
+                calls.push(counted(&shared, send(&shared, lane, batch(first, jobs))));
             }
             () = std::future::ready(()), if !answered.is_empty() => {
                 answered.pop_front().into_iter().for_each(Answered::deliver);

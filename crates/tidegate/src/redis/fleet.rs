@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tidegate_core::Mask;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -12,6 +13,7 @@ use super::scripts::NODES;
 use super::{RedisStore, Shared};
 use crate::engine::Engine;
 use crate::pulse::{self, BEAT, Node};
+use crate::supervise::supervise;
 
 /// A node that measures nothing says that it is alive only this often.
 const QUIET_BEAT: Duration = Duration::from_secs(2);
@@ -20,9 +22,12 @@ const SHRINKS_AFTER: Duration = Duration::from_secs(10);
 pub(crate) fn serve_fleet(engine: &Arc<Engine>) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
     if let Some(redis) = engine.store.redis() {
-        tasks.spawn(keep_beating(engine.clone(), redis.shared.clone()));
-        tasks.spawn(keep_inbox(engine.clone(), redis.shared.clone()));
-        tasks.spawn(keep_sending_traffic(engine.clone()));
+        let parts = || (engine.clone(), redis.shared.clone());
+        tasks.spawn(supervise("heartbeat", parts(), |(engine, shared)| {
+            keep_beating(engine, shared)
+        }));
+        tasks.spawn(supervise("inbox", parts(), |(engine, shared)| keep_inbox(engine, shared)));
+        tasks.spawn(supervise("traffic", engine.clone(), keep_sending_traffic));
     }
     tasks
 }
@@ -40,17 +45,22 @@ impl RedisStore {
 }
 
 impl Shared {
-    /// Returns the nodes that have been heard from `within` a time.
-    async fn announce(
+    /// Returns the nodes that have been heard from `within` a time, and takes the fleet's mask.
+    pub(super) async fn announce(
         &self,
         id: &str,
         node: Option<&Node>,
         within: Duration,
     ) -> Result<Vec<Node>, String> {
-        let mut call = NODES.call(&[&self.layout.nodes]);
-        call.arg(id).arg(super::ledger::json(node)).arg(within.as_millis() as u64);
-        let nodes: Vec<String> = self.eval(&self.layout.nodes, &NODES, &call).await?;
-        Ok(nodes.iter().filter_map(|node| serde_json::from_str(node).ok()).collect())
+        let mut call = NODES.call(&[&self.layout.nodes, &self.layout.secrets]);
+        let own_secret = *self.mask.load().secret();
+        call.arg(id).arg(super::ledger::json(node)).arg(within.as_millis() as u64).arg(&own_secret);
+        let reply: Vec<Vec<u8>> = self.eval(&self.layout.nodes, &NODES, &call).await?;
+        let (secret, nodes) = reply.split_first().ok_or("the reply has no secret")?;
+        if let Some(secret) = secret.as_array().filter(|secret| **secret != own_secret) {
+            self.mask.store(Arc::new(Mask::new(*secret)));
+        }
+        Ok(nodes.iter().filter_map(|node| serde_json::from_slice(node).ok()).collect())
     }
 }
 

@@ -25,6 +25,8 @@ pub(super) struct Layout {
     pub trails: [String; 2],
     /// A hash of the nodes that are alive.
     pub nodes: String,
+    /// A hash of the fleet's random secrets.
+    pub secrets: String,
     /// What the keys of the traffic's figures start with, their format's version last.
     pub traffic: String,
     /// The stream that other systems write to, and who is reading it.
@@ -52,6 +54,7 @@ impl Layout {
         let live = |name| format!("{prefix}:{{live}}:{name}");
         Self {
             nodes: live("nodes"),
+            secrets: live("secrets"),
             traffic: live("traffic:1"),
             inbox: format!("{prefix}:inbox"),
             inbox_lease: live("inbox-lease"),

@@ -13,6 +13,7 @@ use super::dial::{Dialer, NO_ANSWER, PATIENCE, RETRY_PAUSE, info_and_setting, in
 use super::sentinel::Sentinels;
 use super::time::StoreTime;
 use crate::Clock;
+use crate::supervise::supervise;
 
 /// How often a connection is tried, so that a dead one is found before a request needs it.
 const PING: Duration = Duration::from_secs(1);
@@ -76,7 +77,7 @@ impl Link {
         let kept = link.clone();
         tokio::spawn(async move {
             tokio::select! {
-                () = kept.keep_connected(grace) => {}
+                () = supervise("Redis connection", &*kept, |link| link.keep_connected(grace)) => {}
                 () = kept.retired.notified() => drop(kept.state.send_replace(State::Down("it is no longer in use".into()))),
             }
         });

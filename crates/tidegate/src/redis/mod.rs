@@ -37,6 +37,8 @@ use tokio::time::Instant;
 
 use crate::Clock;
 use crate::ledger::{Change, Listener, Replica};
+use crate::store::SharedMask;
+use crate::supervise::supervise;
 use dial::{Dialer, PATIENCE};
 use dispatcher::Lanes;
 pub(crate) use fleet::serve_fleet;
@@ -71,6 +73,7 @@ struct Shared {
     /// How many calls have carried decisions, and how many of them failed.
     calls: [AtomicU64; 2],
     replica: Arc<Replica>,
+    mask: SharedMask,
     /// The last change that the copy has; `None` until the first snapshot is read or has failed.
     followed: watch::Sender<Option<StreamId>>,
     listener: Listener,
@@ -88,6 +91,7 @@ impl RedisStore {
         settings: &StoreSettings,
         clock: Clock,
         replica: Arc<Replica>,
+        mask: SharedMask,
         listener: Listener,
     ) -> Result<Self, String> {
         let runtime = Handle::try_current().map_err(|_| "it needs a Tokio runtime")?;
@@ -103,21 +107,26 @@ impl RedisStore {
             fleet_size: 1.into(),
             calls: Default::default(),
             replica,
+            mask,
             followed: watch::Sender::new(None),
             listener,
             owed: Mutex::default(),
         });
-        let (mut tasks, routed) = (JoinSet::new(), shared.clone());
-        tasks.spawn(async move {
-            if let Some(cluster) = routed.router.cluster() {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(supervise("cluster map", shared.clone(), |shared| async move {
+            if let Some(cluster) = shared.router.cluster() {
                 cluster.keep_current().await;
             }
-        });
-        tasks.spawn(follower::keep_following(shared.clone()));
-        tasks.spawn(sweeper::keep_sweeping(
-            shared.clone(),
-            sweeper::join_fleet(&shared).await.is_ok(),
-        ));
+        }));
+        tasks.spawn(supervise("records", shared.clone(), follower::keep_following));
+        let has_joined = sweeper::join_fleet(&shared).await.is_ok();
+        tasks.spawn(supervise("sweeper", shared.clone(), move |shared| {
+            sweeper::keep_sweeping(shared, has_joined)
+        }));
+        if has_joined {
+            // This fetches the fleet's mask. If it fails, the next heartbeat does.
+            let _ = shared.announce("", None, Duration::ZERO).await;
+        }
         if shared.router.link(&shared.layout.records).is_ok_and(|link| !link.is_down()) {
             shared
                 .followed

@@ -77,18 +77,17 @@ impl Twins {
 async fn open_store(server: &Redis, prefix: &str, clock: Clock) -> RedisStore {
     let settings = parse_policy(&server.store_table(prefix)).unwrap().store;
     let StoreUrl::Redis(url) = &settings.url else { panic!("not Redis") };
-    RedisStore::open(url, &settings, clock, Arc::default(), Arc::new(|_| {})).await.unwrap()
+    let mask = Arc::new(arc_swap::ArcSwap::from_pointee(tidegate_core::Mask::new([0; 32])));
+    RedisStore::open(url, &settings, clock, Arc::default(), mask, Arc::new(|_| {})).await.unwrap()
 }
 
 fn plan(policy: &Policy, key: u64, cost: u64) -> Plan<'_> {
     let mut plan = Plan::default();
-    policy
-        .plan(
-            &Request::new().attr("k", &key.to_string()).cost(cost),
-            &Moment::new(None, &|| 0),
-            &mut plan,
-        )
-        .unwrap();
+    policy.plan(
+        &Request::new().attr("k", &key.to_string()).cost(cost),
+        &Moment::new(None, &|| 0),
+        &mut plan,
+    );
     plan
 }
 

@@ -8,6 +8,7 @@ use http_body::{Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tokio::task::JoinHandle;
 
+use super::BodyWatch;
 use crate::Slots;
 
 pin_project! {
@@ -28,6 +29,7 @@ struct Extra {
     last: Option<Frame<Bytes>>,
     slots: Option<Slots>,
     freeing: Option<JoinHandle<()>>,
+    watch: Option<BodyWatch>,
 }
 
 impl<B> Body<B> {
@@ -39,6 +41,20 @@ impl<B> Body<B> {
             stream: Some(stream),
             extra: slots.map(|slots| Box::new(Extra { slots: Some(slots), ..Extra::default() })),
         }
+    }
+
+    /// Passes a request's `stream` on, with a `watch` for the fields that rules depend on.
+    #[doc(hidden)]
+    pub fn watched(stream: B, watch: Option<BodyWatch>) -> Self {
+        Self {
+            stream: Some(stream),
+            extra: watch.map(|watch| Box::new(Extra { watch: Some(watch), ..Extra::default() })),
+        }
+    }
+
+    /// How many of the stream's bytes its watch is holding back, if any.
+    fn held_by_watch(&self) -> Option<usize> {
+        self.extra.as_ref()?.watch.as_ref()?.held_bytes()
     }
 }
 
@@ -71,6 +87,9 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
                 .map_or(Poll::Ready(None), |stream| stream.poll_frame(context));
         };
         if let Some(mut stream) = this.stream.as_mut().as_pin_mut() {
+            if let Some(watch) = &mut extra.watch {
+                return watch.poll_frame(stream, context);
+            }
             let frame = ready!(stream.as_mut().poll_frame(context)).transpose()?;
             let goes_on = frame.as_ref().is_some_and(Frame::is_data) && !stream.is_end_stream();
             let Some(mut slots) = extra.slots.take_if(|_| !goes_on) else {
@@ -88,13 +107,21 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.stream.as_ref().map_or(
-            self.extra.as_ref().is_none_or(|extra| extra.last.is_none() && extra.freeing.is_none()),
-            B::is_end_stream,
-        )
+        self.held_by_watch().is_none()
+            && self.stream.as_ref().map_or(
+                self.extra
+                    .as_ref()
+                    .is_none_or(|extra| extra.last.is_none() && extra.freeing.is_none()),
+                B::is_end_stream,
+            )
     }
 
     fn size_hint(&self) -> SizeHint {
+        if let Some(held) = self.held_by_watch() {
+            let rest = self.stream.as_ref().and_then(|stream| stream.size_hint().exact());
+            return rest
+                .map_or_else(SizeHint::new, |rest| SizeHint::with_exact(rest + held as u64));
+        }
         let held = || {
             self.extra
                 .as_ref()

@@ -20,6 +20,7 @@
 
 mod body;
 mod service;
+mod watch;
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -31,6 +32,8 @@ use tower_layer::Layer;
 use crate::Limiter;
 pub use body::Body;
 pub use service::{ResponseFuture, Tidegate};
+#[doc(hidden)]
+pub use watch::{BodyWatch, Stop, StopSignal};
 
 type Reader<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
 

@@ -8,11 +8,14 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use tidegate_core::policy::RuleId;
-use tidegate_core::{Decision, Fate, Leaders, Subject};
+use tidegate_core::{Decision, Fate, Leaders, Reason, Subject};
 
 use super::history::Frame;
+use crate::store::SharedMask;
 
 const STRIPES: usize = 16;
+/// Each [`Reason`] of a verdict, and one more for malformed requests.
+const REASONS: usize = Reason::ALL.len() + 1;
 /// A thread looks closely at so many decisions in a tick, and then at one in `SAMPLE`.
 const ALL_UP_TO: u32 = 100;
 const SAMPLE: u64 = 64;
@@ -33,7 +36,7 @@ pub(crate) struct Recorder {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Totals {
-    /// By [`Reason::name`](crate::Reason::name).
+    /// By each of the [`reasons`](Self::reasons).
     pub decisions: BTreeMap<&'static str, u64>,
     /// For each rule: admitted, refused, shadow-refused, flagged, and skipped for want of a key.
     pub rules: BTreeMap<String, [u64; 5]>,
@@ -65,7 +68,8 @@ pub(crate) struct Watch<'r> {
 struct Stripe(Mutex<Counts>);
 
 struct Counts {
-    reasons: [u64; 6],
+    /// In the order of [`Totals::reasons`].
+    reasons: [u64; REASONS],
     shadow_refused: u64,
     /// By the rule's index.
     rules: Vec<RuleCounts>,
@@ -89,6 +93,13 @@ thread_local! {
     static PACE: Cell<(u64, u32, u64)> = const { Cell::new((0, 0, 0)) };
 }
 static NEXT_STRIPE: AtomicUsize = AtomicUsize::new(0);
+
+impl Totals {
+    /// The name of each [`Reason`], and `malformed` for requests that are turned away with an error.
+    pub fn reasons() -> impl Iterator<Item = &'static str> {
+        Reason::ALL.into_iter().map(Reason::name).chain(["malformed"])
+    }
+}
 
 impl Latencies {
     /// In microseconds.
@@ -129,10 +140,10 @@ impl Recorder {
     /// What has been counted since the last slice, if anything.
     pub(super) fn take_slice(&self) -> Option<Frame> {
         let (mut totals, mut slice) = (self.totals.lock(), Frame::default());
-        let busy = self.stripes.iter().filter(|stripe| stripe.0.lock().reasons != [0; 6]);
+        let busy = self.stripes.iter().filter(|stripe| stripe.0.lock().reasons != [0; REASONS]);
         for counts in busy.map(|stripe| std::mem::take(&mut *stripe.0.lock())) {
-            for (reason, count) in tidegate_core::Reason::ALL.iter().zip(counts.reasons) {
-                *totals.decisions.entry(reason.name()).or_default() += count;
+            for (reason, count) in Totals::reasons().zip(counts.reasons) {
+                *totals.decisions.entry(reason).or_default() += count;
             }
             slice.count(
                 "",
@@ -149,7 +160,7 @@ impl Recorder {
             totals.latencies.sum += counts.latencies.sum;
             for (ranks, leaders) in slice.clients.iter_mut().zip([counts.busiest, counts.refused]) {
                 for (subject, count, ()) in leaders.top(CLIENTS_PER_SLICE, |_, ()| ()) {
-                    *ranks.entry(subject.handle()).or_default() += count;
+                    *ranks.entry(subject.plain_handle()).or_default() += count;
                 }
             }
         }
@@ -160,9 +171,10 @@ impl Recorder {
 
 impl Watch<'_> {
     #[inline]
-    pub(crate) fn count(&self, decision: Decision<'_, '_>) {
+    pub(crate) fn count(&self, decision: Decision<'_, '_>, mask: &SharedMask) {
         let (verdict, mut counts) = (decision.verdict, self.recorder.stripes[self.stripe].0.lock());
-        counts.reasons[verdict.reason() as usize] += 1;
+        counts.reasons
+            [if decision.is_malformed() { REASONS - 1 } else { verdict.reason() as usize }] += 1;
         let mut is_shadowed = false;
         decision.fates(|rule, fate| {
             counts.of_rule(rule)[fate as usize] += 1;
@@ -183,7 +195,7 @@ impl Watch<'_> {
                 .is_ok()
         {
             let (client, reference) = (
-                decision.refused().map(|subject| subject.to_string()),
+                decision.refused().map(|subject| mask.load().name(&subject)),
                 verdict.reference().map(|code| code.to_string()),
             );
             tracing::info!(target: "tidegate::refusals", reason = verdict.reason().name(), rule = verdict.rule(), client, reference, "refused a request");
@@ -238,7 +250,7 @@ impl Default for Counts {
     fn default() -> Self {
         let [busiest, refused] = [(); 2].map(|()| Leaders::new(CLIENTS_KEPT));
         Self {
-            reasons: [0; 6],
+            reasons: [0; REASONS],
             shadow_refused: 0,
             rules: Vec::new(),
             displaced: Vec::new(),

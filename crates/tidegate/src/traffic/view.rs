@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::Subject;
+use tidegate_core::{Mask, Subject};
 
 use super::Totals;
 use super::history::{Frame, Place, TIERS, places};
@@ -112,7 +112,8 @@ impl Limiter {
         let mut whole = Frame::default();
         ranked_frames.iter().for_each(|frame| whole.add_clients(frame));
         whole.trim(CLIENTS_SHOWN);
-        let [busiest, most_refused] = whole.clients.map(ranking);
+        let [busiest, most_refused] =
+            whole.clients.map(|counts| ranking(counts, &engine.store.mask.load()));
         TrafficView {
             start_ms: charted[0].1,
             step_ms: TIERS[tier].0,
@@ -131,9 +132,10 @@ impl Limiter {
     }
 }
 
-fn ranking(counts: BTreeMap<String, u64>) -> Vec<ClientCount> {
+fn ranking(counts: BTreeMap<String, u64>, mask: &Mask) -> Vec<ClientCount> {
     let known = counts.into_iter().filter_map(|(handle, requests)| {
-        Some(ClientCount { subject: Subject::from_handle(&handle)?.to_string(), handle, requests })
+        let subject = Subject::from_handle(&handle)?;
+        Some(ClientCount { subject: mask.name(&subject), handle: mask.handle(&subject), requests })
     });
     let mut clients: Vec<_> = known.collect();
     clients.sort_by_key(|client| Reverse(client.requests));

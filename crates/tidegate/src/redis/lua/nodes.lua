@@ -1,11 +1,13 @@
--- Records that a node is alive, or with no JSON that it has left. If asked, replies with the JSON
--- of every node that has been heard from within the given time.
+-- Records that a node is alive, or with no JSON that it has left. Replies with the secret of the
+-- fleet's mask, which is the caller's if there is none yet. If asked, the JSON of every node that
+-- has been heard from within the given time follows.
 
 local store = require('shard')
 local call = redis.call
 
 local NODES, GONE = KEYS[1], 10000
-local id, json, within = ARGV[1], ARGV[2], ARGV[3] + 0
+local SECRETS, SECRETS_KEPT = KEYS[2], 366 * 86400000
+local id, json, within, own_secret = ARGV[1], ARGV[2], ARGV[3] + 0, ARGV[4]
 local now = store.now(0)
 
 if json == '' then
@@ -15,7 +17,9 @@ else
   call('PEXPIRE', NODES, GONE)
 end
 
-local heard = {} ---@type string[]
+call('HSETNX', SECRETS, 'mask', own_secret)
+call('PEXPIRE', SECRETS, SECRETS_KEPT)
+local heard = { call('HGET', SECRETS, 'mask') } ---@type string[]
 local all = within > 0 and call('HGETALL', NODES) or {}
 for at = 1, #all, 2 do
   local seen, node = all[at + 1]:match('(%d+) (.*)')

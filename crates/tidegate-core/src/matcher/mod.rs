@@ -1,10 +1,13 @@
 //! Which requests a `match` or an `except` table holds for.
 
+mod route;
+
 use std::fmt;
 
 use crate::request::AddressSet;
-use crate::request::facts::Facts;
+use crate::request::facts::{Facts, METHOD_FIELD};
 use crate::request::path::PathPattern;
+use crate::request::route::REST_FIELD;
 use crate::request::text::{fold, glob_text, hints_at_secret};
 
 /// Conditions that must all hold. An empty list is no condition.
@@ -33,7 +36,10 @@ pub(crate) enum Strictness {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct FieldMatcher {
     pub place: Place,
+    /// Folded.
     pub name: String,
+    /// The name in the policy's own spelling, which a strict condition on a query insists on.
+    pub written_name: String,
     pub wanted: Wanted,
 }
 
@@ -56,41 +62,88 @@ impl Matcher {
         self.unmet(facts).is_none()
     }
 
+    /// Whether every condition holds for the request as it was sent, under every reading.
+    pub(crate) fn holds_strictly(&self, facts: &Facts<'_>) -> bool {
+        self.unmet_under(Strictness::AsSent, facts).is_none()
+    }
+
     /// The part of the request that fails the first condition, if one does.
     pub(crate) fn unmet(&self, facts: &Facts<'_>) -> Option<&str> {
-        let method = |wanted: &String| {
-            facts.method.is_some_and(|method| {
-                method.eq_ignore_ascii_case(wanted)
-                    || (wanted == "GET" && method.eq_ignore_ascii_case("HEAD"))
-            })
+        self.unmet_under(self.strictness, facts)
+    }
+
+    /// Whether the conditions can hold once the request's body is known. `may_gain_attrs` says that
+    /// the body may bring further attrs.
+    pub(crate) fn may_hold_with_body(&self, facts: &Facts<'_>, may_gain_attrs: bool) -> bool {
+        let may_hold = |field: &FieldMatcher| {
+            field.place == Place::Query
+                || (field.place == Place::Attr && may_gain_attrs)
+                || field.holds(facts, self.strictness)
         };
-        let path = |pattern: &PathPattern| match self.strictness {
-            Strictness::Loose => facts.path().is_some_and(|normal| pattern.matches(normal)),
-            Strictness::Sure => facts.path().is_some_and(|normal| pattern.matches_surely(normal)),
-            Strictness::AsSent => {
-                facts.sent_path().is_some_and(|sent| pattern.matches_as_sent(sent))
-            }
+        (self.names_rest_path() || self.path_holds(facts, self.strictness))
+            && (facts.is_method("POST") || self.method_holds(facts, self.strictness))
+            && self.host_holds(facts)
+            && self.address_holds(facts)
+            && self.fields.iter().all(may_hold)
+    }
+
+    /// Whether the conditions hold for all the requests of a client, or for none, given only its
+    /// address and some of its attrs. `None` if that depends on the rest of each request.
+    pub(crate) fn foresee(&self, facts: &Facts<'_>) -> Option<bool> {
+        let is_known = |field: &&FieldMatcher| {
+            field.place == Place::Attr && facts.attr(&field.name).next().is_some()
         };
-        let host = |wanted: &String| facts.host().is_some_and(|host| glob_text(wanted, host));
-        if !any_or_none(&self.methods, method) {
-            Some("the method")
-        } else if !any_or_none(&self.paths, path) {
-            Some("the path")
-        } else if !any_or_none(&self.hosts, host) {
-            Some("the host")
-        } else if self
-            .addresses
-            .as_ref()
-            .is_some_and(|set| !facts.client.is_some_and(|client| set.contains(client)))
+        let knows_address = self.addresses.is_none() || facts.client.is_some();
+        let mut known_fields = self.fields.iter().filter(is_known);
+        if (knows_address && !self.address_holds(facts))
+            || known_fields.any(|field| !field.holds(facts, self.strictness))
         {
+            return Some(false);
+        }
+        let is_route_free =
+            self.methods.is_empty() && self.paths.is_empty() && self.hosts.is_empty();
+        (is_route_free && knows_address && self.fields.iter().all(|field| is_known(&field)))
+            .then_some(true)
+    }
+
+    /// The fields that the conditions depend on, and that a framework may take from the body.
+    pub(crate) fn body_fields(&self) -> impl Iterator<Item = &str> {
+        // A `POST` can name any method. That can make a loose condition hold, and a strict one fail.
+        let is_loose = self.strictness == Strictness::Loose;
+        let by_method = !self.methods.is_empty() && self.has_method("POST") != is_loose;
+        let by_query = self.fields.iter().filter(|field| field.place == Place::Query);
+        let names = by_query.map(|field| field.name.as_str());
+        names
+            .chain(by_method.then_some(METHOD_FIELD))
+            .chain(self.names_rest_path().then_some(REST_FIELD))
+    }
+
+    fn unmet_under(&self, strictness: Strictness, facts: &Facts<'_>) -> Option<&str> {
+        if !self.path_holds(facts, strictness) {
+            Some("the path")
+        } else if !self.method_holds(facts, strictness) {
+            Some("the method")
+        } else if !self.host_holds(facts) {
+            Some("the host")
+        } else if !self.address_holds(facts) {
             Some("the address")
         } else {
-            let strict = self.strictness != Strictness::Loose;
-            self.fields
-                .iter()
-                .find(|field| !field.holds(facts, strict))
-                .map(|field| field.name.as_str())
+            // Only an exception keeps the values of a query as they were written.
+            let strictness =
+                if self.strictness == strictness { strictness } else { Strictness::Sure };
+            let unmet = self.fields.iter().find(|field| !field.holds(facts, strictness));
+            unmet.map(|field| field.name.as_str())
         }
+    }
+
+    fn host_holds(&self, facts: &Facts<'_>) -> bool {
+        any_or_none(&self.hosts, |wanted| facts.host().is_some_and(|host| glob_text(wanted, host)))
+    }
+
+    fn address_holds(&self, facts: &Facts<'_>) -> bool {
+        self.addresses
+            .as_ref()
+            .is_none_or(|set| facts.client.is_some_and(|client| set.contains(client)))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -119,23 +172,31 @@ impl Matcher {
 }
 
 impl FieldMatcher {
-    fn holds(&self, facts: &Facts<'_>, strict: bool) -> bool {
-        // The site may not know the other spellings of a name.
-        if strict && self.wanted != Wanted::Absent && !self.is_named_as_written(facts) {
-            return false;
+    fn holds(&self, facts: &Facts<'_>, strictness: Strictness) -> bool {
+        let strict = strictness != Strictness::Loose;
+        // The site may not know the other spellings of a name, and then finds no such field.
+        let depends_on_spelling = strict != (self.wanted == Wanted::Absent);
+        if depends_on_spelling && !self.is_named_as_written(facts, strictness) {
+            return !strict;
         }
         match self.place {
             Place::Header => self.wanted.holds(facts.header(&self.name), strict),
             Place::Attr => self.wanted.holds(facts.attr(&self.name), strict),
-            Place::Query => self.wanted.holds(facts.query(&self.name).map(fold), strict),
+            Place::Query if strictness == Strictness::AsSent => {
+                self.wanted.holds(facts.merged_query(&self.name), strict)
+            }
+            Place::Query => self.wanted.holds(facts.merged_query(&self.name).map(fold), strict),
         }
     }
 
-    fn is_named_as_written(&self, facts: &Facts<'_>) -> bool {
+    fn is_named_as_written(&self, facts: &Facts<'_>, strictness: Strictness) -> bool {
         match self.place {
             Place::Header => facts.has_header(&self.name),
             Place::Attr => true,
-            Place::Query => facts.query_fields().any(|(name, _)| name.to_lowercase() == self.name),
+            Place::Query if strictness == Strictness::Sure => {
+                facts.plain_query_names().any(|name| name.to_lowercase() == self.name)
+            }
+            Place::Query => facts.plain_query_names().any(|name| name == self.written_name),
         }
     }
 }

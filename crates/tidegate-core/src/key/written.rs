@@ -1,0 +1,143 @@
+//! Keys as operators write them.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use super::mask::is_masked;
+use super::spec::Part;
+use super::{Key, KeySpec, Source, Subject};
+use crate::request::credentials::{first_token, tokens_in};
+use crate::request::path::{NormalPath, Target};
+use crate::request::{Range, parse_address, text};
+
+impl KeySpec {
+    /// The key that an operator's `values` name. They are one value for each part; or parts as
+    /// lists show them, such as `query.user=erin`; or a subject's plain handle. `address` stands
+    /// in for a missing part, as it does in a request, and so does a part `ip=ADDRESS`.
+    pub fn key(&self, values: &[impl AsRef<str>], address: Option<IpAddr>) -> Result<Key, String> {
+        // The handle of a subject stands for its values, which a secret's key no longer has.
+        if let [only] = values
+            && let Some(subject) = Subject::from_handle(only.as_ref())
+        {
+            return subject
+                .key_under(self, true)
+                .ok_or_else(|| format!("the key is {self}, which {subject} does not have"));
+        }
+        let mut address = address;
+        let mut by_part: Vec<Option<Cow<'_, str>>> = vec![None; self.0.len()];
+        let mut unnamed = Vec::new();
+        for value in values.iter().map(AsRef::as_ref) {
+            let Ok(named) = split_parts(value) else {
+                unnamed.push(value);
+                continue;
+            };
+            for (source, value) in named {
+                match self.sources().position(|own| own.canonical() == source.canonical()) {
+                    Some(index) if by_part[index].is_none() => by_part[index] = Some(value.into()),
+                    Some(_) => return Err(format!("{source} is given twice")),
+                    None if source == Source::Ip && !self.is_empty() => {
+                        address = Some(one_client(&value, false)?)
+                    }
+                    None => return Err(format!("the key is {self}, which has no part {source}")),
+                }
+            }
+        }
+        let mut unnamed = unnamed.into_iter().map(Cow::Borrowed);
+        let by_part: Vec<_> =
+            by_part.into_iter().map(|named| named.or_else(|| unnamed.next())).collect();
+        if unnamed.next().is_some() {
+            return Err(self.miscounted());
+        }
+        self.key_of_parts(&by_part, address)
+    }
+
+    /// The key with these values, of which there is one for each part.
+    pub(super) fn key_of_parts(
+        &self,
+        values: &[Option<impl AsRef<str>>],
+        address: Option<IpAddr>,
+    ) -> Result<Key, String> {
+        let mut key = Key::default();
+        for (part, value) in self.0.iter().zip(values) {
+            match (value.as_ref().map(|value| value.as_ref().trim()), address) {
+                (None | Some(""), Some(address)) => {
+                    key.push_address(address, part.source == Source::Subnet)
+                }
+                (Some(value), _) => part.push_written(value, &mut key)?,
+                (None, None) => return Err(self.miscounted()),
+            }
+        }
+        Ok(key)
+    }
+
+    fn miscounted(&self) -> String {
+        format!("the key is {self}: give {} value(s), one for each part", self.0.len())
+    }
+}
+
+impl Part {
+    /// Adds `written` to a key in the form that a request with that value would have.
+    fn push_written(&self, written: &str, key: &mut Key) -> Result<(), String> {
+        if is_masked(written) {
+            return Err("that is only the hint of a value: give the value itself, or the handle or id that is shown with it".into());
+        }
+        let as_read = match self.source {
+            Source::Ip | Source::Subnet if !written.is_empty() => {
+                let is_subnet = self.source == Source::Subnet;
+                key.push_address(one_client(written, is_subnet)?, is_subnet);
+                return Ok(());
+            }
+            _ if written.is_empty() => "".into(),
+            Source::Host => text::host(written),
+            Source::Path => NormalPath::new(Target::parse(written).path).path,
+            Source::Bearer => tokens_in(written).next().unwrap_or(first_token(written)).into(),
+            Source::Cookie(_) => text::cookie_value(written).into(),
+            _ => written.into(),
+        };
+        let value = self.normal(&as_read);
+        if value.is_empty() {
+            return Err(format!("the value of {} is empty", self.source));
+        }
+        key.push_text(&value, self.secret);
+        Ok(())
+    }
+}
+
+/// An address, which may be written as a range that is no wider than one client or one subnet.
+fn one_client(written: &str, is_subnet: bool) -> Result<IpAddr, String> {
+    if let Some(address) = parse_address(written) {
+        return Ok(address);
+    }
+    let range: Range = written.parse()?;
+    let (counted, unit) = if is_subnet {
+        (Range::around(range.first(), 24, 48), "subnet")
+    } else {
+        (Range::around(range.first(), 32, 64), "address")
+    };
+    if range.prefix() < counted.prefix() {
+        return Err(format!(
+            "{range} is a range, but each {unit} in it has a count of its own: name one, such as {counted}, \
+             or give the rule a `when` with match.ip = \"{range}\""
+        ));
+    }
+    Ok(range.first())
+}
+
+/// Reads `SOURCE=VALUE`, or several joined by `&`. A `&` separates two parts only where the name of
+/// a source follows it.
+pub(super) fn split_parts(text: &str) -> Result<Vec<(Source, String)>, String> {
+    let mut parts: Vec<(Source, String)> = Vec::new();
+    for piece in text.split('&') {
+        let part =
+            piece.split_once('=').ok_or_else(|| "a part of a subject is KEY=VALUE".to_owned());
+        match (
+            part.and_then(|(source, value)| Ok((source.parse()?, value.to_owned()))),
+            parts.last_mut(),
+        ) {
+            (Ok(part), _) => parts.push(part),
+            (Err(_), Some((_, value))) => value.extend(["&", piece]),
+            (Err(error), None) => return Err(error),
+        }
+    }
+    Ok(parts)
+}

@@ -1,0 +1,66 @@
+//! A compressed body, which Express inflates before it looks for fields.
+
+use std::io::Write;
+
+use flate2::write::{MultiGzDecoder, ZlibDecoder};
+
+/// A body may inflate to this many times its size, and by `ALLOWANCE` more.
+const MAX_RATIO: usize = 100;
+const ALLOWANCE: usize = 256 << 10;
+
+#[derive(Debug)]
+pub(super) struct Inflater {
+    decoder: Decoder,
+    /// How many more bytes it may give for what it has taken.
+    room: usize,
+}
+
+#[derive(Debug)]
+enum Decoder {
+    Gzip(MultiGzDecoder<Vec<u8>>),
+    Zlib(ZlibDecoder<Vec<u8>>),
+}
+
+/// The body inflates to more than any real one does.
+pub(super) struct TooLarge;
+
+impl Inflater {
+    /// Returns `None` for an encoding that it cannot undo.
+    pub(super) fn new(encoding: &str) -> Option<Self> {
+        let decoder = match encoding.to_ascii_lowercase().as_str() {
+            "gzip" | "x-gzip" => Decoder::Gzip(MultiGzDecoder::new(Vec::new())),
+            "deflate" => Decoder::Zlib(ZlibDecoder::new(Vec::new())),
+            _ => return None,
+        };
+        Some(Self { decoder, room: ALLOWANCE })
+    }
+
+    /// Gives `each` what the next compressed bytes hold. Damaged data holds nothing more, for the site too.
+    pub(super) fn inflate(
+        &mut self,
+        mut bytes: &[u8],
+        mut each: impl FnMut(&[u8]),
+    ) -> Result<(), TooLarge> {
+        self.room += bytes.len() * MAX_RATIO;
+        while !bytes.is_empty() {
+            // One call gives at most a few buffers of output, however much the input holds.
+            let (taken, output) = match &mut self.decoder {
+                Decoder::Gzip(decoder) => {
+                    (write_some(decoder, bytes), std::mem::take(decoder.get_mut()))
+                }
+                Decoder::Zlib(decoder) => {
+                    (write_some(decoder, bytes), std::mem::take(decoder.get_mut()))
+                }
+            };
+            self.room = self.room.checked_sub(output.len()).ok_or(TooLarge)?;
+            each(&output);
+            let Some(taken @ 1..) = taken else { break };
+            bytes = &bytes[taken..];
+        }
+        Ok(())
+    }
+}
+
+fn write_some(decoder: &mut impl Write, bytes: &[u8]) -> Option<usize> {
+    decoder.write(bytes).and_then(|taken| decoder.flush().map(|()| taken)).ok()
+}

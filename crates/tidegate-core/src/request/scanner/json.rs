@@ -1,0 +1,105 @@
+//! The members of a JSON body's outermost object.
+
+use serde_json::Value;
+
+use super::{Found, MAX_VALUE, Prefix};
+use crate::request::body::float_text;
+
+const MAX_NAME: usize = 4 << 10;
+
+/// Finds where each member starts and ends. `serde_json` then reads those that are wanted.
+#[derive(Debug, Default)]
+pub(super) struct JsonScanner {
+    /// How many objects are open. Arrays are not counted, so their items are values of their member.
+    depth: usize,
+    /// How many arrays are open directly within the member.
+    arrays: usize,
+    /// Whether the body is an array, which has no members.
+    is_array: bool,
+    is_in_string: bool,
+    is_escaped: bool,
+    name: Prefix<MAX_NAME>,
+    /// The member's value, or the latest item of its array, unless that is an object.
+    value: Prefix<MAX_VALUE>,
+    is_in_value: bool,
+}
+
+impl JsonScanner {
+    pub(super) fn scan(&mut self, mut bytes: &[u8], found: &mut Found) {
+        while !bytes.is_empty() && !self.is_array {
+            let taken = if self.is_in_string {
+                self.take_from_string(bytes)
+            } else {
+                self.take_byte(bytes[0], found);
+                1
+            };
+            bytes = &bytes[taken..];
+        }
+    }
+
+    /// Returns how many of the bytes it has taken.
+    fn take_from_string(&mut self, bytes: &[u8]) -> usize {
+        let length = if std::mem::take(&mut self.is_escaped) {
+            1
+        } else if let Some(at) = memchr::memchr2(b'"', b'\\', bytes) {
+            self.is_escaped = bytes[at] == b'\\';
+            self.is_in_string = self.is_escaped;
+            at + 1
+        } else {
+            bytes.len()
+        };
+        self.push(&bytes[..length]);
+        length
+    }
+
+    fn take_byte(&mut self, byte: u8, found: &mut Found) {
+        let is_in_member = self.depth == 1;
+        if is_in_member && matches!(byte, b',' | b']' | b'}') {
+            self.end_value(found);
+        }
+        match byte {
+            b'{' => self.depth += 1,
+            b'}' => self.depth = self.depth.saturating_sub(1),
+            b'[' if is_in_member => self.arrays += 1,
+            b']' if is_in_member => self.arrays = self.arrays.saturating_sub(1),
+            b'[' if self.depth == 0 => self.is_array = true,
+            b':' if is_in_member => self.is_in_value = true,
+            b',' if is_in_member && self.arrays == 0 => {
+                self.name.clear();
+                self.is_in_value = false;
+            }
+            b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
+            _ => {
+                self.is_in_string = byte == b'"';
+                self.push(&[byte]);
+            }
+        }
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        match (self.depth, self.is_in_value) {
+            (1, false) => self.name.push(bytes),
+            (1, true) => self.value.push(bytes),
+            _ => {}
+        }
+    }
+
+    fn end_value(&mut self, found: &mut Found) {
+        if !self.value.bytes.is_empty() {
+            found.add(&text(&self.name.bytes), || self.value.whole().map(text));
+        }
+        self.value.clear();
+    }
+}
+
+/// The text of a string, a number or a boolean. Anything else is empty.
+fn text(json: &[u8]) -> String {
+    match serde_json::from_slice(json) {
+        Ok(Value::String(text)) => text,
+        Ok(Value::Null) | Err(_) => String::new(),
+        Ok(Value::Number(number)) if number.is_f64() => {
+            number.as_f64().map(float_text).unwrap_or_default()
+        }
+        Ok(other) => other.to_string(),
+    }
+}
