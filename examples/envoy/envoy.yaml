@@ -16,7 +16,30 @@ static_resources:
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
                       mutations:
-                        request_mutations: [{ remove: tidegate-remaining }, { remove: tidegate-flagged }]
+                        # Headers that a client could forge. Envoy itself sets X-Forwarded-For and -Proto.
+                        request_mutations:
+                          - remove_on_match: { key_matcher: { prefix: tidegate- } }
+                          - remove_on_match: { key_matcher: { safe_regex: { regex: "x-(original|rewrite)-url" } } }
+                          - remove_on_match: { key_matcher: { safe_regex: { regex: "x-forwarded-(host|method|port|prefix|scheme|ssl|uri)" } } }
+                          # PHP and WSGI sites read `_` and `.` in a name as `-`.
+                          - remove_on_match: { key_matcher: { safe_regex: { regex: ".*[_.].*" } } }
+                          # Behind a CDN, delete the line of the header that `clients.header` names,
+                          # and add that header to both lists of actions below.
+                          - remove: cf-connecting-ip
+                          - remove: client-ip
+                          - remove: forwarded
+                          - remove: true-client-ip
+                          - remove: x-client-ip
+                          - remove: x-real-ip
+                        # The site's Tidegate-* are not for the client. This spares a refusal's Tidegate-Reference.
+                        response_mutations:
+                          - remove_on_match: { key_matcher: { safe_regex: { regex: "tidegate-([^r]|r[^e]|re[^f]).*" } } }
+                  # Notes the site's Tidegate-Cost before the filter above removes it.
+                  - name: envoy.filters.http.header_to_metadata
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.header_to_metadata.v3.Config
+                      response_rules:
+                        - { header: tidegate-cost, on_header_present: { metadata_namespace: tidegate, key: cost } }
                   - name: envoy.filters.http.ratelimit
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
@@ -54,10 +77,13 @@ static_resources:
                                 - request_headers: { header_name: cookie, descriptor_key: header.cookie, skip_if_absent: true }
                                 - request_headers: { header_name: x-api-key, descriptor_key: header.x-api-key, skip_if_absent: true }
                                 - request_headers: { header_name: x-forwarded-for, descriptor_key: header.x-forwarded-for, skip_if_absent: true }
-                            # For rules with `true_cost`, from the header that they name. Without such rules, leave
+                                - request_headers: { header_name: x-http-method, descriptor_key: header.x-http-method, skip_if_absent: true }
+                                - request_headers: { header_name: x-http-method-override, descriptor_key: header.x-http-method-override, skip_if_absent: true }
+                                - request_headers: { header_name: x-method-override, descriptor_key: header.x-method-override, skip_if_absent: true }
+                            # For rules with `true_cost`, from the header that is noted above. Without such rules, leave
                             # this out: Envoy warns of each response that lacks the header.
                             - apply_on_stream_done: true
-                              hits_addend: { format: "%RESP(tidegate-cost)%" }
+                              hits_addend: { format: "%DYNAMIC_METADATA(tidegate:cost)%" }
                               actions:
                                 - generic_key: { descriptor_key: tidegate.true_cost, descriptor_value: "1" }
                                 - remote_address: {}
@@ -68,6 +94,9 @@ static_resources:
                                 - request_headers: { header_name: cookie, descriptor_key: header.cookie, skip_if_absent: true }
                                 - request_headers: { header_name: x-api-key, descriptor_key: header.x-api-key, skip_if_absent: true }
                                 - request_headers: { header_name: x-forwarded-for, descriptor_key: header.x-forwarded-for, skip_if_absent: true }
+                                - request_headers: { header_name: x-http-method, descriptor_key: header.x-http-method, skip_if_absent: true }
+                                - request_headers: { header_name: x-http-method-override, descriptor_key: header.x-http-method-override, skip_if_absent: true }
+                                - request_headers: { header_name: x-method-override, descriptor_key: header.x-method-override, skip_if_absent: true }
 
   clusters:
     - name: site
