@@ -18,7 +18,15 @@ pub struct Nginx {
 impl Nginx {
     /// Starts one with these directives in its `http` block and its one `server` block.
     pub fn start(http: &str, server: &str) -> Self {
+        Self::with_files(http, server, &[])
+    }
+
+    /// Starts one like [`Nginx::start`], with these files (name and text) for `include` to find.
+    pub fn with_files(http: &str, server: &str, files: &[(&str, &str)]) -> Self {
         let folder = TempDir::new().unwrap();
+        for (name, text) in files {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .concat();
