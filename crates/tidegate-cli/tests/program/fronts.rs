@@ -1,5 +1,8 @@
 //! The gate behind real nginx, Caddy, Traefik and Envoy.
 
+mod forged;
+mod nginx;
+
 use std::time::Duration;
 
 use crate::client::{Answer, connect, get, over_http1, request, send, send_from, until};
@@ -30,9 +33,7 @@ const FORGED: [(&str, &str); 9] = [
 
 async fn through(program: &str) {
     let (site, gate) = (Site::start().await, Gate::serve(&format!("{LISTENERS}{RULES}")));
-    let front = Front::start(program, &gate, site.address);
-    // Traefik listens before it has read its routes.
-    until("the route is there", async || get(front.address, "/free").await.status == 200).await;
+    let front = Front::start(program, &gate, site.address).ready().await;
     let ask = async |client, line: &str, headers: &[(&str, &str)]| {
         send_from(client, front.address, line, headers, "").await
     };
