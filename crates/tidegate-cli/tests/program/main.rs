@@ -10,6 +10,7 @@ mod dashboard;
 mod demo;
 mod envoy;
 mod fleet;
+mod frameworks;
 mod front;
 mod fronts;
 mod fuzz;
