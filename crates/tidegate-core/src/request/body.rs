@@ -46,6 +46,11 @@ fn form_fields<'a>(content_type: &str, body: &'a [u8]) -> Result<Fields<'a>, Req
         .map_err(|error| malformed(error.to_string()))
 }
 
+/// Whether a part with this `Content-Transfer-Encoding` has its value as it is.
+pub(super) fn is_plain_transfer_encoding(name: &str) -> bool {
+    ["7bit", "8bit", "binary"].iter().any(|plain| name.trim().eq_ignore_ascii_case(plain))
+}
+
 /// False for character sets, such as UTF-16, in which the names of fields would not be found.
 pub(super) fn is_like_ascii(content_type: &str) -> bool {
     let lower = content_type.to_ascii_lowercase();
@@ -101,14 +106,11 @@ async fn multipart_fields(
     let mut fields = Fields::new();
     while let Some(part) = parts.next_field().await? {
         // A site may find a name that this parser cannot, and with it a key.
-        let name = part.name().ok_or("a part has no name")?.to_owned();
+        let name = part.name().ok_or("a part has no name")?;
+        // PHP also takes single quotes round a name, and Rack drops backslashes from it.
+        let name = name.replace(['\'', '\\'], "");
         let mut encodings = part.headers().get_all("content-transfer-encoding").iter();
-        let is_plain = |name: &[u8]| {
-            ["7bit", "8bit", "binary"]
-                .iter()
-                .any(|plain| name.eq_ignore_ascii_case(plain.as_bytes()))
-        };
-        if !encodings.all(|name| is_plain(name.as_bytes())) {
+        if !encodings.all(|name| is_plain_transfer_encoding(&lossless_text(name.as_bytes()))) {
             return Err("a part has a Content-Transfer-Encoding".into());
         }
         if !has_one_name(part.headers()) {

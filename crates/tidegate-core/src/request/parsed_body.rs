@@ -69,7 +69,12 @@ impl FieldScanner {
     pub(crate) fn for_request(request: &Request<'_>, wanted: &[WantedField]) -> Option<Self> {
         let joined =
             |name: &str| header_values(request.headers, name).collect::<Vec<_>>().join(", ");
-        Self::new(&joined(CONTENT_TYPE.as_str()), &joined(CONTENT_ENCODING.as_str()), wanted)
+        let mut content_type = joined(CONTENT_TYPE.as_str());
+        // A program that describes a request may leave its headers out.
+        if content_type.is_empty() && request.body.starts_with(b"{") {
+            content_type = "application/x-www-form-urlencoded, application/json".into();
+        }
+        Self::new(&content_type, &joined(CONTENT_ENCODING.as_str()), wanted)
     }
 }
 

@@ -222,9 +222,12 @@ impl Engine {
             .map(|change| LimitEntry::new(change, &mask))
             .collect();
         let (live, now) = (self.store.replica.read(), self.store.now());
+        // A ban on `global` covers every client.
+        let everyone = policy.subjects("global").unwrap_or_default();
         let mut bans = Vec::new();
         subjects
             .iter()
+            .chain(&everyone)
             .flat_map(|subject| super::bans::covering(&live, subject, now, &mask))
             .for_each(|ban| bans.extend((!bans.contains(&ban)).then_some(ban)));
         let attrs = subjects

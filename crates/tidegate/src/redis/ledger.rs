@@ -121,8 +121,14 @@ impl Shared {
     pub(super) async fn commit(&self, changes: &[Change]) -> Result<Vec<bool>, String> {
         let layout = &self.layout;
         let [operators, rules] = &layout.trails;
-        let mut call =
-            LEDGER.call(&[&layout.records, &layout.expiries, &layout.changes, operators, rules]);
+        let mut call = LEDGER.call(&[
+            &layout.records,
+            &layout.expiries,
+            &layout.changes,
+            operators,
+            rules,
+            &layout.secrets,
+        ]);
         call.arg(self.time.given().unwrap_or(0)).arg(TRAIL_LENGTH);
         for Change { edit, entry } in changes {
             let record = edit.as_ref().and_then(|edit| edit.record.as_ref());

@@ -14,8 +14,8 @@ pub(super) struct JsonScanner {
     depth: usize,
     /// How many arrays are open directly within the member.
     arrays: usize,
-    /// Whether the body is an array, which has no members.
-    is_array: bool,
+    /// Whether the body has turned out to be no JSON object.
+    has_no_members: bool,
     is_in_string: bool,
     is_escaped: bool,
     name: Prefix<MAX_NAME>,
@@ -26,7 +26,7 @@ pub(super) struct JsonScanner {
 
 impl JsonScanner {
     pub(super) fn scan(&mut self, mut bytes: &[u8], found: &mut Found) {
-        while !bytes.is_empty() && !self.is_array {
+        while !bytes.is_empty() && !self.has_no_members {
             let taken = if self.is_in_string {
                 self.take_from_string(bytes)
             } else {
@@ -62,13 +62,16 @@ impl JsonScanner {
             b'}' => self.depth = self.depth.saturating_sub(1),
             b'[' if is_in_member => self.arrays += 1,
             b']' if is_in_member => self.arrays = self.arrays.saturating_sub(1),
-            b'[' if self.depth == 0 => self.is_array = true,
+            // Ruby skips comments, and what they hold would mislead this scanner.
+            b'/' => found.fail("it has a comment"),
             b':' if is_in_member => self.is_in_value = true,
             b',' if is_in_member && self.arrays == 0 => {
                 self.name.clear();
                 self.is_in_value = false;
             }
             b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
+            // A byte order mark may come first.
+            _ if self.depth == 0 => self.has_no_members = byte.is_ascii(),
             _ => {
                 self.is_in_string = byte == b'"';
                 self.push(&[byte]);
@@ -86,20 +89,25 @@ impl JsonScanner {
 
     fn end_value(&mut self, found: &mut Found) {
         if !self.value.bytes.is_empty() {
-            found.add(&text(&self.name.bytes), || self.value.whole().map(text));
+            match self.name.whole().map(text) {
+                Some(Some(name)) => found.add(&name, || self.value.whole().and_then(text)),
+                // Ruby reads the unknown escape in "\phone" as a letter.
+                Some(None) if self.name.bytes.contains(&b'\\') => {
+                    found.fail("a name has an unknown escape")
+                }
+                _ => {}
+            }
         }
         self.value.clear();
     }
 }
 
-/// The text of a string, a number or a boolean. Anything else is empty.
-fn text(json: &[u8]) -> String {
-    match serde_json::from_slice(json) {
-        Ok(Value::String(text)) => text,
-        Ok(Value::Null) | Err(_) => String::new(),
-        Ok(Value::Number(number)) if number.is_f64() => {
-            number.as_f64().map(float_text).unwrap_or_default()
-        }
-        Ok(other) => other.to_string(),
-    }
+/// The text of a string, a number or a boolean, or `None` if it is not valid.
+fn text(json: &[u8]) -> Option<String> {
+    Some(match serde_json::from_slice(json).ok()? {
+        Value::String(text) => text,
+        Value::Null => String::new(),
+        Value::Number(number) if number.is_f64() => float_text(number.as_f64()?),
+        other => other.to_string(),
+    })
 }

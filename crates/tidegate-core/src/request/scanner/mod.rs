@@ -121,7 +121,7 @@ impl Formats {
         let has_pairs = lower.is_empty()
             || lower.contains("form-urlencoded")
             || (is_multipart && !lower.contains("boundary="));
-        let has_json = lower.is_empty() || lower.contains("/json") || lower.contains("+json");
+        let has_json = lower.contains("json");
         (has_pairs || has_json || is_multipart).then(|| Self {
             pairs: has_pairs.then(PairScanner::default),
             parts: if is_multipart { PartScanner::all(content_type, found) } else { Vec::new() },
@@ -152,8 +152,10 @@ impl Found {
                 Some(field) if self.fields.contains(&field) => {}
                 Some(field) if earlier < MAX_VALUES => self.fields.push(field),
                 _ if wanted.is_required => {
-                    let cause =
-                        format!("the field {} is too long or too often repeated", wanted.name);
+                    let cause = format!(
+                        "the field {} is too long, too often repeated, or encoded in an unusual way",
+                        wanted.name
+                    );
                     self.error = Some(malformed(cause));
                 }
                 _ => {}
@@ -191,7 +193,7 @@ impl<const MAX: usize> Prefix<MAX> {
 }
 
 fn malformed(cause: String) -> RequestError {
-    RequestError::MalformedBody { format: "form data", cause }
+    RequestError::MalformedBody { format: "form data or JSON", cause }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use memchr::memmem::{self, Finder};
 use percent_encoding::percent_decode_str;
 
 use super::{Found, MAX_VALUE, Prefix};
+use crate::request::body::{is_like_ascii, is_plain_transfer_encoding};
 
 const MAX_BOUNDARIES: usize = 4;
 /// How often the word "name" may stand in a part's headers, which bounds the work of reading them.
@@ -93,7 +94,7 @@ impl PartScanner {
         let (head, content) = bytes.split_at(head_length.unwrap_or(bytes.len()));
         let head = String::from_utf8_lossy(head).to_ascii_lowercase();
         let value = || {
-            if self.part.is_cut {
+            if self.part.is_cut || is_encoded(&head) {
                 // The content of a file is the value of no field.
                 return head.contains("filename").then(String::new);
             }
@@ -116,6 +117,15 @@ impl PartScanner {
             found.add(&name, value);
         }
     }
+}
+
+/// Whether a part's headers have a site decode its content in some way.
+fn is_encoded(head: &str) -> bool {
+    head.lines().filter_map(|line| line.split_once(':')).any(|(name, value)| match name.trim() {
+        "content-transfer-encoding" => !is_plain_transfer_encoding(value),
+        "content-type" => !is_like_ascii(value),
+        _ => false,
+    })
 }
 
 /// The value of each `name` parameter.

@@ -4,7 +4,7 @@
 local store = require('shard')
 local call = redis.call
 
-local RECORDS, EXPIRIES, CHANGES = KEYS[1], KEYS[2], KEYS[3]
+local RECORDS, EXPIRIES, CHANGES, SECRETS = KEYS[1], KEYS[2], KEYS[3], KEYS[6]
 local FORMAT = '1'
 -- The fields of the hash that are no records: `format`; `head`, the id of the latest change; and
 -- `generation`, that of the first.
@@ -49,6 +49,7 @@ for at = 3, #ARGV, 7 do
   if makes and entry ~= '' then
     call('XADD', KEYS[4 + trail], 'MAXLEN', trail_length, '*', 'entry', entry)
     call('PEXPIRE', KEYS[4 + trail], AUDIT_KEPT)
+    call('PEXPIRE', SECRETS, AUDIT_KEPT)
   end
   made[#made + 1] = makes and 1 or 0
 end

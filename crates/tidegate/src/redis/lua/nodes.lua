@@ -6,7 +6,7 @@ local store = require('shard')
 local call = redis.call
 
 local NODES, GONE = KEYS[1], 10000
-local SECRETS, SECRETS_KEPT = KEYS[2], 366 * 86400000
+local SECRETS, SECRETS_KEPT = KEYS[2], 60000
 local id, json, within, own_secret = ARGV[1], ARGV[2], ARGV[3] + 0, ARGV[4]
 local now = store.now(0)
 
@@ -18,7 +18,9 @@ else
 end
 
 call('HSETNX', SECRETS, 'mask', own_secret)
-call('PEXPIRE', SECRETS, SECRETS_KEPT)
+-- `ledger.lua` makes the secret last as long as the audit trails, whose entries are masked with it.
+call('PEXPIRE', SECRETS, SECRETS_KEPT, 'NX')
+call('PEXPIRE', SECRETS, SECRETS_KEPT, 'GT')
 local heard = { call('HGET', SECRETS, 'mask') } ---@type string[]
 local all = within > 0 and call('HGETALL', NODES) or {}
 for at = 1, #all, 2 do
