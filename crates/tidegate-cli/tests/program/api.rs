@@ -58,7 +58,6 @@ async fn a_bad_request_is_named_and_charges_nothing() {
         (r#"{"method": "GET /"}"#, "not an HTTP method"),
         (r#"{"attrs": {"plan": 5}}"#, "attrs.plan: "),
         (r#"{"headers": {"x": "a\nb"}}"#, "the value of \"x\""),
-        (r#"{"path": "/?u=1&u=2&u=3&u=4&u=5&u=6&u=7&u=8&u=9"}"#, "more than 8"),
         (&many_headers, "more than 256"),
         ("{} {}", "not valid JSON"),
         ("[]", "a JSON object"),
@@ -76,6 +75,13 @@ async fn a_bad_request_is_named_and_charges_nothing() {
     );
     let expected = json!({ "allowed": true, "reason": "ok", "rule": "site", "limit": 5, "remaining": 4, "skipped": ["u"] });
     assert_eq!(post_json(gate.api(), "/v1/check", r#"{"ip": null}"#).await.json(), expected);
+
+    // Here the call is right, and the request that it describes is malformed. That one counts.
+    let crowded =
+        post_json(gate.api(), "/v1/check", r#"{"path": "/?u=1&u=2&u=3&u=4&u=5&u=6&u=7&u=8&u=9"}"#)
+            .await;
+    assert!(crowded.status == 400 && crowded.text.contains("more than 8"), "{crowded:?}");
+    assert_eq!(post_json(gate.api(), "/v1/check", "{}").await.json()["remaining"], 2);
 }
 
 #[tokio::test]

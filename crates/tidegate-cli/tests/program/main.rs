@@ -1,6 +1,7 @@
 //! The `tidegate` program, run as users run it, between real clients and real servers.
 
 mod admin;
+mod answers;
 mod api;
 mod browser;
 mod client;
@@ -15,6 +16,8 @@ mod front;
 mod fronts;
 mod fuzz;
 mod gate;
+mod isolation;
+mod logging;
 mod logins;
 mod manual;
 mod metrics;

@@ -120,3 +120,39 @@ fn help_has_examples_and_shells_have_completions() {
         std::process::Command::new("bash").arg("try").current_dir(&folder).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&offered.stdout), "remove\n");
 }
+
+/// How many of so many requests, each answered with `status`, the recipe with that word allows.
+fn replayed(recipe_word: &str, method: &str, path: &str, status: u16, requests: usize) -> Value {
+    let page = fs::read_to_string(example("../docs/recipes.md")).unwrap();
+    let recipe = policies_in(&page).find(|text| text.contains(recipe_word)).unwrap();
+    let entry = json!({ "time": 1_894_010_400, "ip": "192.0.2.1", "method": method, "path": path, "status": status, "body": "email=a", "headers": { "x-forwarded-for": "" } });
+    let log = format!("{entry}\n").repeat(requests);
+    let folder =
+        folder(&[("tidegate.toml", recipe), ("cdn-ranges.txt", "198.18.0.0/15"), ("log", &log)]);
+    serde_json::from_str::<Value>(&run(folder.path(), &["replay", "log", "--json"]).1).unwrap()["allowed"].take()
+}
+
+#[test]
+fn the_login_recipe_takes_no_csrf_refusal_for_a_wrong_password() {
+    assert_eq!(
+        [401, 403].map(|status| replayed("login-failures", "POST", "/login", status, 9)),
+        [5, 9]
+    );
+    let starter =
+        fs::read_to_string(example("../crates/tidegate-cli/src/commands/init.toml")).unwrap();
+    assert!(starter.contains("\nfailure = { status = 401 }"));
+}
+
+#[test]
+fn the_wordpress_recipe_limits_missing_uploads_which_run_php() {
+    assert_eq!(
+        [200, 404].map(|status| replayed(
+            "wp-login",
+            "GET",
+            "/wp-content/uploads/a.jpg",
+            status,
+            400
+        )),
+        [400, 100]
+    );
+}

@@ -210,7 +210,13 @@ async fn a_body_that_holds_a_key_is_read_passed_on_and_cannot_hide_it() {
     };
     assert_eq!(post_json(gate.proxy(), "/login", &padded).await.status, 413);
     assert!(raw(gate.proxy(), &chunked(&padded)).await.starts_with("HTTP/1.1 413"));
-    let malformed = post_json(gate.proxy(), "/login", r#"{"user":"a",}"#).await;
+    assert_eq!(
+        post_json(gate.proxy(), "/login", &padded).await.status,
+        429,
+        "those two have counted"
+    );
+    let malformed =
+        crate::client::send_from(2, gate.proxy(), "POST /login", &[], r#"{"user":"a",}"#).await;
     assert!(malformed.status == 400 && malformed.text.contains("not valid JSON"), "{malformed:?}");
     assert_eq!(post_json(gate.proxy(), "/other", &padded).await.status, 200);
 

@@ -128,12 +128,14 @@ async fn overrides_and_attrs_load_from_csv_and_survive_a_kill() {
         assert!(code == 1 && said.contains(cause), "{said}");
     }
     assert_eq!(succeeds(&gate, "limit list"), "There are no overrides.\n");
-    assert_eq!(
-        load(
-            "limit set api",
-            "\u{feff}Count, Key ,for,\r\n\r\n\"1,000\",big,,\r\n,,,\r\n5,brief,1h"
-        ),
-        (0, "Set 2 overrides.\n".into())
+    let (code, said) = load(
+        "limit set api",
+        "\u{feff}Count, Key ,for,\r\n\r\n\"1,000\",big,,\r\n,,,\r\n5,brief,1h",
+    );
+    assert!(
+        code == 0
+            && said.starts_with("Set 2 overrides.\nattr.customer=big now gets 1000 per minute"),
+        "{said}"
     );
     assert_eq!(
         load("attr set", "header.x-api-key,customer,plan\nk1,acme,pro\nk2,acme,pro\nk3,big,\n"),

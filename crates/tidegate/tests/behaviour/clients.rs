@@ -1,8 +1,12 @@
 //! Who the client is, and which requests a rule matches.
 
+use tidegate::Reason;
+
 use crate::rig::{Rig, Store, client, from, headers};
 
 on_each_store!(
+    an_address_that_carries_an_ipv4_address_counts_as_that,
+    cloudfronts_port_is_dropped_and_an_entry_that_is_no_address_is_reported,
     forwarded_ports_are_dropped,
     mapped_addresses_are_ipv4,
     ipv6_counts_by_64_and_subnets_by_24_and_48,
@@ -131,4 +135,57 @@ async fn all_conditions_of_a_match_must_hold(store: &Store) {
     ] {
         assert!(rig.allows(request.attr("user", "u")).await);
     }
+}
+
+async fn an_address_that_carries_an_ipv4_address_counts_as_that(store: &Store) {
+    let rig = store.rule("sliding-window", "1/1m", "").await;
+    let as_203_0_113_7 = [
+        "64:ff9b::cb00:7107",
+        "203.0.113.7",
+        "2002:cb00:7107:1::1",
+        "2001:0:4136:e378:8000:63bf:34ff:8ef8",
+    ];
+    assert_eq!(are_new(&rig, as_203_0_113_7).await, [true, false, false, false]);
+    assert_eq!(are_new(&rig, ["64:ff9b::cb00:7108", "64:ff9b:1::cb00:7109"]).await, [true, true]);
+
+    let lists = "[clients]\ndeny = ['198.51.100.0/24', '2002:c000::/24']\nallow = '10.0.0.0/8'";
+    let rig = store.rule("sliding-window", "0/1m", lists).await;
+    rig.limiter.operator("test").ban(&["64:ff9b::cb00:7107"], None).await.unwrap();
+    for (address, reason) in [
+        ("64:ff9b::c633:6401", Reason::Denied),
+        ("2002:c000:201::1", Reason::Denied),
+        ("203.0.113.7", Reason::Banned),
+        ("64:ff9b::cb00:7107", Reason::Banned),
+        ("64:ff9b::cb00:7108", Reason::TooCostly),
+        // Nothing proves that a tunnel's 10.0.0.1 is this network's.
+        ("2002:a00:1::1", Reason::TooCostly),
+    ] {
+        assert_eq!(rig.reason(from(address)).await, reason, "{address}");
+    }
+}
+
+async fn cloudfronts_port_is_dropped_and_an_entry_that_is_no_address_is_reported(store: &Store) {
+    let rig = store
+        .rule(
+            "sliding-window",
+            "1/1m",
+            &format!("{BEHIND_PROXY}\nheader = 'CloudFront-Viewer-Address'"),
+        )
+        .await;
+    for (entry, is_new) in [
+        ("2001:db8:1:1:a:b:c:d:50001", true),
+        ("2001:db8:1:2:a:b:c:d:50001", true),
+        ("2001:db8:0:1::1:443", true),
+        ("2001:db8::1:2:3:4:5:443", false),
+        ("192.0.2.1:443", true),
+    ] {
+        let viewer = headers(&[("cloudfront-viewer-address", entry)]);
+        assert_eq!(rig.allows(from("10.0.0.1").headers(&viewer)).await, is_new, "{entry}");
+    }
+    assert_eq!(rig.limiter.health().unreadable_address, None);
+    assert!(
+        rig.allows(from("10.0.0.1").headers(&headers(&[("cloudfront-viewer-address", "unknown")])))
+            .await
+    );
+    assert_eq!(rig.limiter.health().unreadable_address.as_deref(), Some("unknown"));
 }

@@ -24,7 +24,7 @@ async fn a_success_resets_neither_of_two_accounts() {
 
 #[tokio::test]
 async fn a_body_that_parsers_disagree_on_is_turned_away() {
-    let rig = rule("key = 'form.user'").await;
+    let rig = Rig::open("rule = [{ name = 'r', key = 'form.user', limit = '9/1h' }]").await;
     let multipart = headers(&[("content-type", "multipart/form-data; boundary=X")]);
     for (head, is_read) in [
         ("name=\"user\"; filename=\"surname=a.txt\"", true),

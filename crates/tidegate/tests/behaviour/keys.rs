@@ -12,7 +12,7 @@ on_each_store!(
     normalize_overrides_the_usual,
     a_key_given_twice_is_charged_under_each,
     long_values_are_not_cut_and_parts_do_not_run_together,
-    an_unreadable_body_is_an_error_and_charges_nothing,
+    an_unreadable_body_is_an_error_and_counts_under_the_address,
 );
 
 async fn keyed(store: &Store, key: &str) -> Rig {
@@ -146,7 +146,7 @@ async fn long_values_are_not_cut_and_parts_do_not_run_together(store: &Store) {
     }
 }
 
-async fn an_unreadable_body_is_an_error_and_charges_nothing(store: &Store) {
+async fn an_unreadable_body_is_an_error_and_counts_under_the_address(store: &Store) {
     let rules = "{ name = 'all', limit = '100/1m' }, { name = 'account', key = ['json.u', 'form.u'], limit = '100/1m' }";
     let rig = store.open(&format!("rule = [{rules}]")).await;
     let deep = format!("{{\"u\":{}", "[".repeat(100_000));
@@ -174,7 +174,9 @@ async fn an_unreadable_body_is_an_error_and_charges_nothing(store: &Store) {
             Err(RequestError::EncodedBody)
         );
     }
-    assert_eq!(used(&rig, client()).await, 1);
+    let standings = rig.check(client()).await;
+    let remaining: Vec<u64> = standings.standings().iter().map(|rule| rule.remaining()).collect();
+    assert_eq!(remaining, [100 - 8; 2]);
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ macro_rules! on_each_store {
 }
 
 mod arithmetic;
+mod background;
 mod bans;
 mod clients;
 mod evasions;
@@ -35,9 +36,13 @@ mod memory_cap;
 mod operators;
 mod outages;
 mod overrides;
+mod properties;
 mod redis_store;
 mod rig;
+mod secrets;
 mod settling;
+mod sign_ins;
+mod spellings;
 mod support;
 mod topologies;
 mod tower_layer;

@@ -1,10 +1,15 @@
 //! Reference codes, `why` and `forgive`, and the figures on the traffic.
 
-use tidegate::{Error, Period, Reason, Reference, Report, Request};
+use tidegate::{Error, KeyLimit, Period, Reason, Reference, Report, Request, SubjectAttrs};
 
-use crate::rig::{MINUTE, Rig, Store, client, from};
+use crate::rig::{MINUTE, Rig, Store, client, from, headers};
 
 on_each_store!(
+    forgiving_leaves_a_quota_unless_it_is_told_otherwise,
+    a_trap_blocks_only_those_whom_it_has_banned,
+    why_says_when_the_answer_depends_on_the_plan,
+    why_follows_a_key_to_its_customer,
+    an_override_takes_effect_however_its_key_is_written_or_is_an_error,
     a_code_finds_and_lifts_all_that_blocks_a_client,
     one_key_finds_the_rest_but_forgives_no_stranger,
     traffic_is_exact_and_kept_for_a_day,
@@ -124,4 +129,102 @@ async fn forgiving_goes_by_the_requests_own_count_and_spares_what_all_share(stor
     let forgiven = rig.limiter.operator("sam").forgive(&shared).await.unwrap();
     assert!(forgiven.cleared.is_empty() && forgiven.now.blocked);
     assert!(matches!(rig.limiter.why("bearer=…3456#85ae6beb").await, Err(Error::Invalid(_))));
+}
+
+async fn forgiving_leaves_a_quota_unless_it_is_told_otherwise(store: &Store) {
+    let rig = store.open("rule = [{ name = 'r', limit = '2/1mo', ban = '1h' }, { name = 'pace', limit = '2/1m' }]").await;
+    assert_eq!(rig.passes(3).await, 2);
+    let operator = rig.limiter.operator("sam");
+    let forgiven = operator.forgive("203.0.113.7").await.unwrap();
+    let cleared: Vec<&str> = forgiven.cleared.iter().map(|usage| usage.rule.as_str()).collect();
+    assert_eq!((cleared, forgiven.now.blocked, rig.usage().await.0), (vec!["pace"], true, 2));
+    assert!(!operator.forgive_with_quotas("203.0.113.7").await.unwrap().now.blocked);
+    assert_eq!(rig.passes(3).await, 2);
+}
+
+async fn a_trap_blocks_only_those_whom_it_has_banned(store: &Store) {
+    let rig = store.rule("sliding-window", "0/1m", "match.path = '/.env'\nban = '1h'").await;
+    let found = rig.limiter.why("203.0.113.7").await.unwrap();
+    assert!(!found.blocked && found.usage[0].refuses_everyone);
+    assert_eq!(rig.reason(client().path("/.env")).await, Reason::Banned);
+    assert!(rig.limiter.why("203.0.113.7").await.unwrap().blocked);
+    assert!(!rig.limiter.operator("sam").forgive("203.0.113.7").await.unwrap().now.blocked);
+}
+
+async fn why_says_when_the_answer_depends_on_the_plan(store: &Store) {
+    let rig = store
+        .rule(
+            "sliding-window",
+            "5/1h",
+            "key = 'attr.user'\nwhen = { match.attr.plan = 'pro', limit = 50 }",
+        )
+        .await;
+    let alice = || client().attr("user", "alice");
+    let why = async |client: &str| {
+        rig.limiter.why(client).await.map(|found| (found.blocked, found.depends_on)).unwrap()
+    };
+    for _ in 0..20 {
+        assert!(rig.allows(alice().attr("plan", "pro")).await);
+    }
+    assert_eq!(why("attr.user=alice").await, (false, Some("attr.plan".into())));
+    assert_eq!(why(&code(&rig, alice()).await).await, (true, None));
+
+    let plan = SubjectAttrs {
+        subject: "attr.user=alice".into(),
+        attrs: [("plan".into(), "pro".into())].into(),
+    };
+    rig.limiter.operator("test").set_attrs(&[plan]).await.unwrap();
+    assert_eq!(why("attr.user=alice").await, (false, None));
+}
+
+async fn why_follows_a_key_to_its_customer(store: &Store) {
+    let rig = store.rule("sliding-window", "1/1h", "key = 'attr.customer'").await;
+    let customer = SubjectAttrs {
+        subject: "query.key=k1".into(),
+        attrs: [("customer".into(), "acme".into())].into(),
+    };
+    rig.limiter.operator("test").set_attrs(&[customer]).await.unwrap();
+    assert!(rig.allows(client().path("/?key=k1")).await);
+    let found = rig.limiter.why("query.key=k1").await.unwrap();
+    assert_eq!((found.blocked, found.usage[0].subject.as_str()), (true, "attr.customer=acme"));
+}
+
+async fn an_override_takes_effect_however_its_key_is_written_or_is_an_error(store: &Store) {
+    let token = headers(&[("authorization", "Bearer k1"), ("x-api-key", "k1")]);
+    let request = || client().path("/?user=erin").attr("team", "a").headers(&token);
+    for (key, written) in [
+        ("'query.user'", &["query.user=erin"][..]),
+        ("'header.x-api-key'", &["k1 "]),
+        ("'bearer'", &["Bearer k1"]),
+        ("['ip', 'query.user']", &["ip=203.0.113.7&query.user=Erin"]),
+        ("['attr.team', 'query.user']", &["query.user=erin", "a"]),
+        ("'subnet'", &["203.0.113.0/24"]),
+        ("'attr.missing'", &["ip=203.0.113.7"]),
+    ] {
+        let rig = store.rule("sliding-window", "5/1h", &format!("key = {key}")).await;
+        rig.limiter
+            .operator("test")
+            .set_limits("r", &[KeyLimit::new(written.to_vec(), 10, None)])
+            .await
+            .unwrap();
+        assert_eq!(rig.limit(request()).await, 10, "{written:?}");
+        assert_eq!(
+            rig.limiter.override_effect("r", written).unwrap().limit_in_words,
+            "10 per hour"
+        );
+    }
+    for (key, written, cause) in [
+        ("'ip'", "203.0.113.0/24", "is a range"),
+        ("'query.user'", "form.user=erin", "has no part form.user"),
+        ("'query.user'", "query.user= ", "is empty"),
+    ] {
+        let rig = store.rule("sliding-window", "5/1h", &format!("key = {key}")).await;
+        let error = rig
+            .limiter
+            .operator("test")
+            .set_limits("r", &[KeyLimit::new([written], 10, None)])
+            .await
+            .unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
 }

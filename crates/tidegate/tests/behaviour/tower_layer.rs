@@ -17,7 +17,11 @@ use tower::ServiceExt;
 
 use crate::rig::Store;
 
-on_each_store!(failures_are_settled_from_the_response, a_slot_lasts_as_long_as_the_body);
+on_each_store!(
+    a_field_late_in_a_large_body_is_charged_before_the_handler_gets_it,
+    failures_are_settled_from_the_response,
+    a_slot_lasts_as_long_as_the_body
+);
 
 #[derive(Clone)]
 struct User(&'static str);
@@ -123,4 +127,39 @@ async fn tonic_clients_get_a_status_and_errors_count_as_failures() {
         refusal.message().contains("try again")
             && refusal.metadata().contains_key("grpc-retry-pushback-ms")
     );
+}
+
+#[tokio::test]
+async fn two_layers_work_together() {
+    let layer = async |rules: &str| {
+        TidegateLayer::new(Limiter::from_toml(&format!("rule = [{rules}]")).await.unwrap())
+    };
+    let inner = layer("{ name = 'closed', match.path = '/closed', key = 'bearer', on_missing = 'deny', limit = '9/1h' }").await;
+    let outer = layer("{ name = 'watch', limit = '0/1h', action = 'flag' }, { name = 'login', limit = '1/1h', failure = [{ status = 403 }, { header.tidegate-login = true }] }").await;
+    let login = async |Extension(verdict): Extension<Verdict>, sent: http::HeaderMap| {
+        assert!(!sent.contains_key("tidegate_remaining"));
+        ([("tidegate-login", "failed")], verdict.flagged().collect::<String>())
+    };
+    let app = Router::new().fallback(login).layer(inner).layer(outer);
+
+    let refused = send(&app, Request::get("/closed"), "").await;
+    assert!(refused.status() == 403 && refused.headers().contains_key("tidegate-reference"));
+    let failed = send(&app, Request::get("/").header("tidegate_remaining", "999"), "").await;
+    assert!(failed.status() == 200 && !failed.headers().contains_key("tidegate-login"));
+    assert_eq!(text(failed).await, "watch");
+    assert_eq!(send(&app, Request::get("/"), "").await.status(), 429);
+}
+
+async fn a_field_late_in_a_large_body_is_charged_before_the_handler_gets_it(store: &Store) {
+    let rig = store.rule("sliding-window", "1/1h", "match.method = 'DELETE'").await;
+    let app = Router::new()
+        .route("/", post(async |body: String| body.len().to_string()))
+        .layer(TidegateLayer::new(rig.limiter));
+    let padding = "x".repeat(100_000);
+    for (method, status) in [("PUT", 200), ("DELETE", 200), ("PUT", 200), ("DELETE", 429)] {
+        let body = format!("a={padding}&_method={method}");
+        let response = send(&app, Request::post("/"), &body).await;
+        assert_eq!(response.status(), status, "{method}");
+        assert!(status != 200 || text(response).await == body.len().to_string());
+    }
 }
