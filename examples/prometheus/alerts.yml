@@ -48,3 +48,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "One decision in a hundred takes over 25 ms. Under max_delay, raise this threshold."
+
+      - alert: TidegateTaskRestarted
+        expr: increase(tidegate_task_restarts_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A background task of {{ $labels.instance }} panicked and was started again. `tidegate status` names it."
+
+      - alert: TidegateLogLinesLost
+        expr: increase(tidegate_log_lines_lost_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} drops log lines: its disk is full, or nothing reads its log."
