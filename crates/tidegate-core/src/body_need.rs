@@ -4,11 +4,16 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
 use crate::key::{KeySpec, Source};
+use crate::matcher::{Matcher, Strictness};
 use crate::moment::Moment;
 use crate::policy::{Mode, Policy, Rule};
-use crate::request::facts::{Facts, TINY_BODY};
+use crate::request::facts::{Facts, METHOD_FIELD, TOKEN_FIELD};
+use crate::request::route::REST_FIELD;
 use crate::request::scanner::WantedField;
 use crate::request::{FieldScanner, Listing, ParsedBody, Request};
+
+/// A body up to this size is read whole whenever a rule may have a use for it.
+const TINY_BODY: usize = 16 << 10;
 
 /// Whether a front end must read a request's body before it asks for a decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +23,7 @@ pub enum BodyNeed {
     No,
     /// A field such as `_method` may be in it: read it if it is at most 16 KiB.
     IfTiny,
-    /// A key that a ban, an attr or a shadow rule has may be in it: read it if it is a small form or JSON.
+    /// A key or a password may be in it: read it if it is a small form or JSON.
     IfSmall,
     /// A rule that matches has its key in it.
     Yes,
@@ -33,6 +38,8 @@ pub struct BodyQuery {
     paths: Vec<Vec<String>>,
     /// The fields that a framework may merge with the query's.
     fields: Vec<WantedField>,
+    /// Whether a failure rule must know if the body has a password.
+    looks_for_password: bool,
 }
 
 impl Policy {
@@ -61,7 +68,7 @@ impl Policy {
                 return query;
             }
             for spec in live.key_specs() {
-                query.add_key(spec, BodyNeed::IfSmall, false);
+                query.add_key(spec, &facts, BodyNeed::IfSmall, false);
             }
         }
         // A key in the body may bring attrs that the head alone does not have.
@@ -73,7 +80,7 @@ impl Policy {
                 .as_ref()
                 .is_none_or(|matcher| matcher.may_hold_with_body(&facts, may_gain_attrs))
             {
-                query.add_rule(rule, &facts);
+                query.add_rule(rule, &facts, may_gain_attrs);
             }
         }
         query
@@ -83,16 +90,26 @@ impl Policy {
 impl Rule {
     /// Whether anything in a request's body can bear on what the rule does with it.
     pub(crate) fn may_read_body(&self) -> bool {
-        self.key.may_read_body()
-            || self.condition_fields().next().is_some()
-            || self.counts_challenges()
+        let reads_a_field = |(matcher, strictness): (&Matcher, Strictness)| {
+            matcher.query_names().next().is_some()
+                || matcher.depends_on_method_field(strictness)
+                || matcher.depends_on_rest_field(strictness)
+        };
+        self.key.may_read_body() || self.counts_challenges() || self.conditions().any(reads_a_field)
+    }
+
+    /// Its tables of conditions, with each strictness under which they are tested.
+    fn conditions(&self) -> impl Iterator<Item = (&Matcher, Strictness)> {
+        let as_sent = self.matcher.iter().filter(|_| self.lets_off());
+        let own = self.matchers().map(|matcher| (matcher, matcher.strictness));
+        own.chain(as_sent.map(|matcher| (matcher, Strictness::AsSent)))
     }
 }
 
 impl BodyQuery {
     /// Reads what is wanted from the whole body of `request`.
     pub fn parse(self, request: &Request<'_>) -> ParsedBody {
-        ParsedBody::parse(request, self.paths, &self.fields)
+        ParsedBody::parse(request, self.paths, &self.fields, self.looks_for_password)
     }
 
     /// A scanner for the body of `request` as it streams, if that can have a wanted field.
@@ -100,32 +117,47 @@ impl BodyQuery {
         FieldScanner::for_request(request, &self.fields)
     }
 
-    fn add_rule(&mut self, rule: &Rule, facts: &Facts<'_>) {
-        let key_need = match rule.mode {
-            _ if !rule.applies(facts) => BodyNeed::IfTiny,
-            Mode::Shadow => BodyNeed::IfSmall,
-            Mode::Refuse | Mode::Flag => BodyNeed::Yes,
-        };
+    fn add_rule(&mut self, rule: &Rule, facts: &Facts<'_>, may_gain_attrs: bool) {
+        let is_sure = rule.mode != Mode::Shadow && rule.applies(facts);
+        let key_need = if is_sure { BodyNeed::Yes } else { BodyNeed::IfSmall };
         let is_required = rule.mode == Mode::Refuse;
-        self.add_key(&rule.key, key_need, is_required);
-        for name in rule.condition_fields() {
-            self.add_field(name, is_required);
+        self.add_key(&rule.key, facts, key_need, is_required);
+
+        let conditions = rule.conditions();
+        for (matcher, strictness) in
+            conditions.filter(|(matcher, _)| matcher.may_hold_with_body(facts, may_gain_attrs))
+        {
+            let by_method = matcher.depends_on_method_field(strictness) && facts.is_method("POST");
+            let by_route = matcher.depends_on_rest_field(strictness) && facts.may_post_a_form();
+            let names = matcher.query_names().chain(by_method.then_some(METHOD_FIELD));
+            for name in names.chain(by_route.then_some(REST_FIELD)) {
+                self.add_field(name, is_required);
+            }
         }
         // Only its body tells a login form from the first step of an authentication round.
-        if rule.counts_challenges() && facts.is_method("POST") && facts.has_no_credentials() {
-            self.need = self.need.max(BodyNeed::IfTiny);
+        if rule.counts_challenges() && facts.may_send_a_login_form() && facts.has_no_credentials() {
+            self.need = self.need.max(BodyNeed::IfSmall);
+            self.looks_for_password = true;
         }
     }
 
-    fn add_key(&mut self, spec: &KeySpec, need: BodyNeed, is_required: bool) {
+    fn add_key(&mut self, spec: &KeySpec, facts: &Facts<'_>, need: BodyNeed, is_required: bool) {
         for source in spec.sources() {
-            if let Source::Query(name) = source {
-                self.add_field(name, is_required);
-            } else if let Some(path) = source.body_path() {
-                self.need = self.need.max(need);
-                if !self.paths.iter().any(|known| known == path) {
-                    self.paths.push(path.to_vec());
+            match (source, source.body_path()) {
+                (_, Some(path)) => {
+                    self.need = self.need.max(need);
+                    if !self.paths.iter().any(|known| known == path) {
+                        self.paths.push(path.to_vec());
+                    }
                 }
+                (Source::Query(name), _) => self.add_field(name, is_required),
+                (Source::Bearer, _) if facts.header_tokens().is_empty() => {
+                    self.add_field(TOKEN_FIELD, is_required)
+                }
+                (Source::Path, _) if facts.may_post_a_form() => {
+                    self.add_field(REST_FIELD, is_required)
+                }
+                _ => {}
             }
         }
     }

@@ -11,7 +11,8 @@ use crate::request::text::glob_text;
 use crate::ticket::Spelling;
 
 /// How frameworks answer a wrong password that was posted in another format, as to `/login.json`.
-const OTHER_FORMAT_FAILURES: [u16; 3] = [401, 406, 422];
+/// Rails also gives a 422 there, but so it does for a failed CSRF check.
+const OTHER_FORMAT_FAILURES: [u16; 2] = [401, 406];
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug)]
@@ -90,8 +91,9 @@ impl Failures {
             Report::Unanswered | Report::Untold => return Judgement::Neither,
             Report::Response(status, headers) => (status, headers),
         };
-        let fails_in_its_format =
-            spelling == Spelling::OtherFormat && OTHER_FORMAT_FAILURES.contains(&status.as_u16());
+        let fails_in_its_format = spelling == Spelling::OtherFormat
+            && OTHER_FORMAT_FAILURES.contains(&status.as_u16())
+            && !self.is_told_by_header();
         if continues_a_round(status, headers, bare) {
             Judgement::Neither
         } else if fails_in_its_format || self.signs.iter().any(|sign| sign.shows(status, headers)) {
@@ -106,6 +108,13 @@ impl Failures {
     /// Whether a response with this status can be a failure.
     pub(crate) fn may_count(&self, status: StatusCode) -> bool {
         self.signs.iter().any(|sign| sign.has_status(status))
+    }
+
+    /// Whether the site marks each failure with a header, which it can do in any format.
+    fn is_told_by_header(&self) -> bool {
+        self.signs.iter().all(|sign| {
+            sign.headers.iter().any(|(name, wanted)| name != LOCATION && *wanted != Wanted::Absent)
+        })
     }
 
     fn is_sign_in(

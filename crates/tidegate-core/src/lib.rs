@@ -18,6 +18,7 @@ mod failure;
 pub mod forecast;
 mod headers;
 mod key;
+mod late_fields;
 mod leaders;
 pub mod live;
 mod matcher;

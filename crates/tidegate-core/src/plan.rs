@@ -104,30 +104,6 @@ impl Policy {
         plan.bar = Some(Bar::Banned(ban.clone()));
     }
 
-    /// The charges that a streamed request owes for fields that have just arrived in its body.
-    /// `charged` is the request as it has been charged so far, and `request` has the new fields.
-    pub fn plan_late_fields(
-        &self,
-        charged: &Request<'_>,
-        request: &Request<'_>,
-        moment: &Moment<'_>,
-    ) -> Plan<'_> {
-        let (mut earlier, mut plan) = (Plan::default(), Plan::default());
-        self.plan(charged, moment, &mut earlier);
-        self.plan(request, moment, &mut plan);
-        plan.charges.retain(|charge| {
-            !earlier.charges.iter().any(|paid| paid.tag() == charge.tag() && paid.key == charge.key)
-        });
-        // It is too late to reserve anything for the request, or to read a key from its body.
-        let is_too_late = |rule: &Rule| rule.awaited().is_some() || rule.key.reads_body();
-        let mut rules = plan.charges.iter().map(|charge| charge.rule);
-        if let Some(rule) = rules.find(|rule| rule.mode == Mode::Refuse && is_too_late(rule)) {
-            plan.note_error(RequestError::LateField, Some(rule));
-        }
-        plan.reserve_nothing();
-        plan
-    }
-
     #[inline]
     pub(crate) fn add_charges<'p>(
         &'p self,
@@ -192,9 +168,7 @@ impl Policy {
                 let charge = rule.charge(Cell::Usage, key, op, cost.min(MAX_COUNT + 1), count);
                 match rule.awaited() {
                     Some(Awaited::Failure { .. }) if only_looks => {}
-                    Some(awaited) if !only_looks => {
-                        plan.attempt(charge, awaited, rule.spelling(facts))
-                    }
+                    Some(awaited) if !only_looks => plan.attempt(charge, awaited, facts),
                     _ => plan.charges.push(charge),
                 }
             }
@@ -286,13 +260,13 @@ impl<'p> Plan<'p> {
     }
 
     /// Keeps the first thing that is found wrong with the request.
-    fn note_error(&mut self, error: RequestError, rule: Option<&'p Rule>) {
+    pub(crate) fn note_error(&mut self, error: RequestError, rule: Option<&'p Rule>) {
         self.malformed.get_or_insert_with(|| Box::new(Malformed { error, rule }));
     }
 
     /// Makes it a plan for a request that will not reach the site. That counts as a request, but
     /// not as a failure, a slot, or a cost that the site's response would have settled.
-    fn charge_as_turned_away(&mut self) {
+    pub(crate) fn charge_as_turned_away(&mut self) {
         self.reserve_nothing();
         for charge in self.charges.iter_mut().filter(|charge| charge.rule.true_cost.is_some()) {
             charge.op = charge.op.unrecorded();
@@ -318,17 +292,23 @@ impl<'p> Plan<'p> {
         !self.is_too_large()
     }
 
-    fn attempt(&mut self, mut usage: Charge<'p>, awaited: Awaited, spelling: Spelling) {
+    fn attempt(&mut self, mut usage: Charge<'p>, awaited: Awaited, facts: &Facts<'_>) {
         let Charge { rule, ref key, cost, ref terms, .. } = usage;
+        let claims = self.claims.get_or_insert_default();
         let attempt = Attempt {
             rule: rule.id.0,
             key: key.clone(),
             cost,
             count: terms.count,
             awaited,
-            spelling,
+            spelling: rule.spelling(facts),
+            sends_a_form: claims.bare
+                && rule.counts_challenges()
+                && rule.is_for_a_form()
+                && facts.may_send_a_login_form()
+                && facts.has_body(),
         };
-        self.claims.get_or_insert_default().attempts.push(attempt);
+        claims.attempts.push(attempt);
         let pending = (awaited == Awaited::Failure { reserved: true })
             .then(|| usage.sibling(Cell::Pending, Op::Try, cost));
         if awaited == (Awaited::Failure { reserved: false }) {
@@ -340,7 +320,7 @@ impl<'p> Plan<'p> {
     fn note_origin(&mut self, rule: &Rule, facts: &Facts<'_>, policy: &Policy) {
         let claims = self.claims.get_or_insert_default();
         claims.bare |=
-            rule.counts_challenges() && facts.has_no_credentials() && !facts.may_post_a_password();
+            rule.counts_challenges() && facts.has_no_credentials() && !facts.may_send_a_password();
         claims.is_head = facts.is_method("HEAD");
         claims.origin.is_trusted_proxy = policy.clients.is_trusted(facts.client);
         if rule.sentence.as_ref().is_some_and(|sentence| sentence.scope == ScopeKind::Host) {
@@ -367,10 +347,9 @@ impl Rule {
         {
             return Spelling::OtherFormat;
         }
-        let resets = self.failures.as_ref().is_some_and(|failures| failures.reset_on_success);
-        let lets_off = resets || !self.refunds.is_empty();
-        let is_loose = (lets_off && matcher.is_some_and(|matcher| !matcher.holds_strictly(facts)))
-            || (resets && !self.key.is_sent_in_normal_form(facts));
+        let is_loose = (self.lets_off()
+            && matcher.is_some_and(|matcher| !matcher.holds_strictly(facts)))
+            || (self.resets_on_success() && !self.key.is_sent_in_normal_form(facts));
         if is_loose { Spelling::Loose } else { Spelling::Strict }
     }
 

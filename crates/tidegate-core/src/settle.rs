@@ -117,7 +117,7 @@ impl Policy {
                         ending.report,
                         rule.matcher.as_ref(),
                         attempt.spelling,
-                        claims.bare,
+                        claims.bare && rule.counts_challenges() && !attempt.sends_a_form,
                     ) {
                         Judgement::Success if is_one_of_several => Judgement::Neither,
                         judgement => judgement,

@@ -8,6 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 use crate::key::Key;
+use crate::policy::RuleId;
 
 const VERSION: u8 = 1;
 const CHECK_BYTES: usize = 8;
@@ -56,6 +57,8 @@ pub(crate) struct Attempt {
     pub count: u64,
     pub awaited: Awaited,
     pub spelling: Spelling,
+    /// No password was found in the request, but it has a body and its rule is for a form.
+    pub sends_a_form: bool,
 }
 
 /// How closely a request was spelt as its rule is written.
@@ -79,13 +82,13 @@ struct EncodedAttempt {
     awaited: EncodedAwaited,
 }
 
-/// The first three are those of [`Awaited`], with a strict spelling.
+/// The first three are those of [`Awaited`], for a request with nothing more to say of it.
 #[derive(Serialize, Deserialize)]
 enum EncodedAwaited {
     Failure { reserved: bool },
     Slot,
     Cost,
-    Spelt(Awaited, Spelling),
+    Detailed { awaited: Awaited, spelling: Spelling, sends_a_form: bool },
 }
 
 /// What a rule waits to learn.
@@ -138,6 +141,29 @@ impl Ticket {
             .map(|attempt| attempt.rule)
     }
 
+    /// Adds the attempts of a `later` ticket for the same request. Neither may have a hold.
+    #[doc(hidden)]
+    pub fn join(&mut self, later: Self) {
+        let own = self.claims.attempts.drain(..).zip(self.receipts.drain(..));
+        let mut all: Vec<_> =
+            own.chain(later.claims.attempts.into_iter().zip(later.receipts)).collect();
+        // Settling expects the attempts under one rule side by side.
+        all.sort_by_key(|(attempt, _)| attempt.rule);
+        (self.claims.attempts, self.receipts) = all.into_iter().unzip();
+        // The later ticket was planned with all that is known of the request.
+        (self.claims.bare, self.claims.origin) = (later.claims.bare, later.claims.origin);
+    }
+
+    /// Takes away the reset or the refund that the request could earn under these rules.
+    #[doc(hidden)]
+    pub fn loosen(&mut self, rules: &[RuleId]) {
+        for attempt in &mut self.claims.attempts {
+            if attempt.spelling == Spelling::Strict && rules.contains(&RuleId(attempt.rule)) {
+                attempt.spelling = Spelling::Loose;
+            }
+        }
+    }
+
     /// Parts a ticket that has no hold into its slots and the rest, which are settled at different
     /// times.
     pub(crate) fn split(self) -> [Option<Self>; 2] {
@@ -173,14 +199,14 @@ impl TryFrom<UncheckedTicket> for Ticket {
 }
 
 impl From<Attempt> for EncodedAttempt {
-    fn from(Attempt { rule, key, cost, count, awaited, spelling }: Attempt) -> Self {
-        let awaited = match (awaited, spelling) {
-            (Awaited::Failure { reserved }, Spelling::Strict) => {
-                EncodedAwaited::Failure { reserved }
+    fn from(Attempt { rule, key, cost, count, awaited, spelling, sends_a_form }: Attempt) -> Self {
+        let awaited = match awaited {
+            _ if spelling != Spelling::Strict || sends_a_form => {
+                EncodedAwaited::Detailed { awaited, spelling, sends_a_form }
             }
-            (Awaited::Slot, Spelling::Strict) => EncodedAwaited::Slot,
-            (Awaited::Cost, Spelling::Strict) => EncodedAwaited::Cost,
-            _ => EncodedAwaited::Spelt(awaited, spelling),
+            Awaited::Failure { reserved } => EncodedAwaited::Failure { reserved },
+            Awaited::Slot => EncodedAwaited::Slot,
+            Awaited::Cost => EncodedAwaited::Cost,
         };
         Self { rule, key, cost, count, awaited }
     }
@@ -188,15 +214,16 @@ impl From<Attempt> for EncodedAttempt {
 
 impl From<EncodedAttempt> for Attempt {
     fn from(EncodedAttempt { rule, key, cost, count, awaited }: EncodedAttempt) -> Self {
-        let (awaited, spelling) = match awaited {
-            EncodedAwaited::Failure { reserved } => {
-                (Awaited::Failure { reserved }, Spelling::Strict)
+        let plain = |awaited| (awaited, Spelling::Strict, false);
+        let (awaited, spelling, sends_a_form) = match awaited {
+            EncodedAwaited::Failure { reserved } => plain(Awaited::Failure { reserved }),
+            EncodedAwaited::Slot => plain(Awaited::Slot),
+            EncodedAwaited::Cost => plain(Awaited::Cost),
+            EncodedAwaited::Detailed { awaited, spelling, sends_a_form } => {
+                (awaited, spelling, sends_a_form)
             }
-            EncodedAwaited::Slot => (Awaited::Slot, Spelling::Strict),
-            EncodedAwaited::Cost => (Awaited::Cost, Spelling::Strict),
-            EncodedAwaited::Spelt(awaited, spelling) => (awaited, spelling),
         };
-        Self { rule, key, cost, count, awaited, spelling }
+        Self { rule, key, cost, count, awaited, spelling, sends_a_form }
     }
 }
 

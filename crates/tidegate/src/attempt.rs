@@ -50,6 +50,24 @@ impl Attempt {
     pub fn take_slots(&mut self) -> Option<Slots> {
         self.slots.take()
     }
+
+    /// Takes on what a `later` decision on the same request has reserved.
+    #[cfg(feature = "tower")]
+    pub(crate) fn join(&mut self, later: Self) {
+        fn join_tickets(own: &mut Option<Box<Ticket>>, later: Option<Box<Ticket>>) {
+            match (own.as_mut(), later) {
+                (Some(own), Some(later)) => own.join(*later),
+                (None, later) => *own = later,
+                (Some(_), None) => {}
+            }
+        }
+        join_tickets(&mut self.ticket, later.ticket);
+        match (&mut self.slots, later.slots) {
+            (Some(own), Some(mut later)) => join_tickets(&mut own.ticket, later.ticket.take()),
+            (own @ None, later) => *own = later,
+            (Some(_), None) => {}
+        }
+    }
 }
 
 impl Slots {

@@ -149,14 +149,15 @@ impl Engine {
     }
 
     /// Charges an admitted request for the fields that have arrived in its body since it was `charged`.
+    /// Also returns the rules under which it can no longer earn a reset or a refund.
     #[cfg(feature = "tower")]
     pub(crate) async fn charge_late_fields(
         &self,
         charged: &Request<'_>,
         request: &Request<'_>,
-    ) -> Result<Verdict, RequestError> {
+    ) -> Result<(Verdict, Vec<tidegate_core::policy::RuleId>), RequestError> {
         let policy = self.policy.load_full();
-        let mut plan =
+        let (mut plan, loosened) =
             self.at_this_moment(|moment| policy.plan_late_fields(charged, request, moment));
         let (outcome, mut verdict);
         if let Some(ban) = plan.ban().cloned() {
@@ -166,7 +167,7 @@ impl Engine {
             verdict = plan.verdict(&outcome);
             verdict = self.punish(&policy, &plan, &outcome, verdict).await;
         }
-        self.conclude(&plan, &mut verdict, Settling::Never);
+        self.conclude(&plan, &mut verdict, Settling::ByCaller);
         let decision =
             Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict };
         // The request has been counted as admitted already.
@@ -178,7 +179,7 @@ impl Engine {
         {
             recorder.watch().count(decision, &self.store.mask);
         }
-        unless_malformed(&plan, verdict)
+        Ok((unless_malformed(&plan, verdict)?, loosened))
     }
 
     /// What the rules and records want from the body of `request`.

@@ -15,7 +15,7 @@ use http::{Method, StatusCode};
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tidegate::tower::{Stop, StopSignal};
+use tidegate::tower::{LateDecisions, Stop};
 use tidegate::{Attempt, BodyNeed, Report, Slots, Verdict};
 use tidegate_core::answer::Audience;
 use tokio::io::{AsyncWriteExt, copy};
@@ -65,7 +65,7 @@ impl Proxy {
         let site = sites.of(&head.headers)?;
         let hop = self.hop(peer.address, &mut head.headers);
 
-        let (mut attempt, body, stop) = self.decide(&head, body, peer.address).await?;
+        let (mut attempt, body, late) = self.decide(&head, body, peer.address).await?;
         if !attempt.verdict().is_allowed() {
             // Reading would tell a client that waits for leave to send its body.
             if !head.headers.contains_key(EXPECT) {
@@ -90,20 +90,22 @@ impl Proxy {
                 peer.private_pool.keep(private.clone());
             }
         };
-        if !attempt.awaits_outcome() {
+        if !attempt.awaits_outcome() && !late.are_possible() {
             let upstream = private.as_ref().map_or(&site.upstream, |private| &private.upstream);
-            let answer = forward(gate, upstream, head, body, stop).await?;
+            let answer = forward(gate, upstream, head, body).await;
             keep_private(&answer);
             return Ok(self.respond(answer, upgrade, &mut None, attempt.verdict(), audience));
         }
 
         // A client that hangs up ends this future. The attempt must still be settled, and its slots
         // held while the site works.
-        let (slots, own_gate, site, own_private) =
-            (attempt.take_slots(), gate.clone(), site.clone(), private.clone());
+        let (own_gate, site, own_private) = (gate.clone(), site.clone(), private.clone());
         let settling = gate.servers.spawn(async move {
             let upstream = own_private.as_ref().map_or(&site.upstream, |private| &private.upstream);
-            let answer = forward(&own_gate, upstream, head, body, stop).await?;
+            let answer = late
+                .unless_stopped(&mut attempt, pin!(forward(&own_gate, upstream, head, body)))
+                .await?;
+            let slots = attempt.take_slots();
             Ok::<_, Stop>((settle(&own_gate, attempt, &answer).await, answer, slots))
         });
         let (verdict, answer, mut slots) = settling.await.map_err(|_| Fault::stopping())??;
@@ -126,7 +128,7 @@ impl Proxy {
         head: &Parts,
         body: Incoming,
         peer: IpAddr,
-    ) -> Result<(Attempt, Body, StopSignal), TurnedAway> {
+    ) -> Result<(Attempt, Body, LateDecisions), TurnedAway> {
         let (limiter, settings) = (&self.gate.limiter, &self.sites.settings);
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
         let has_body = !body.is_end_stream();
@@ -138,7 +140,7 @@ impl Proxy {
             .streaming(has_body);
         let (cap, patience) = (settings.max_key_body, settings.client_timeout.duration());
         let need = if has_body { limiter.needs_body(&view) } else { BodyNeed::No };
-        let (mut watch, mut stop) = (None, None);
+        let (mut watch, mut late) = (None, None);
         let body = if need.is_met_by_reading(&head.headers, body.size_hint().exact(), cap.0) {
             match body::read(body, cap, patience).await {
                 Ok(whole) => Body::Whole(whole),
@@ -152,12 +154,12 @@ impl Proxy {
             }
         } else {
             if need != BodyNeed::No {
-                (watch, stop) = limiter.watch_body(&view).unzip();
+                (watch, late) = limiter.watch_body(&view).unzip();
             }
             Body::watched(body, Some(patience), watch)
         };
         let attempt = limiter.attempt(&view.body(body.held())).await.map_err(Fault::from)?;
-        Ok((attempt, body, stop.unwrap_or_default()))
+        Ok((attempt, body, late.unwrap_or_default()))
     }
 
     fn refuse(&self, verdict: &Verdict, audience: Audience) -> Response {
@@ -237,15 +239,9 @@ impl From<Stop> for TurnedAway {
     }
 }
 
-async fn forward(
-    gate: &Gate,
-    upstream: &Upstream,
-    head: Parts,
-    mut body: Body,
-    stop: StopSignal,
-) -> Result<Answer, Stop> {
+async fn forward(gate: &Gate, upstream: &Upstream, head: Parts, mut body: Body) -> Answer {
     let (mut call, upload) = (gate.limiter.upstream_call(), body.follow());
-    let answer = stop.unless_stopped(pin!(upstream.forward(head, body))).await?;
+    let answer = upstream.forward(head, body).await;
     // A slow client must not make the site look slow, which may lower everyone's limit.
     if let Some((call, upload)) = call.as_mut().zip(upload) {
         call.count_from(upload.latest().into());
@@ -254,7 +250,7 @@ async fn forward(
     if let Some(call) = call.filter(|_| status.is_server_error()) {
         call.fail();
     }
-    Ok(answer)
+    answer
 }
 
 async fn settle(gate: &Gate, attempt: Attempt, answer: &Answer) -> Verdict {

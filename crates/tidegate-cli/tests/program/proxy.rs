@@ -266,3 +266,21 @@ async fn a_refusal_reaches_a_client_that_asks_for_the_head_or_is_still_sending()
     .await;
     assert_eq!(answers.matches("HTTP/1.1 429").count(), 2);
 }
+
+#[tokio::test]
+async fn an_upload_that_names_its_method_at_its_end_is_settled_under_that_methods_rule() {
+    let site = Site::start().await;
+    let gate = Gate::before(
+        site.address,
+        "[[rule]]\nname = 'slot'\nmatch.method = 'PUT'\nalgorithm = 'concurrency'\nlimit = 1
+        [[rule]]\nname = 'failures'\nmatch.method = 'PUT'\nfailure.status = 401\nlimit = '1/1h'",
+    );
+    let form = format!("file={}&_method=put", "x".repeat(100_000));
+    let form_type = [("content-type", "application/x-www-form-urlencoded")];
+    for _ in 0..3 {
+        let answer = send(gate.proxy(), "POST /", &form_type, &form).await;
+        assert_eq!(answer.status, 200, "{answer:?}");
+    }
+    assert_eq!(send(gate.proxy(), "PUT /login?wrong", &[], "").await.status, 401);
+    assert_eq!(send(gate.proxy(), "POST /", &form_type, &form).await.status, 429);
+}

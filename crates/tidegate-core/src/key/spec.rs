@@ -71,9 +71,10 @@ impl KeySpec {
         self.sources().any(Source::is_in_body)
     }
 
-    /// Whether a part is read from the body, or from a query that a framework may merge with it.
+    /// Whether a field in the body can give a part a value.
     pub(crate) fn may_read_body(&self) -> bool {
-        self.sources().any(Source::is_typed)
+        self.sources()
+            .any(|source| source.is_typed() || matches!(source, Source::Bearer | Source::Path))
     }
 
     /// Whether the request writes each folded part in its folded form. If it does not, the site may

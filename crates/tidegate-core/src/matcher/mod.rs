@@ -5,9 +5,9 @@ mod route;
 use std::fmt;
 
 use crate::request::AddressSet;
-use crate::request::facts::{Facts, METHOD_FIELD};
+use crate::request::facts::Facts;
 use crate::request::path::PathPattern;
-use crate::request::route::REST_FIELD;
+
 use crate::request::text::{fold, glob_text, hints_at_secret};
 
 /// Conditions that must all hold. An empty list is no condition.
@@ -106,16 +106,21 @@ impl Matcher {
             .then_some(true)
     }
 
-    /// The fields that the conditions depend on, and that a framework may take from the body.
-    pub(crate) fn body_fields(&self) -> impl Iterator<Item = &str> {
-        // A `POST` can name any method. That can make a loose condition hold, and a strict one fail.
-        let is_loose = self.strictness == Strictness::Loose;
-        let by_method = !self.methods.is_empty() && self.has_method("POST") != is_loose;
+    /// The names in its `query` conditions, which a framework may also take from the body.
+    pub(crate) fn query_names(&self) -> impl Iterator<Item = &str> {
         let by_query = self.fields.iter().filter(|field| field.place == Place::Query);
-        let names = by_query.map(|field| field.name.as_str());
-        names
-            .chain(by_method.then_some(METHOD_FIELD))
-            .chain(self.names_rest_path().then_some(REST_FIELD))
+        by_query.map(|field| field.name.as_str())
+    }
+
+    /// Whether `_method` in a `POST` can make the conditions hold, or make them fail if `strictness`
+    /// is not loose.
+    pub(crate) fn depends_on_method_field(&self, strictness: Strictness) -> bool {
+        !self.methods.is_empty() && self.has_method("POST") != (strictness == Strictness::Loose)
+    }
+
+    /// The same for WordPress's `rest_route`.
+    pub(crate) fn depends_on_rest_field(&self, strictness: Strictness) -> bool {
+        self.names_rest_path() || (strictness != Strictness::Loose && !self.paths.is_empty())
     }
 
     fn unmet_under(&self, strictness: Strictness, facts: &Facts<'_>) -> Option<&str> {

@@ -1,7 +1,7 @@
 //! The `method` and `path` conditions, under each way in which frameworks route a request.
 
 use super::{Matcher, Strictness, any_or_none};
-use crate::request::facts::Facts;
+use crate::request::facts::{ANY_METHOD, Facts};
 use crate::request::path::{NormalPath, PathPattern, Target};
 use crate::request::route::REST_PREFIX;
 
@@ -13,7 +13,8 @@ impl Matcher {
         let sent_fits = facts.method.is_some_and(|method| self.has_method(method));
         let overrides = || facts.method_overrides(self.is_for_wordpress(facts));
         if strictness == Strictness::Loose {
-            sent_fits || overrides().iter().any(|method| self.has_method(method))
+            sent_fits
+                || overrides().iter().any(|method| method == ANY_METHOD || self.has_method(method))
         } else {
             sent_fits && overrides().iter().all(|method| self.has_method(method))
         }
@@ -47,6 +48,13 @@ impl Matcher {
     pub(crate) fn has_path_of(&self, location: &str) -> bool {
         let path = NormalPath::new(Target::parse(location).path);
         self.paths.iter().any(|pattern| pattern.matches(&path))
+    }
+
+    /// Whether the matcher names both a method and whole paths, as one for a login form does.
+    pub(crate) fn names_endpoints(&self) -> bool {
+        !self.methods.is_empty()
+            && !self.paths.is_empty()
+            && !self.paths.iter().any(PathPattern::has_wildcard)
     }
 
     /// Whether one of the matcher's paths is in WordPress's REST API.

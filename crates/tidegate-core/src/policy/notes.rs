@@ -43,7 +43,11 @@ impl Rule {
             ),
             (
                 self.key.sources().any(|source| matches!(source, Source::Query(_)))
-                    || self.condition_fields().next().is_some(),
+                    || self.matchers().any(|matcher| {
+                        matcher.query_names().next().is_some()
+                            || matcher.depends_on_method_field(matcher.strictness)
+                            || matcher.names_rest_path()
+                    }),
                 "sees no body, where Rails, Laravel and PHP also look for `_method` and for the fields of the query: for such a site, use the proxy",
             ),
             (

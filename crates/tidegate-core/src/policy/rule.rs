@@ -255,9 +255,18 @@ impl Rule {
         self.matcher.iter().chain(&self.exceptions).chain(in_whens)
     }
 
-    /// The fields that its conditions depend on, and that a framework may take from the body.
-    pub(crate) fn condition_fields(&self) -> impl Iterator<Item = &str> {
-        self.matchers().flat_map(Matcher::body_fields)
+    /// Whether a response can earn a request a reset or a refund, which need the strict spelling.
+    pub(crate) fn lets_off(&self) -> bool {
+        self.resets_on_success() || !self.refunds.is_empty()
+    }
+
+    pub(crate) fn resets_on_success(&self) -> bool {
+        self.failures.as_ref().is_some_and(|failures| failures.reset_on_success)
+    }
+
+    /// Whether it is written for a form, so that any body is a try at a password.
+    pub(crate) fn is_for_a_form(&self) -> bool {
+        self.key.reads_body() || self.matcher.as_ref().is_some_and(Matcher::names_endpoints)
     }
 
     /// Whether a 401, with which a site asks for credentials, can be one of its failures.

@@ -11,8 +11,10 @@ const NTLM_AUTHENTICATE: &[u8] = b"NTLMSSP\0\x03";
 /// The first byte of the token that opens a Negotiate round.
 const GSS_INITIAL_TOKEN: u8 = 0x60;
 
-/// Parts of the names that login forms give their secret field.
-const PASSWORD_WORDS: [&str; 5] = ["pass", "pwd", "secret", "credential", "otp"];
+/// The names that login forms give their secret field, or the last word of such a name.
+const PASSWORD_WORDS: [&str; 7] = ["pass", "pw", "pwd", "pin", "otp", "totp", "secret"];
+/// Parts of such names that are in few other words.
+const PASSWORD_PARTS: [&str; 4] = ["passw", "passphrase", "passcode", "credential"];
 
 /// Every token that a mainstream framework may find in the value of an `Authorization` header.
 ///
@@ -61,5 +63,7 @@ pub(crate) fn may_name_a_password(text: &[u8]) -> bool {
     let text = percent_decode(text).decode_utf8_lossy().to_ascii_lowercase();
     // JSON's escapes and UTF-16 could spell any name.
     let hides_letters = ["\\u004", "\\u005", "\\u006", "\\u007", "\0"];
-    PASSWORD_WORDS.iter().chain(&hides_letters).any(|word| text.contains(word))
+    let mut words = text.split(|c: char| !c.is_ascii_alphabetic());
+    PASSWORD_PARTS.iter().chain(&hides_letters).any(|part| text.contains(part))
+        || words.any(|word| PASSWORD_WORDS.contains(&word))
 }

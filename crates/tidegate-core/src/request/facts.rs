@@ -17,13 +17,12 @@ use super::{Clients, ParsedBody, Request, RequestError};
 
 /// The query or form field in which a request names the method that it stands for.
 pub(crate) const METHOD_FIELD: &str = "_method";
-/// The headers in which it does.
+/// Stands for that field in a body that could hide it.
+pub(crate) const ANY_METHOD: &str = "*";
+/// The headers in which a request names a method.
 const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
-/// The query field that RFC 6750 allows in place of `Authorization: Bearer`.
-const TOKEN_FIELD: &str = "access_token";
-
-/// A body up to this size is read whole whenever a rule may have a use for it.
-pub(crate) const TINY_BODY: usize = 16 << 10;
+/// The query or form field that RFC 6750 allows in place of `Authorization: Bearer`.
+pub(crate) const TOKEN_FIELD: &str = "access_token";
 
 /// Names that are passed in must be folded already.
 pub(crate) struct Facts<'r> {
@@ -85,8 +84,9 @@ impl<'r> Facts<'r> {
                 methods.extend(lossless_text(value.as_bytes()).split(',').map(String::from));
             }
         }
-        if in_any_query || self.is_method("POST") {
-            methods.extend(self.rare_field(METHOD_FIELD, "method").map(String::from));
+        let is_post = self.is_method("POST");
+        if in_any_query || is_post {
+            methods.extend(self.rare_field(METHOD_FIELD, "method", is_post).map(String::from));
         }
         // Ruby's upper case of `ſ` is `S`.
         let methods = methods.iter().map(|method| text::fold(method).to_uppercase());
@@ -108,26 +108,39 @@ impl<'r> Facts<'r> {
             && self.header("authorization").all(|value| only_opens_a_round(&value))
     }
 
-    /// Whether the request may be a login form, which some sites also answer with a 401 that asks
-    /// for Basic credentials.
-    pub(crate) fn may_post_a_password(&self) -> bool {
-        if !self.is_method("POST") && self.method.is_some() {
-            return false;
-        }
-        let body = self.body;
-        let is_known = (1..=TINY_BODY).contains(&body.len())
-            && self.header("content-encoding").next().is_none();
-        let in_body = if is_known {
-            may_name_a_password(body)
-        } else {
-            let types = self.header("content-type").collect::<String>().to_ascii_lowercase();
-            let is_form = types.is_empty()
-                || ["form", "multipart", "json", "text/plain"]
-                    .iter()
-                    .any(|word| types.contains(word));
-            is_form && self.has_body()
+    /// Whether the request is of a kind in which login forms are sent.
+    pub(crate) fn may_send_a_login_form(&self) -> bool {
+        let updates = self.is_method("PUT") || self.is_method("PATCH");
+        self.may_be_post() || (updates && self.has_content_type(&["form", "json"]))
+    }
+
+    /// Whether the request may have a password in a login form, which some sites also answer with
+    /// a 401 that asks for Basic credentials.
+    pub(crate) fn may_send_a_password(&self) -> bool {
+        let is_unread_form = || {
+            self.has_body()
+                && (self.has_content_type(&["form", "multipart", "json", "text/plain"])
+                    || self.header("content-type").next().is_none())
         };
-        in_body || may_name_a_password(self.sent_query().as_bytes())
+        let in_body = self.parsed_body.and_then(|body| body.may_name_a_password);
+        self.may_send_a_login_form()
+            && (in_body.unwrap_or_else(is_unread_form)
+                || may_name_a_password(self.sent_query().as_bytes()))
+    }
+
+    /// Whether PHP may read the request's body as a form.
+    pub(crate) fn may_post_a_form(&self) -> bool {
+        self.may_be_post()
+            && (self.has_content_type(&["form"]) || self.header("content-type").next().is_none())
+    }
+
+    fn may_be_post(&self) -> bool {
+        self.method.is_none() || self.is_method("POST")
+    }
+
+    fn has_content_type(&self, words: &[&str]) -> bool {
+        let mut types = self.header("content-type").map(|value| value.to_ascii_lowercase());
+        types.any(|value| words.iter().any(|word| value.contains(word)))
     }
 
     pub(crate) fn path(&self) -> Option<&NormalPath<'r>> {
@@ -151,7 +164,8 @@ impl<'r> Facts<'r> {
 
     /// The REST paths that the request names in WordPress's `rest_route`, as paths under `/wp-json`.
     pub(crate) fn rest_routes(&self) -> impl Iterator<Item = String> {
-        let routes = self.rare_field(REST_FIELD, "route");
+        let in_body = self.parsed_body.is_some() && self.may_post_a_form();
+        let routes = self.rare_field(REST_FIELD, "route", in_body);
         routes.map(|route| {
             NormalPath::new(&format!("{REST_PREFIX}/{}", route.trim())).path.into_owned()
         })
@@ -186,12 +200,20 @@ impl<'r> Facts<'r> {
 
     /// Every bearer token that a framework may find in the request.
     pub(crate) fn bearer(&self) -> Vec<String> {
+        let mut tokens = self.header_tokens();
+        // Beside a token in a header, one in the body is data, such as a token for another service.
+        let in_fields = self.rare_field(TOKEN_FIELD, "token", tokens.is_empty());
+        tokens.extend(in_fields.map(|value| first_token(value).into()));
+        tokens
+    }
+
+    /// The bearer tokens in the request's `Authorization` headers.
+    pub(crate) fn header_tokens(&self) -> Vec<String> {
         let lines: smallvec::SmallVec<[_; 1]> = self.header("authorization").collect();
         // A server hands a repeated header to the site as one, joined by commas.
         let joined = (lines.len() > 1).then(|| Cow::Owned(lines.join(", ")));
-        let in_headers = lines.iter().chain(&joined).flat_map(|line| tokens_in(line));
-        let in_query = self.rare_field(TOKEN_FIELD, "token").map(first_token);
-        in_headers.chain(in_query).map(String::from).collect()
+        let tokens = lines.iter().chain(&joined).flat_map(|line| tokens_in(line));
+        tokens.filter(|token| !token.is_empty()).map(String::from).collect()
     }
 
     pub(crate) fn cookie(&self, name: &str) -> Vec<String> {
@@ -254,14 +276,16 @@ impl<'r> Facts<'r> {
         if is_plain { Ok(()) } else { Err(RequestError::EncodedBody) }
     }
 
-    /// The same as [`merged_query`](Self::merged_query), for a field that few requests have. The
+    /// The values of a field that few requests have: in the query, and in the body if `in_body`. The
     /// query is parsed only if it has escapes or `word`, which is in every spelling of the name.
-    fn rare_field(&self, name: &str, word: &str) -> impl Iterator<Item = &str> {
+    fn rare_field(&self, name: &str, word: &str, in_body: bool) -> impl Iterator<Item = &str> {
         let query = self.sent_query();
         let in_query = (query.contains('%') || query.contains(word)).then(|| self.query(name));
-        in_query.into_iter().flatten().chain(self.body_field(name))
+        in_query.into_iter().flatten().chain(self.body_field(name).filter(move |_| in_body))
     }
 
+    /// A rule that reads a field here must ask for it in its [`BodyQuery`](crate::BodyQuery), or
+    /// it would find the field only when another rule asks.
     fn body_field(&self, name: &str) -> impl Iterator<Item = &str> {
         let fields = self.parsed_body.into_iter().flat_map(|body| &body.fields);
         fields.filter(move |field| field.name == name).map(|field| field.value.as_str())

@@ -71,12 +71,22 @@ pub enum RequestError {
     /// A rule's key is in the body, and the body is compressed or in an unusual character set.
     #[error("the request body must be plain UTF-8, with no Content-Encoding")]
     EncodedBody,
+    /// A rule depends on a field that a site may take from the body, and the body could hide it.
+    #[error(
+        "a rule depends on the field {field}, which cannot be read from the request body: {cause}"
+    )]
+    HiddenField {
+        /// The field's name.
+        field: String,
+        /// Why it cannot be read.
+        cause: &'static str,
+    },
     /// A rule needs the body, and the front end could not read it whole.
     #[error("the request body could not be read")]
     UnreadBody,
-    /// A field in a streamed body brings the request under a rule that must see it from the start.
+    /// A field in a streamed body brings the request under a rule whose key is in the body.
     #[error(
-        "a rule for this request depends on a field in its body, so the body must be at most 16 KiB and have a Content-Length; or send that field in the query"
+        "a rule for this request reads a key from its body, which must have a Content-Length and be small enough to be read whole"
     )]
     LateField,
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
+use super::credentials::may_name_a_password;
 use super::facts::header_values;
 use super::scanner::{Field, FieldScanner, WantedField};
 use super::{Request, RequestError, body};
@@ -17,6 +18,8 @@ pub struct ParsedBody {
     values: Result<Vec<Vec<String>>, RequestError>,
     /// The fields that a framework may merge with the query's.
     pub(crate) fields: Vec<Field>,
+    /// Whether it may have a password, if that was asked and the body could be read.
+    pub(crate) may_name_a_password: Option<bool>,
     /// Why the request is malformed, whichever rules it matches.
     pub(crate) error: Option<RequestError>,
 }
@@ -27,6 +30,7 @@ impl ParsedBody {
         request: &Request<'_>,
         paths: Vec<Vec<String>>,
         wanted: &[WantedField],
+        looks_for_password: bool,
     ) -> Self {
         let values = if paths.is_empty() {
             Ok(Vec::new())
@@ -34,7 +38,9 @@ impl ParsedBody {
             plain_content_type(request)
                 .and_then(|content_type| body::values_at(&paths, &content_type, request.body))
         };
-        let mut parsed = Self { paths, values, fields: Vec::new(), error: None };
+        let is_readable = looks_for_password && plain_content_type(request).is_ok();
+        let may_name_a_password = is_readable.then(|| may_name_a_password(request.body));
+        let mut parsed = Self { paths, values, may_name_a_password, ..Self::partial(&[]) };
         if let Some(mut scanner) = FieldScanner::for_request(request, wanted) {
             parsed.error = scanner.scan(request.body, true).err();
             parsed.fields = scanner.fields().to_vec();
@@ -44,18 +50,19 @@ impl ParsedBody {
 
     /// A body that is still arriving, and has had these fields so far.
     pub fn partial(fields: &[Field]) -> Self {
-        Self { paths: Vec::new(), values: Ok(Vec::new()), fields: fields.to_vec(), error: None }
+        Self {
+            paths: Vec::new(),
+            values: Ok(Vec::new()),
+            fields: fields.to_vec(),
+            may_name_a_password: None,
+            error: None,
+        }
     }
 
     /// A body that had to be read and could not be, because it was too large, slow or broken.
     pub fn unread() -> Self {
         let error = RequestError::UnreadBody;
-        Self {
-            paths: Vec::new(),
-            values: Err(error.clone()),
-            fields: Vec::new(),
-            error: Some(error),
-        }
+        Self { values: Err(error.clone()), error: Some(error), ..Self::partial(&[]) }
     }
 
     pub(crate) fn values_at(&self, path: &[String]) -> Result<&[String], RequestError> {

@@ -33,7 +33,7 @@ use crate::Limiter;
 pub use body::Body;
 pub use service::{ResponseFuture, Tidegate};
 #[doc(hidden)]
-pub use watch::{BodyWatch, Stop, StopSignal};
+pub use watch::{BodyWatch, LateDecisions, Stop};
 
 type Reader<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
 

@@ -16,7 +16,7 @@ use tidegate_core::answer::{Audience, status_of};
 use tidegate_core::request::forwarding::{is_tidegate_header, stays_behind_the_gate};
 use tower_service::Service;
 
-use super::{Body, Stop, StopSignal, TidegateLayer};
+use super::{Body, LateDecisions, Stop, TidegateLayer};
 use crate::engine::Settling;
 use crate::{Attempt, BodyNeed, Report, RequestError, Slots, Verdict};
 
@@ -60,7 +60,7 @@ struct TurnedAway;
 struct Decided<B> {
     attempt: Attempt,
     body: Body<B>,
-    stop: StopSignal,
+    late: LateDecisions,
 }
 
 impl<S> Tidegate<S> {
@@ -111,7 +111,7 @@ where
                 Some(decided) => decided.map(Decided::refused),
                 None => layer.decide(&head, body).await,
             };
-            let Decided { mut attempt, body, stop } = match decided {
+            let Decided { mut attempt, body, late } = match decided {
                 Ok(decided) if !decided.attempt.verdict.is_allowed() => {
                     return Ok(refuse(&decided.attempt.verdict));
                 }
@@ -119,12 +119,14 @@ where
                 Err(fault) => return Ok(reject(fault)),
             };
             tell_handlers(&mut head, &attempt.verdict);
-            let answer =
-                match stop.unless_stopped(inner.call(Request::from_parts(head, body))).await {
-                    Ok(answer) => answer,
-                    Err(Stop::Refused(verdict)) => return Ok(refuse(&verdict)),
-                    Err(Stop::Malformed(error)) => return Ok(reject(fault(error))),
-                };
+            let answer = match late
+                .unless_stopped(&mut attempt, inner.call(Request::from_parts(head, body)))
+                .await
+            {
+                Ok(answer) => answer,
+                Err(Stop::Refused(verdict)) => return Ok(refuse(&verdict)),
+                Err(Stop::Malformed(error)) => return Ok(reject(fault(error))),
+            };
             let has_body = answer.as_ref().is_ok_and(|response| !response.body().is_end_stream());
             let slots = attempt.slots.take_if(|_| has_body);
             let report = match &answer {
@@ -153,7 +155,7 @@ where
 impl<B> Decided<B> {
     fn refused(verdict: Verdict) -> Self {
         let attempt = Attempt { verdict, slots: None, ticket: None };
-        Self { attempt, body: Body::default(), stop: StopSignal::default() }
+        Self { attempt, body: Body::default(), late: LateDecisions::default() }
     }
 }
 
@@ -249,17 +251,17 @@ impl TidegateLayer {
                     .attempt(&self.view(head, peer, &attrs).body(&whole))
                     .await
                     .map_err(fault)?;
-                Decided { attempt, body: whole.into(), stop: StopSignal::default() }
+                Decided { attempt, body: whole.into(), late: LateDecisions::default() }
             } else {
                 let attempt = self.limiter.attempt(&request).await.map_err(fault)?;
-                let (watch, stop) = (need != BodyNeed::No)
+                let (watch, late) = (need != BodyNeed::No)
                     .then(|| self.limiter.watch_body(&request))
                     .flatten()
                     .unzip();
                 Decided {
                     attempt,
                     body: Body::watched(body, watch),
-                    stop: stop.unwrap_or_default(),
+                    late: late.unwrap_or_default(),
                 }
             };
         self.check_address(peer, &decided.attempt.verdict)?;

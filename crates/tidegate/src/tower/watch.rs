@@ -12,10 +12,11 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::Frame;
 use parking_lot::Mutex;
+use tidegate_core::policy::RuleId;
 use tidegate_core::request::{FieldScanner, OwnedRequest, ParsedBody};
 use tokio::sync::oneshot;
 
-use crate::{Limiter, Request, RequestError, Verdict};
+use crate::{Attempt, Limiter, Request, RequestError, Verdict};
 
 type Check = Pin<Box<dyn Future<Output = Result<(), Stop>> + Send>>;
 
@@ -28,7 +29,12 @@ pub struct BodyWatch {
     charged: usize,
     state: State,
     stop: Option<oneshot::Sender<Stop>>,
+    admitted: Admissions,
 }
+
+/// Each decision that has admitted the request for new fields, with the rules under which those
+/// fields have cost it a reset or a refund.
+type Admissions = Arc<Mutex<Vec<(Attempt, Vec<RuleId>)>>>;
 
 enum State {
     Passing,
@@ -46,15 +52,15 @@ pub enum Stop {
     Malformed(RequestError),
 }
 
-/// Tells the code that waits for the site's response that the request is stopped.
+/// Tells the code that waits for the site's response what the watch has decided, if there is one.
 #[derive(Debug, Default)]
-pub struct StopSignal(Option<oneshot::Receiver<Stop>>);
+pub struct LateDecisions(Option<(oneshot::Receiver<Stop>, Admissions)>);
 
 impl Limiter {
     /// Starts to watch the body of an admitted `request` that has not been read, if a rule depends
     /// on a field that it may have.
     #[doc(hidden)]
-    pub fn watch_body(&self, request: &Request<'_>) -> Option<(BodyWatch, StopSignal)> {
+    pub fn watch_body(&self, request: &Request<'_>) -> Option<(BodyWatch, LateDecisions)> {
         let scanner = self.engine().body_query(request).scanner(request)?;
         let (stop, stopped) = oneshot::channel();
         let watch = BodyWatch {
@@ -64,8 +70,10 @@ impl Limiter {
             charged: 0,
             state: State::Passing,
             stop: Some(stop),
+            admitted: Admissions::default(),
         };
-        Some((watch, StopSignal(Some(stopped))))
+        let decisions = LateDecisions(Some((stopped, watch.admitted.clone())));
+        Some((watch, decisions))
     }
 }
 
@@ -125,12 +133,16 @@ impl BodyWatch {
         let latest = ParsedBody::partial(fields);
         self.charged = fields.len();
         let (limiter, request) = (self.limiter.clone(), self.request.clone());
+        let admitted = self.admitted.clone();
         Box::pin(async move {
             let request = request.as_request();
             let [charged, latest] = [&charged, &latest].map(|body| request.with_parsed_body(body));
             match limiter.engine().charge_late_fields(&charged, &latest).await {
-                Ok(verdict) if verdict.is_allowed() => Ok(()),
-                Ok(refusal) => Err(Stop::Refused(Box::new(refusal))),
+                Ok((verdict, loosened)) if verdict.is_allowed() => {
+                    admitted.lock().push((Attempt::new(&limiter.engine, verdict), loosened));
+                    Ok(())
+                }
+                Ok((refusal, _)) => Err(Stop::Refused(Box::new(refusal))),
                 Err(error) => Err(Stop::Malformed(error)),
             }
         })
@@ -145,15 +157,30 @@ impl BodyWatch {
     }
 }
 
-impl StopSignal {
-    /// Waits for the site's `answer`, and drops it if the request is stopped first.
-    pub async fn unless_stopped<T>(self, answer: impl Future<Output = T>) -> Result<T, Stop> {
-        let Some(stopped) = self.0 else { return Ok(answer.await) };
-        tokio::select! {
-            biased;
-            Ok(stop) = stopped => Err(stop),
-            answer = answer => Ok(answer),
+impl LateDecisions {
+    /// Whether the body is watched, so that the request may yet reserve something.
+    pub fn are_possible(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Waits for the site's `answer`, and drops it if the request is stopped first. What the
+    /// request has reserved meanwhile is added to `attempt`, to be settled with it.
+    pub async fn unless_stopped<T>(
+        self,
+        attempt: &mut Attempt,
+        answer: impl Future<Output = T>,
+    ) -> Result<T, Stop> {
+        let Some((stopped, admitted)) = self.0 else { return Ok(answer.await) };
+        let answer = tokio::select! {
+        biased;
+        Ok(stop) = stopped => return Err(stop),
+        answer = answer => answer,
+        };
+        for (later, loosened) in admitted.lock().drain(..) {
+            attempt.join(later);
+            attempt.ticket.iter_mut().for_each(|ticket| ticket.loosen(&loosened));
         }
+        Ok(answer)
     }
 }
 

@@ -29,7 +29,10 @@ const PLAIN_OPTIONS: [&str; 11] = [
     "except.ip = '192.0.2.2'",
     "refund = true",
 ];
-const OTHER_OPTIONS: [&str; 7] = [
+const OTHER_OPTIONS: [&str; 10] = [
+    "except.path = '/a'",
+    "match.path = '/wp-json/**'",
+    "match = { method = 'POST', path = '/a' }\nrefund = true",
     "true_cost = true",
     "true_cost = true\ncost = 2\nmatch.path = '/a'",
     "match = { method = 'DELETE', path = '/a' }",
@@ -38,7 +41,8 @@ const OTHER_OPTIONS: [&str; 7] = [
     "on_missing = 'skip'\nmatch.query.x = true",
     "on_outage = 'deny'\nban = 'forever'\nban_scope = 'rule'",
 ];
-const BODIES: [&str; 5] = ["", "", "_method=DELETE&x=1", r#"{"user": "a"}"#, "{broken"];
+const BODIES: [&str; 6] =
+    ["", "", "_method=DELETE&x=1", "access_token=t&rest_route=/x", r#"{"user": "a"}"#, "{broken"];
 
 #[derive(Clone, Debug)]
 struct Step {
@@ -84,7 +88,8 @@ fn rule(keys: Vec<&'static str>, options: Vec<&'static str>) -> impl Strategy<Va
 
 fn any_rule() -> impl Strategy<Value = String> {
     rule(
-        [&KEYS[..], &["'json.user'", "'query.x'"]].concat(),
+        [&KEYS[..], &["'json.user'", "'query.x'", "'bearer'", "'query.access_token'", "'path'"]]
+            .concat(),
         [&PLAIN_OPTIONS[..], &OTHER_OPTIONS].concat(),
     )
 }

@@ -11,6 +11,8 @@ on_each_store!(
     a_sign_in_under_another_spelling_of_an_account_resets_nothing,
     a_wrong_password_in_another_format_is_a_failure,
     no_step_of_a_normal_authentication_round_is_a_failure,
+    under_a_rule_for_a_form_any_body_has_tried_a_password,
+    a_login_that_names_another_method_resets_nothing,
 );
 
 const LOGIN: &str = "match.path = '/admin/login/'\nfailure.status = 200\nreset_on_success = true\n";
@@ -72,13 +74,50 @@ async fn a_wrong_password_in_another_format_is_a_failure(store: &Store) {
     let rig =
         store.rule("sliding-window", "5/10m", "match.path = '/login'\nfailure.status = 200").await;
     for (path, status, used) in [
-        ("/login", 422, 0),
+        ("/login", 401, 0),
+        ("/login.html", 422, 0),
         ("/login.json", 404, 0),
         ("/login.json", 401, 1),
         ("/login.xml", 406, 2),
     ] {
         answer(&rig, post(path), status, &[]).await;
         assert_eq!(rig.usage().await, (used, 0), "{path} {status}");
+    }
+    let by_header = "match.path = '/login'\nfailure.header.tidegate-login = 'failed'";
+    let rig = store.rule("sliding-window", "5/10m", by_header).await;
+    answer(&rig, post("/login.json"), 401, &[]).await;
+    assert_eq!(rig.usage().await, (0, 0));
+}
+
+async fn a_login_that_names_another_method_resets_nothing(store: &Store) {
+    let rig =
+        store.rule("sliding-window", "5/10m", &format!("match.method = 'POST'\n{LOGIN}")).await;
+    answer(&rig, post("/admin/login/"), 200, &[]).await;
+    for (body, used) in [("_method=DELETE", 1), ("rest_route=/x", 1), ("_method=POST", 0)] {
+        answer(&rig, post("/admin/login/").body(body.as_bytes()), 204, &[]).await;
+        assert_eq!(rig.usage().await, (used, 0), "{body}");
+    }
+}
+
+async fn under_a_rule_for_a_form_any_body_has_tried_a_password(store: &Store) {
+    let (sent, challenge) =
+        (headers(&[("accept", "*/*")]), headers(&[("www-authenticate", "Basic")]));
+    for (options, fails) in [
+        ("match = { method = 'POST', path = '/login' }", true),
+        ("match = { method = 'POST', path = '/**' }", false),
+        ("match.path = '/login'", false),
+    ] {
+        let rig = store
+            .rule("sliding-window", "5/10m", &format!("failure.status = 401\n{options}"))
+            .await;
+        for (body, used) in [("", 0), ("u=a&senha=b", u64::from(fails))] {
+            let ticket = rig.ticket(post("/login").headers(&sent).body(body.as_bytes())).await;
+            let ticket: Ticket = ticket.to_string().parse().unwrap();
+            rig.report(&ticket, Report::Response(StatusCode::UNAUTHORIZED, &challenge))
+                .await
+                .unwrap();
+            assert_eq!(rig.usage().await, (used, 0), "{options} {body}");
+        }
     }
 }
 
@@ -98,11 +137,16 @@ async fn no_step_of_a_normal_authentication_round_is_a_failure(store: &Store) {
         ("PROPFIND", Some("Basic eDp5"), xml, "Basic realm=\"x\"", true),
         ("GET", Some(NTLM_AUTHENTICATE), "", "NTLM", true),
         ("POST", None, "user=a&password=b", "Basic realm=\"x\"", true),
+        ("POST", None, r#"{"size": "footprint", "for": "a passenger"}"#, "Basic", false),
+        ("POST", None, &format!(r#"{{"text": "{}"}}"#, "x".repeat(20_000)), "Basic", false),
+        ("POST", None, "user=a&user%5Bpw%5D=b", "Basic", true),
+        ("PUT", None, r#"{"pin": "1234"}"#, "Basic", true),
         ("POST", Some(NTLM_NEGOTIATE), r#"{"\u0070assword": "b"}"#, "Basic realm=\"x\"", true),
     ] {
         let sent: Vec<_> = [("accept", "*/*")]
             .into_iter()
             .chain(authorization.map(|value| ("authorization", value)))
+            .chain(body.starts_with('{').then_some(("content-type", "application/json")))
             .collect();
         let sent = headers(&sent);
         let request = client().method(method).headers(&sent).body(body.as_bytes());

@@ -168,6 +168,9 @@ async fn a_token_has_one_counter_however_it_is_written(store: &Store) {
         );
     }
     assert!(!rig.allows(from("192.0.2.1").path("/?access_token=abc")).await);
+    let in_form = || from("192.0.2.1").method("POST").body(b"access_token=abc");
+    assert!(!rig.allows(in_form()).await);
+    assert!(rig.allows(in_form().headers(&headers(&[("authorization", "Bearer own")]))).await);
     assert!(rig.allows(client().headers(&headers(&[("authorization", "Bearer abcd")]))).await);
 }
 
@@ -234,12 +237,37 @@ async fn an_exception_holds_only_where_the_site_reads_the_request_as_it_is_writt
         line("GET /wp-login.php/a.css"),
         line("GET /static/a.js?rest_route=/wp/v2/users"),
         line("GET /feed").headers(&as_delete),
+        line("POST /static/a.js").body(b"rest_route=/wp/v2/users"),
         line("POST /send?dryRun=YES"),
         line("POST /send?dryrun=yes"),
         line("POST /send?a=1;dryRun=yes"),
         line("POST /send?dryRun=yes").body(b"dryRun=no"),
     ] {
         assert!(is_counted(&rig, request.clone()).await, "{request:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_body_in_an_unusual_encoding_names_any_method_if_a_site_can_decode_it() {
+    let rig = Rig::open(
+        "rule = [{ name = 'r', limit = '99/1h', match.method = 'DELETE' },
+        { name = 'rest', limit = '0/1h', match.path = '/wp-json/users' },
+        { name = 'query', limit = '0/1h', match = { path = '/ajax', query.action = 'login' } }]",
+    )
+    .await;
+    for (content_type, encoding, may_name_a_method) in [
+        ("application/json", "zstd", false),
+        ("", "aws-chunked", false),
+        ("application/json", "br", true),
+        ("application/json; charset=utf-16", "", true),
+    ] {
+        let sent = headers(&[("content-type", content_type), ("content-encoding", encoding)]);
+        let verdict = rig.check(line("POST /").headers(&sent).body(b"{/* a */}")).await;
+        assert!(verdict.is_allowed());
+        assert_eq!(verdict.rule().is_some(), may_name_a_method, "{content_type} {encoding}");
+        let by_query =
+            rig.limiter.check(&line("POST /ajax").headers(&sent).body(b"{/* a */}")).await;
+        assert_eq!(by_query.is_err(), may_name_a_method, "{content_type} {encoding}");
     }
 }
 

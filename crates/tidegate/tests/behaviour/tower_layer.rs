@@ -19,6 +19,8 @@ use crate::rig::Store;
 
 on_each_store!(
     a_field_late_in_a_large_body_is_charged_before_the_handler_gets_it,
+    a_late_field_reserves_what_the_response_then_settles,
+    a_late_field_takes_away_a_reset,
     failures_are_settled_from_the_response,
     a_slot_lasts_as_long_as_the_body
 );
@@ -161,5 +163,56 @@ async fn a_field_late_in_a_large_body_is_charged_before_the_handler_gets_it(stor
         let response = send(&app, Request::post("/"), &body).await;
         assert_eq!(response.status(), status, "{method}");
         assert!(status != 200 || text(response).await == body.len().to_string());
+    }
+}
+
+/// An app that reads its whole form, and then fails if that starts with `wrong`.
+async fn reading_app(store: &Store, algorithm: &str, limit: &str, options: &str) -> Router {
+    let rig = store.rule(algorithm, limit, options).await;
+    let handler = async |form: String| {
+        (if form.starts_with("wrong") { StatusCode::FORBIDDEN } else { StatusCode::OK }, "done")
+    };
+    Router::new().route("/", post(handler)).layer(TidegateLayer::new(rig.limiter))
+}
+
+async fn send_large_form(app: &Router, start: &str, end: &str) -> Response<Body> {
+    let request = Request::post("/").header("content-type", "application/x-www-form-urlencoded");
+    send(app, request, &format!("{start}&file={}&{end}", "x".repeat(100_000))).await
+}
+
+async fn a_late_field_reserves_what_the_response_then_settles(store: &Store) {
+    let app =
+        reading_app(store, "sliding-window", "1/1h", "match.method = 'PUT'\nfailure.status = 403")
+            .await;
+    for (start, status) in [("right", 200), ("right", 200), ("wrong", 403), ("right", 429)] {
+        assert_eq!(send_large_form(&app, start, "_method=put").await.status(), status, "{start}");
+    }
+
+    let app = reading_app(store, "concurrency", "1", "match.method = 'PUT'").await;
+    let unread = send_large_form(&app, "", "_method=put").await;
+    assert_eq!(send_large_form(&app, "", "_method=put").await.status(), 429);
+    assert_eq!(text(unread).await, "done");
+    assert_eq!(send_large_form(&app, "", "_method=put").await.status(), 200);
+
+    let app =
+        reading_app(store, "sliding-window", "1/1h", "match.method = 'PUT'\nkey = 'form.user'")
+            .await;
+    for (user, status) in [("user=a", 200), ("user=b", 200), ("user=a", 429)] {
+        assert_eq!(send_large_form(&app, user, "_method=put").await.status(), status, "{user}");
+    }
+}
+
+async fn a_late_field_takes_away_a_reset(store: &Store) {
+    let options = "match.method = 'POST'\nfailure.status = 403\nreset_on_success = true";
+    let app = reading_app(store, "sliding-window", "2/1h", options).await;
+    for (start, end, status) in [
+        ("wrong", "", 403),
+        ("right", "", 200),
+        ("wrong", "", 403),
+        ("right", "_method=delete", 200),
+        ("wrong", "", 403),
+        ("right", "", 429),
+    ] {
+        assert_eq!(send_large_form(&app, start, end).await.status(), status, "{start} {end}");
     }
 }

@@ -18,10 +18,33 @@ pub(super) struct JsonScanner {
     has_no_members: bool,
     is_in_string: bool,
     is_escaped: bool,
+    /// Ruby reads JSON that has comments.
+    comment: Option<Comment>,
     name: Prefix<MAX_NAME>,
     /// The member's value, or the latest item of its array, unless that is an object.
     value: Prefix<MAX_VALUE>,
     is_in_value: bool,
+}
+
+/// Where in a comment the scanner is.
+#[derive(Clone, Copy, Debug)]
+enum Comment {
+    AfterSlash,
+    InLine,
+    InBlock,
+    AfterStarInBlock,
+}
+
+impl Comment {
+    /// Returns `None` if the comment ends with `byte`.
+    fn after(self, byte: u8) -> Option<Self> {
+        match (self, byte) {
+            (Self::InLine, b'\n') | (Self::AfterStarInBlock, b'/') => None,
+            (Self::AfterSlash, b'/') | (Self::InLine, _) => Some(Self::InLine),
+            (Self::InBlock | Self::AfterStarInBlock, b'*') => Some(Self::AfterStarInBlock),
+            _ => Some(Self::InBlock),
+        }
+    }
 }
 
 impl JsonScanner {
@@ -29,6 +52,9 @@ impl JsonScanner {
         while !bytes.is_empty() && !self.has_no_members {
             let taken = if self.is_in_string {
                 self.take_from_string(bytes)
+            } else if let Some(comment) = self.comment {
+                self.comment = comment.after(bytes[0]);
+                1
             } else {
                 self.take_byte(bytes[0], found);
                 1
@@ -62,8 +88,7 @@ impl JsonScanner {
             b'}' => self.depth = self.depth.saturating_sub(1),
             b'[' if is_in_member => self.arrays += 1,
             b']' if is_in_member => self.arrays = self.arrays.saturating_sub(1),
-            // Ruby skips comments, and what they hold would mislead this scanner.
-            b'/' => found.fail("it has a comment"),
+            b'/' => self.comment = Some(Comment::AfterSlash),
             b':' if is_in_member => self.is_in_value = true,
             b',' if is_in_member && self.arrays == 0 => {
                 self.name.clear();
@@ -88,15 +113,10 @@ impl JsonScanner {
     }
 
     fn end_value(&mut self, found: &mut Found) {
-        if !self.value.bytes.is_empty() {
-            match self.name.whole().map(text) {
-                Some(Some(name)) => found.add(&name, || self.value.whole().and_then(text)),
-                // Ruby reads the unknown escape in "\phone" as a letter.
-                Some(None) if self.name.bytes.contains(&b'\\') => {
-                    found.fail("a name has an unknown escape")
-                }
-                _ => {}
-            }
+        if !self.value.bytes.is_empty()
+            && let Some(name) = self.name.whole().and_then(text)
+        {
+            found.add(&name, || self.value.whole().and_then(text));
         }
         self.value.clear();
     }
@@ -104,10 +124,22 @@ impl JsonScanner {
 
 /// The text of a string, a number or a boolean, or `None` if it is not valid.
 fn text(json: &[u8]) -> Option<String> {
-    Some(match serde_json::from_slice(json).ok()? {
+    Some(match serde_json::from_slice(&without_unknown_escapes(json)).ok()? {
         Value::String(text) => text,
         Value::Null => String::new(),
         Value::Number(number) if number.is_f64() => float_text(number.as_f64()?),
         other => other.to_string(),
     })
+}
+
+/// Ruby reads the unknown escape in "\phone" as a letter.
+fn without_unknown_escapes(json: &[u8]) -> Vec<u8> {
+    let (mut kept, mut bytes) = (Vec::with_capacity(json.len()), json.iter().copied());
+    while let Some(byte) = bytes.next() {
+        match (byte == b'\\').then(|| bytes.next()).flatten() {
+            Some(escaped) if br#""\/bfnrtu"#.contains(&escaped) => kept.extend([byte, escaped]),
+            escaped => kept.push(escaped.unwrap_or(byte)),
+        }
+    }
+    kept
 }

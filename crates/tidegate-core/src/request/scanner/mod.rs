@@ -2,8 +2,8 @@
 //!
 //! Frameworks take `_method` from a body, and merge its fields with the query's. Such a body may be
 //! a large upload that no rule is about, so it can be neither held whole nor turned away for not
-//! parsing. The scanner therefore accepts any bytes, and errs towards finding a field. It fails
-//! only on padding that could hide one.
+//! parsing. The scanner therefore accepts any bytes, and errs towards finding a field. A body that
+//! could hide `_method` names any method. One that could hide another field is an error.
 
 mod inflate;
 mod json;
@@ -12,16 +12,21 @@ mod urlencoded;
 
 use super::RequestError;
 use super::body::is_like_ascii;
+use super::facts::{ANY_METHOD, METHOD_FIELD};
 use super::text::is_field_at;
 use inflate::Inflater;
 use json::JsonScanner;
 use multipart::PartScanner;
 use urlencoded::PairScanner;
 
-/// The longest value of a wanted field.
+/// How long the values of one wanted field may be, together.
 const MAX_VALUE: usize = 64 << 10;
 /// How many different values one wanted field may have.
 const MAX_VALUES: usize = 256;
+/// How many chunks of a body may bring new values of one field. After each, the request is decided again.
+const MAX_CHUNKS: usize = 8;
+/// How long the values of `_method` may be, together.
+const MAX_METHODS: usize = 64;
 
 /// Looks for fields in one body.
 #[derive(Debug)]
@@ -61,9 +66,20 @@ pub struct Field {
 /// What the scanners of the formats report to.
 #[derive(Debug)]
 struct Found {
-    wanted: Vec<WantedField>,
+    wanted: Vec<(WantedField, Tally)>,
     fields: Vec<Field>,
+    /// The number of the chunk that is being scanned, from 1.
+    chunk: usize,
     error: Option<RequestError>,
+}
+
+/// How much has been kept of one wanted field.
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally {
+    values: usize,
+    bytes: usize,
+    chunks: usize,
+    last_chunk: usize,
 }
 
 /// The start of some text, up to `MAX` bytes.
@@ -79,14 +95,15 @@ impl FieldScanner {
         if wanted.is_empty() {
             return None;
         }
-        let mut found = Found { wanted: wanted.to_vec(), fields: Vec::new(), error: None };
+        let wanted = wanted.iter().map(|field| (field.clone(), Tally::default())).collect();
+        let mut found = Found { wanted, fields: Vec::new(), chunk: 0, error: None };
         let sent = Formats::new(content_type, &mut found)?;
         let inflated = Inflater::new(encoding).and_then(|inflater| {
             Some(Box::new((inflater, Formats::new(content_type, &mut found)?)))
         });
-        let is_plain = encoding.is_empty() || encoding.eq_ignore_ascii_case("identity");
-        if !is_like_ascii(content_type) || !(is_plain || inflated.is_some()) {
-            found.fail_with(RequestError::EncodedBody);
+        // Express decodes these. No mainstream framework decodes any other encoding.
+        if !is_like_ascii(content_type) || encoding.eq_ignore_ascii_case("br") {
+            found.fail("the body is in Brotli, or in a character set such as UTF-16");
         }
         Some(Self { sent, inflated, found })
     }
@@ -94,12 +111,13 @@ impl FieldScanner {
     /// Scans the next bytes of the body. `is_last` says that the body ends with them.
     pub fn scan(&mut self, bytes: &[u8], is_last: bool) -> Result<(), RequestError> {
         let found = &mut self.found;
+        found.chunk += 1;
         self.sent.scan(bytes, is_last, found);
         if let Some((inflater, formats)) = self.inflated.as_deref_mut() {
             let inflated = inflater.inflate(bytes, |plain| formats.scan(plain, false, found));
             formats.scan(&[], is_last, found);
             if inflated.is_err() {
-                found.fail("it inflates to over 100 times its size");
+                found.fail("the body inflates to over 100 times its size");
                 self.inflated = None;
             }
         }
@@ -145,32 +163,58 @@ impl Formats {
 impl Found {
     /// Keeps a field if it is wanted. Its `value` is `None` if that is too long or cannot be told.
     fn add(&mut self, name: &str, value: impl Fn() -> Option<String>) {
-        for wanted in self.wanted.iter().filter(|wanted| is_field_at(name, &[&wanted.name])) {
-            let earlier = self.fields.iter().filter(|field| field.name == wanted.name).count();
-            let field = value().map(|value| Field { name: wanted.name.clone(), value });
-            match field {
-                Some(field) if self.fields.contains(&field) => {}
-                Some(field) if earlier < MAX_VALUES => self.fields.push(field),
-                _ if wanted.is_required => {
-                    let cause = format!(
-                        "the field {} is too long, too often repeated, or encoded in an unusual way",
-                        wanted.name
-                    );
-                    self.error = Some(malformed(cause));
-                }
-                _ => {}
+        for index in 0..self.wanted.len() {
+            if is_field_at(name, &[&self.wanted[index].0.name])
+                && !value().is_some_and(|value| self.keep(index, value))
+            {
+                self.lose(
+                    index,
+                    "it is too long, too often repeated, or encoded in an unusual way",
+                );
             }
         }
     }
 
-    /// Notes that the body could hide any field.
-    fn fail(&mut self, cause: &str) {
-        self.fail_with(malformed(cause.into()));
+    /// Keeps a value of the wanted field at `index`. Returns false if there is no room for it.
+    fn keep(&mut self, index: usize, value: String) -> bool {
+        let (wanted, kept) = &mut self.wanted[index];
+        let field = Field { name: wanted.name.clone(), value };
+        if self.fields.contains(&field) {
+            return true;
+        }
+        let tally = Tally {
+            values: kept.values + 1,
+            bytes: kept.bytes + field.value.len(),
+            chunks: kept.chunks + usize::from(kept.last_chunk != self.chunk),
+            last_chunk: self.chunk,
+        };
+        let max_bytes = if wanted.name == METHOD_FIELD { MAX_METHODS } else { MAX_VALUE };
+        let fits =
+            tally.values <= MAX_VALUES && tally.bytes <= max_bytes && tally.chunks <= MAX_CHUNKS;
+        if fits {
+            *kept = tally;
+            self.fields.push(field);
+        }
+        fits
     }
 
-    fn fail_with(&mut self, error: RequestError) {
-        if self.wanted.iter().any(|wanted| wanted.is_required) {
-            self.error = Some(error);
+    /// Notes that the wanted field at `index` may have a value that has not been kept.
+    fn lose(&mut self, index: usize, cause: &'static str) {
+        let WantedField { name, is_required } = &self.wanted[index].0;
+        if name == METHOD_FIELD {
+            let any = Field { name: name.clone(), value: ANY_METHOD.into() };
+            if !self.fields.contains(&any) {
+                self.fields.push(any);
+            }
+        } else if *is_required {
+            self.error = Some(RequestError::HiddenField { field: name.clone(), cause });
+        }
+    }
+
+    /// Notes that the body could hide any field.
+    fn fail(&mut self, cause: &'static str) {
+        for index in 0..self.wanted.len() {
+            self.lose(index, cause);
         }
     }
 }
@@ -192,10 +236,6 @@ impl<const MAX: usize> Prefix<MAX> {
     }
 }
 
-fn malformed(cause: String) -> RequestError {
-    RequestError::MalformedBody { format: "form data or JSON", cause }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -203,10 +243,14 @@ mod tests {
     const FORM: &str = "application/x-www-form-urlencoded";
     const MULTIPART: &str = "multipart/form-data; boundary=--WebKitFormBoundaryX; charset=utf-8";
 
-    /// The values of `_method`, which must not depend on how the body is cut into chunks.
     fn methods(content_type: &str, body: &str) -> Result<Vec<String>, RequestError> {
+        values("_method", content_type, body)
+    }
+
+    /// The values of a field, which must not depend on how the body is cut into chunks.
+    fn values(name: &str, content_type: &str, body: &str) -> Result<Vec<String>, RequestError> {
         let in_chunks_of = |length: usize| {
-            let wanted = [WantedField { name: "_method".into(), is_required: true }];
+            let wanted = [WantedField { name: name.into(), is_required: true }];
             let mut scanner = FieldScanner::new(content_type, "", &wanted).unwrap();
             body.as_bytes().chunks(length).try_for_each(|chunk| scanner.scan(chunk, false))?;
             scanner.scan(&[], true)?;
@@ -232,6 +276,7 @@ mod tests {
             (FORM, format!("a={padding}&{padding}&+%2Emethod%00x=PU%54")),
             ("", "%5B_method%5D=PUT&b".into()),
             ("application/json", r#"{"_method": [{"a": 1}, ["PUT"]]}"#.into()),
+            ("application/json", "/* { */ {/*/ \" **/ \"_\\method\": // }\n \"\\PUT\"}".into()),
             (
                 "application/json",
                 format!(r#"{{"a": ["{padding}\"", {{}}], "\u005fmethod" : "PUT"}}"#),
@@ -263,10 +308,10 @@ mod tests {
             .unwrap();
             let wanted = [WantedField { name: "_method".into(), is_required: true }];
             let mut scanner = FieldScanner::new(FORM, "gzip", &wanted).unwrap();
-            scanner.scan(&encoder.finish().unwrap(), true).map(|()| scanner.fields().len())
+            scanner.scan(&encoder.finish().unwrap(), true).unwrap();
+            scanner.fields()[0].value.clone()
         };
-        assert_eq!(scan(200_000), Ok(1));
-        assert!(scan(20_000_000).is_err());
+        assert_eq!([scan(200_000), scan(20_000_000)], ["PUT", ANY_METHOD]);
     }
 
     #[test]
@@ -283,12 +328,13 @@ mod tests {
     }
 
     #[test]
-    fn padding_that_could_hide_the_field_is_an_error() {
+    fn padding_that_could_hide_a_field_is_an_error_or_names_any_method() {
         let blanks = " ".repeat(2 * MAX_VALUE);
         let decoys: String = (0..=MAX_VALUES).map(|number| format!("_method={number}&")).collect();
         for (content_type, body) in [
             (FORM, format!("{blanks}_method=PUT")),
             (FORM, format!("_method={blanks}PUT")),
+            (FORM, format!("_method={blanks:.40000}A&_method={blanks:.40000}B")),
             (FORM, decoys),
             ("application/json", format!(r#"{{"_method": "{blanks}PUT"}}"#)),
             (
@@ -297,7 +343,26 @@ mod tests {
             ),
             (MULTIPART, multipart(&["Content-Disposition: a; name=_method", "\r\nPUT"])),
         ] {
-            assert!(methods(content_type, &body).is_err(), "{:.100}", body);
+            assert!(
+                values("phone", content_type, &body.replace("_method", "phone")).is_err(),
+                "{:.100}",
+                body
+            );
+            let wanted = [WantedField { name: "_method".into(), is_required: true }];
+            let mut scanner = FieldScanner::new(content_type, "", &wanted).unwrap();
+            scanner.scan(body.as_bytes(), true).unwrap();
+            assert_eq!(scanner.fields().last().unwrap().value, ANY_METHOD, "{:.100}", body);
         }
+    }
+
+    #[test]
+    fn only_a_few_chunks_may_bring_new_values_of_a_field() {
+        let wanted = [WantedField { name: "id".into(), is_required: true }];
+        let mut scanner = FieldScanner::new(FORM, "", &wanted).unwrap();
+        for chunk in 0..MAX_CHUNKS {
+            scanner.scan(format!("id={chunk}a&id={chunk}b&").as_bytes(), false).unwrap();
+        }
+        scanner.scan(b"id=0a&", false).unwrap();
+        assert!(scanner.scan(b"id=new&", false).is_err());
     }
 }

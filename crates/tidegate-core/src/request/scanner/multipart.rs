@@ -33,7 +33,7 @@ impl PartScanner {
             boundaries.extend(value.split(['"', ';', ',']).next());
         }
         if boundaries.len() > MAX_BOUNDARIES {
-            found.fail("its Content-Type has several boundaries");
+            found.fail("the Content-Type has several boundaries");
         }
         boundaries.dedup();
         boundaries.into_iter().filter(|boundary| !boundary.is_empty()).map(Self::new).collect()
