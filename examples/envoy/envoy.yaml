@@ -19,17 +19,31 @@ static_resources:
                         # Headers that a client could forge. Envoy itself sets X-Forwarded-For and -Proto.
                         request_mutations:
                           - remove_on_match: { key_matcher: { prefix: tidegate- } }
-                          - remove_on_match: { key_matcher: { safe_regex: { regex: "x-(original|rewrite)-url" } } }
-                          - remove_on_match: { key_matcher: { safe_regex: { regex: "x-forwarded-(host|method|port|prefix|scheme|ssl|uri)" } } }
+                          - remove: path-info
+                          - remove: script-name
+                          - remove: x-original-uri
+                          - remove: x-original-url
+                          - remove: x-rewrite-url
+                          - remove: front-end-https
+                          - remove: x-original-host
+                          - remove: x-url-scheme
+                          - remove_on_match: { key_matcher: { safe_regex: { regex: "x-forwarded-(host|method|port|prefix|scheme|server|ssl|uri)" } } }
                           # PHP and WSGI sites read `_` and `.` in a name as `-`.
                           - remove_on_match: { key_matcher: { safe_regex: { regex: ".*[_.].*" } } }
                           # Behind a CDN, delete the line of the header that `clients.header` names,
                           # and add that header to both lists of actions below.
                           - remove: cf-connecting-ip
                           - remove: client-ip
+                          - remove: cloudfront-viewer-address
+                          - remove: fastly-client-ip
                           - remove: forwarded
+                          - remove: forwarded-for
                           - remove: true-client-ip
                           - remove: x-client-ip
+                          - remove: x-cluster-client-ip
+                          - remove: x-envoy-external-address
+                          - remove: x-forwarded
+                          - remove: x-original-forwarded-for
                           - remove: x-real-ip
                         # The site's Tidegate-* are not for the client. This spares a refusal's Tidegate-Reference.
                         response_mutations:

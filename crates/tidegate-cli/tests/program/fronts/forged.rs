@@ -10,7 +10,9 @@ use crate::site::Site;
 /// The value of every forged header. It is an address, so that no proxy drops it as malformed.
 pub(super) const FORGERY: &str = "198.51.100.7";
 /// Headers that nginx refuses where it cannot remove them.
-pub(super) const RESERVED: [&str; 11] = [
+pub(super) const RESERVED: [&str; 14] = [
+    "path-info",
+    "script-name",
     "tidegate-cost",
     "tidegate-flagged",
     "tidegate-login",
@@ -20,22 +22,34 @@ pub(super) const RESERVED: [&str; 11] = [
     "tidegate-signature",
     "tidegate-status",
     "tidegate-token",
+    "x-original-uri",
     "x-original-url",
     "x-rewrite-url",
 ];
-pub(super) const FORWARDING: [&str; 14] = [
+pub(super) const FORWARDING: [&str; 25] = [
     "cf-connecting-ip",
     "client-ip",
+    "cloudfront-viewer-address",
+    "fastly-client-ip",
     "forwarded",
+    "forwarded-for",
     "true-client-ip",
     "x-client-ip",
+    "x-cluster-client-ip",
+    "x-envoy-external-address",
+    "x-forwarded",
+    "x-original-forwarded-for",
     "x-real-ip",
+    "front-end-https",
+    "x-original-host",
+    "x-url-scheme",
     "x-forwarded-host",
     "x-forwarded-method",
     "x-forwarded-port",
     "x-forwarded-prefix",
     "x-forwarded-proto",
     "x-forwarded-scheme",
+    "x-forwarded-server",
     "x-forwarded-ssl",
     "x-forwarded-uri",
 ];

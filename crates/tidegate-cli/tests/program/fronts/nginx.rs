@@ -127,6 +127,13 @@ async fn the_params_remove_forged_headers_beside_a_locations_own() {
 }
 
 #[tokio::test]
+async fn a_location_may_set_x_original_uri_itself() {
+    let server = "location / { proxy_pass http://SITE; include tidegate_params; proxy_set_header X-Original-URI $request_uri; }";
+    let [allowed, _] = Pasted::start("", server).await.allowed_and_refused().await;
+    assert_eq!(allowed.json()["headers"]["x-original-uri"], "/page");
+}
+
+#[tokio::test]
 async fn the_snippet_refuses_an_upload_without_waiting_for_it() {
     let pasted = Pasted::start("", "location / { proxy_pass http://SITE; }").await;
     pasted.allowed_and_refused().await;
