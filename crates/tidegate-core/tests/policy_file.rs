@@ -251,6 +251,53 @@ fn a_rule_that_lets_a_stranger_lock_an_owner_out_is_warned_of() {
     }
 }
 
+fn warnings_of_rule(keys: &str) -> String {
+    load(&format!("rule = [{{ name = 'a', limit = '5/1m', {keys} }}]")).unwrap().warnings().concat()
+}
+
+#[test]
+fn a_success_that_can_never_be_a_sign_in_is_warned_of() {
+    let warnings = |success: &str| {
+        warnings_of_rule(&format!("failure.status = [200, '4xx'], success = {success}"))
+    };
+    for success in ["{ status = 301 }", "{ status = [301, '307-308'] }"] {
+        assert!(warnings(success).contains("is never a sign-in"), "{success}");
+    }
+    for success in ["{ status = 200 }", "{ status = 401, header.set-cookie = true }"] {
+        assert!(warnings(success).contains("is also a `failure`"), "{success}");
+    }
+    for success in [
+        "true",
+        "{ status = [301, 302] }",
+        "{ status = 307, header.set-cookie = true }",
+        "{ header.set-cookie = true }",
+    ] {
+        assert_eq!(warnings(success), "", "{success}");
+    }
+    let same_header = "failure.header.x-login = 'no', success.header.x-login = 'no'";
+    assert!(warnings_of_rule(same_header).contains("is also a `failure`"));
+}
+
+#[test]
+fn a_ban_for_what_may_be_a_failed_csrf_check_is_warned_of() {
+    for (keys, warns) in [
+        ("match.method = 'post', failure = true, ban = '1h'", true),
+        ("match.method = ['PUT', 'POST'], failure.status = '4xx', ban = '1h'", true),
+        ("match.method = 'POST', failure = true", false),
+        ("match.method = 'GET', failure = true, ban = '1h'", false),
+        ("match.method = 'POST', failure.status = 401, ban = '1h'", false),
+        (
+            "match.method = 'POST', failure = { status = 403, header.x-login = 'no' }, ban = '1h'",
+            false,
+        ),
+    ] {
+        assert_eq!(warnings_of_rule(keys).contains("CSRF"), warns, "{keys}");
+    }
+    let throttling = "rule = [{ name = 'api', limit = '99/1m' }, { name = 'a', limit = '5/1m', match.method = 'POST', \
+        failure = true, throttle = { rule = 'api', limit = 1, for = '1h' } }]";
+    assert!(load(throttling).unwrap().warnings().concat().contains("CSRF"));
+}
+
 #[test]
 fn a_fingerprint_follows_what_decides_and_not_where_a_node_listens() {
     let fingerprint = |text: &str| load(text).unwrap().fingerprint();

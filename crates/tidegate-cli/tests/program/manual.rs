@@ -55,6 +55,9 @@ fn each_loads() {
         let mut check = tidegate(folder.path(), &["check"]);
         let output = check.envs(variables.map(|name| (name, name))).output().unwrap();
         assert!(output.status.success(), "{policy}\n{}", String::from_utf8_lossy(&output.stderr));
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(!said.contains("CSRF") && !said.contains("has a `success`"), "{policy}\n{said}");
+        assert!(!policy.contains("failure = true"), "it counts a 403:\n{policy}");
     }
 }
 

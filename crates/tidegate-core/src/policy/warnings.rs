@@ -1,6 +1,9 @@
 //! What about a valid policy may still surprise.
 
+use http::{HeaderMap, StatusCode};
+
 use super::{Mode, Need, Policy, Rule};
+use crate::failure::Sign;
 use crate::key::Source;
 use crate::request::forwarding::is_forwarding_header;
 
@@ -60,6 +63,14 @@ impl Policy {
                 warn("resets an address on success, so a guesser who signs in to an account of their own \
                       between guesses is never stopped: add the account to its key".into());
             }
+            for warning in rule.success_warnings() {
+                warn(warning);
+            }
+            if rule.punishes_csrf_refusals() {
+                warn("takes a 403 to a POST for a failure, but Django and others also answer a failed CSRF check with 403, \
+                      so another site could get its visitors banned or throttled here: make `failure` name only \
+                      how your site answers a wrong password, such as { status = 401 }, or a header beside the 403".into());
+            }
             if let Some(header) = rule
                 .forwarding_header()
                 .filter(|_| self.proxy.is_some() && self.clients.trusted_proxies.is_empty())
@@ -107,6 +118,36 @@ impl Policy {
 }
 
 impl Rule {
+    /// A warning for each entry of `success` that can never be a sign-in.
+    fn success_warnings(&self) -> Vec<String> {
+        let Some(failures) = &self.failures else { return Vec::new() };
+        let warning = |success: &Sign| {
+            if failures.signs.iter().any(|failure| failure.includes(success)) {
+                Some(format!(
+                    "has a `success` ({success}) that is also a `failure`, so every such sign-in counts as a failure: \
+                     name a status or a header that tells the two apart"
+                ))
+            } else if success.is_only_a_moved_page() {
+                Some(format!(
+                    "has a `success` ({success}) that is never a sign-in, since sites answer 301, 307 and 308 without \
+                     reading the password: name the status of a sign-in, such as 302, or a header that it has"
+                ))
+            } else {
+                None
+            }
+        };
+        failures.successes.iter().filter_map(warning).collect()
+    }
+
+    /// Whether a form that another site makes a browser post can earn a ban or a throttle.
+    fn punishes_csrf_refusals(&self) -> bool {
+        let mut methods = self.matcher.iter().flat_map(|matcher| &matcher.methods);
+        let mut signs = self.failures.iter().flat_map(|failures| &failures.signs);
+        (self.sentence.is_some() || self.throttle.is_some())
+            && methods.any(|method| method == "POST")
+            && signs.any(|sign| sign.shows(StatusCode::FORBIDDEN, &HeaderMap::new()))
+    }
+
     /// A header that the rule reads, and that only a proxy may send.
     fn forwarding_header(&self) -> Option<String> {
         self.needs().into_iter().find_map(|need| match need {
@@ -140,5 +181,25 @@ impl Rule {
                 || (fails && matches!(source, Source::Attr(_) | Source::Header(_)))
         };
         (fails || self.bans()) && self.mode == Mode::Refuse && self.key.sources().all(is_open)
+    }
+}
+
+impl Sign {
+    /// Whether every response that shows `other` surely shows this sign too.
+    fn includes(&self, other: &Sign) -> bool {
+        self.headers.iter().all(|header| other.headers.contains(header))
+            && other.each_status().all(|status| self.each_status().any(|own| own == status))
+    }
+
+    /// Whether it names no header, and no status but 301, 307 and 308.
+    fn is_only_a_moved_page(&self) -> bool {
+        self.headers.is_empty()
+            && self.each_status().all(|status| matches!(status, 301 | 307 | 308))
+    }
+
+    /// The statuses that a response may have and show this sign.
+    fn each_status(&self) -> impl Iterator<Item = u16> {
+        let any = self.statuses.is_empty().then_some(100..=599);
+        self.statuses.iter().cloned().chain(any).flatten()
     }
 }
