@@ -59,4 +59,4 @@ groups:
         expr: increase(tidegate_log_lines_lost_total[10m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} drops log lines: its disk is full, or nothing reads its log."
+          summary: "{{ $labels.instance }} drops log lines: its disk is full, its pipe is closed, or nothing reads that pipe."

@@ -70,7 +70,7 @@ impl Gate {
 health.unreadable_address.as_ref().map(|entry| format!(
     "a trusted proxy gave \"{entry}\" as the client, which is no address, so such clients all count as that proxy: \
      check what the proxy writes in {}", policy.clients.header)),
-(lost_lines > 0).then(|| format!("{} of the log could not be written: its disk is full, or nothing reads its pipe", counted(lost_lines, "line"))),
+(lost_lines > 0).then(|| format!("{} of the log could not be written: its disk is full, its pipe is closed, or nothing reads that pipe", counted(lost_lines, "line"))),
             self.reload_trouble.lock().clone(),
             ignored.map(|(_, warning)| warning.clone()),
             (evicted + overflowed > 0).then(|| format!("the memory store has been at its cap ({evicted} counters evicted, {overflowed} charges shared): raise store.max_memory")),

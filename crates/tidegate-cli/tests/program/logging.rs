@@ -41,6 +41,7 @@ async fn goes_on_working(mut gate: Process, folder: &TempDir, api: SocketAddr, s
     assert!(
         code == 0
             && status.contains("of the log could not be written")
+            && status.contains("its pipe is closed")
             && !status.contains("panicked"),
         "{status}"
     );
