@@ -66,8 +66,8 @@ pub use files::{load_policy, load_some, parse_policy};
 pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
 pub use limiter::{Health, Limiter};
 pub use operator::{
-    AttrEntry, ClientKey, CounterName, Explanation, Findings, Forgiveness, KeyLimit, LimitEntry,
-    Operator, OverrideEffect, SignalEntry, SubjectAttrs, Usage,
+    AttrEffect, AttrEntry, ClientKey, CounterName, Explanation, Findings, Forgiveness, KeyLimit,
+    LimitEntry, Operator, OverrideEffect, SignalEntry, SubjectAttrs, Usage,
 };
 pub use pulse::{Node, UpstreamCall};
 #[doc(hidden)]

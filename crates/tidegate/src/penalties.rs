@@ -123,8 +123,10 @@ impl Engine {
         let now = self.store.now();
         let Some(throttle) = offence.throttle(policy, now) else { return };
         if self.store.replica.read().get(throttle.id()).is_none_or(|earlier| earlier.end() <= now) {
-            let entry =
-                AuditEntry::of_throttle(&LimitEntry::new(&throttle, &self.store.mask.load()), now);
+            let entry = AuditEntry::of_throttle(
+                &LimitEntry::new(&throttle, &self.policy.load(), &self.store.mask.load()),
+                now,
+            );
             self.store
                 .commit_at_once(Change::put(Record::Override(Arc::new(throttle)), now, Some(entry)))
                 .await;

@@ -166,7 +166,11 @@ fn overrides() -> Vec<Call> {
                 let shown = set.limits.iter().take(EFFECTS_SHOWN);
                 let effects =
                     shown.map(|limit| caller.limiter().override_effect(&set.rule, &limit.key));
-                Ok(Done { set: limits.len(), items: effects.collect::<Result<_, _>>()? })
+                Ok(Done {
+                    set: limits.len(),
+                    items: effects.collect::<Result<_, _>>()?,
+                    ..Done::default()
+                })
             },
         ),
         Call::new(
@@ -201,9 +205,12 @@ fn attrs() -> Vec<Call> {
             "Attach attrs",
             async |caller: &Caller, set: SetAttrs| {
                 caller.because(&set.reason).set_attrs(&set.subjects).await?;
+                let shown = set.subjects.iter().take(EFFECTS_SHOWN);
+                let effects = shown.map(|given| caller.limiter().attr_effect(given));
                 Ok(Done {
                     set: set.subjects.iter().map(|subject| subject.attrs.len()).sum(),
-                    items: Vec::new(),
+                    subjects: effects.collect::<Result<_, _>>()?,
+                    ..Done::default()
                 })
             },
         ),

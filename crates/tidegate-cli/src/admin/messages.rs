@@ -5,7 +5,9 @@ use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
-use tidegate::{CounterName, Node, OverrideEffect, Page, Period, SignalEntry, SubjectAttrs, Trail};
+use tidegate::{
+    AttrEffect, CounterName, Node, OverrideEffect, Page, Period, SignalEntry, SubjectAttrs, Trail,
+};
 
 use crate::gate::Gate;
 use crate::reply::Fault;
@@ -190,6 +192,9 @@ pub(crate) struct Done {
     /// For overrides: whom the first 20 are for, and what they get now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub items: Vec<OverrideEffect>,
+    /// For attrs: the first 20 subjects, and what looks like a mistake in each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subjects: Vec<AttrEffect>,
 }
 
 impl ListQuery {

@@ -25,7 +25,7 @@ pub(super) enum Limit {
         /// Such as 500, or 50% of the count that would apply otherwise
         #[arg(required_unless_present = "from")]
         count: Option<String>,
-        /// The key's value, once for each part; or the key as lists show it [default: the whole rule]
+        /// The key's value, once for each part; or the key or id that a list shows [default: the whole rule]
         #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
         key: Vec<String>,
         /// For how long, such as 15m [default: with no end]
@@ -41,7 +41,7 @@ pub(super) enum Limit {
     Unset {
         /// The rule's name, or the id of an override
         rule: String,
-        /// The key's value, once for each part; or the key as lists show it [default: the whole rule]
+        /// The key's value, once for each part; or the key or id that a list shows [default: the whole rule]
         #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
         key: Vec<String>,
         /// Leave a lasting override in place
@@ -243,12 +243,14 @@ async fn set_all<T: Serialize, C: Serialize>(
         };
         if sent == 0 {
             done.items = answer.items;
+            done.subjects = answer.subjects;
         }
         done.set += answer.set;
         sent += rows;
     }
-    remote.show(&done, |Done { set, items }| {
+    remote.show(&done, |Done { set, items, subjects }| {
         let total = format!("Set {}.", counted(*set as u64, noun));
-        [total].into_iter().chain(items.iter().flat_map(wording::effect)).collect()
+        let effects = items.iter().flat_map(wording::effect).chain(wording::attr_effects(subjects));
+        [total].into_iter().chain(effects).collect()
     })
 }

@@ -1,9 +1,11 @@
 //! The admin API's replies, in words.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use tidegate::{
-    Action, AuditEntry, BanEntry, Findings, Forgiveness, LimitEntry, OverrideEffect, Page,
-    SignalEntry, Usage,
+    Action, AttrEffect, AuditEntry, BanEntry, Findings, Forgiveness, LimitEntry, OverrideEffect,
+    Page, SignalEntry, Usage,
 };
 
 use crate::admin::messages::Status;
@@ -83,6 +85,21 @@ pub(super) fn effect(effect: &OverrideEffect) -> Vec<String> {
     lines
 }
 
+/// Names the subject if there is only one, and gives each note once.
+pub(super) fn attr_effects(effects: &[AttrEffect]) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let [AttrEffect { subject, attrs, .. }] = effects {
+        let pairs: Vec<String> =
+            attrs.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        lines.extend(
+            (!pairs.is_empty()).then(|| format!("{subject} now has {}.", pairs.join(", "))),
+        );
+    }
+    let notes: BTreeSet<&String> = effects.iter().flat_map(|effect| &effect.notes).collect();
+    lines.extend(notes.into_iter().map(|note| format!("  note: {note}")));
+    lines
+}
+
 pub(super) fn signal(signal: &SignalEntry) -> Vec<String> {
     let unused = if signal.tested { "" } else { " (no `when` tests it)" };
     vec![format!("{} is {}{}{unused}", signal.name, signal.value, until(signal.ends))]
@@ -95,14 +112,19 @@ pub(super) fn usage(usage: &Usage) -> Vec<String> {
     if usage.refuses_everyone {
         line = format!("{rule} refuses every request that it matches, whoever sends it");
     }
+    if let Some(deciding) = &usage.depends_on {
+        let highest = usage.highest_limit.map(|highest| format!(" of up to {highest}"));
+        line = format!(
+            "{subject} has used {used}{} under {rule}; its limit depends on {deciding}, \
+             and requests with a high enough limit still pass",
+            highest.unwrap_or_default()
+        );
+    }
     if usage.in_flight > 0 {
         line += &format!(" ({} in flight)", usage.in_flight);
     }
-    if *used > 0 {
+    if *used > 0 && usage.depends_on.is_none() {
         line += &format!("; more comes in {}", wait_in_words(usage.reset_after_ms.div_ceil(1000)));
-    }
-    if let Some(deciding) = &usage.depends_on {
-        line += &format!("; whether a request passes depends on {deciding}");
     }
     [line + "."].into_iter().chain(usage.bans.iter().flat_map(ban)).collect()
 }
@@ -117,7 +139,10 @@ pub(super) fn findings(findings: &Findings) -> Vec<String> {
     let mut lines = vec![format!("{verdict}: {}", keys.join(", "))];
     lines.extend(findings.denied.then(|| "It is on the policy's deny list.".into()));
     lines.extend(findings.bans.iter().flat_map(ban));
-    for counted in &findings.usage {
+    let mut blocking_first: Vec<&Usage> = findings.usage.iter().collect();
+    blocking_first
+        .sort_by_key(|usage| (!usage.blocks, usage.depends_on.is_none(), usage.used == 0));
+    for counted in blocking_first {
         lines.extend(
             usage(counted)
                 .into_iter()
@@ -155,10 +180,15 @@ pub(super) fn forgiveness(
         } else {
             format!("run `tidegate reset` on {}", quota.subject)
         };
-        lines.push(format!(
-            "Left the quota under {} as it is. To give it back, {remedy}.",
-            quota.rule
-        ));
+        let rule = &quota.rule;
+        lines.push(if quota.refusal_bans {
+            format!(
+                "Left the quota under {rule} used up, so the client will be BANNED AGAIN by its next \
+                 request over that quota. To prevent that and give the quota back, {remedy}."
+            )
+        } else {
+            format!("Left the quota under {rule} as it is. To give it back, {remedy}.")
+        });
     }
     if now.blocked && quotas.is_empty() {
         lines.push("What is left concerns others too, or was set by an operator.".into());

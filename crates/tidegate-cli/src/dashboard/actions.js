@@ -206,6 +206,13 @@ export function forgiveButton(name, found) {
     ask(`${t("Forgive")} ${about}`, t("Forgive"), [quotaChoice()], async (answers) => {
       const { now } = await call("forgive", { client: name, quotas: Boolean(answers.quotas), reason: answers.reason });
       const left = usedUpQuotas(now);
+      const banning = left.filter((name) => found.usage.some((usage) => usage.rule === name && usage.refusal_bans));
+      if (banning.length > 0) {
+        return t(
+          "Its quota under {0} is still used up, so it will be banned again unless you give that back.",
+          banning.join(", "),
+        );
+      }
       if (left.length > 0) return t("Its quota under {0} is still used up.", left.join(", "));
       return now.blocked
         ? t("It is still blocked, by something that concerns others too or that an operator has set.")

@@ -6,7 +6,7 @@
  * @typedef {{ id: string, rule: string, subject: string | null, count: string, ends: string | null, by: string, throttle: boolean }} Override
  * @typedef {{ rule: string, subject: string, handle: string, limit: number, used: number, remaining: number,
  *   reset_after_ms: number, sources: string[], blocks: boolean, depends_on?: string, refuses_everyone: boolean,
- *   is_quota: boolean }} Usage
+ *   is_quota: boolean, refusal_bans: boolean }} Usage
  * @typedef {{ subject: string, handle: string, blocked: boolean }} ClientKey
  * @typedef {{ blocked: boolean, depends_on?: string, denied: boolean, keys: ClientKey[], related: ClientKey[], bans: Ban[],
  *   usage: Usage[], overrides: Override[], attrs: { name: string, value: string }[] }} Findings

@@ -73,6 +73,8 @@ export const CHINESE = {
   "Quota under {0}": "规则 {0} 下的配额",
   "Leave it used up": "保持已用尽",
   "Give it back": "退还配额",
+  "Its quota under {0} is still used up, so it will be banned again unless you give that back.":
+    "其在规则 {0} 下的配额仍已用尽，若不退还配额，将再次被封禁。",
   "Its quota under {0} is still used up.": "其在规则 {0} 下的配额仍已用尽。",
   "It is on the policy's deny list, which only the file can change.": "它在策略的拒绝名单中，只能通过策略文件修改。",
   Usage: "用量",

@@ -12,7 +12,7 @@ use crate::site::Site;
 const LISTENERS: &str = "api.listen = 0\nadmin.listen = 0\n";
 
 #[test]
-fn replay_replaces_an_earlier_report_and_no_other_file() {
+fn replay_replaces_an_earlier_report_or_an_empty_file_and_no_other_file() {
     let log = json!({ "time": 1_894_010_400, "ip": "192.0.2.1" }).to_string();
     let folder = folder(&[
         ("access_log", &log),
@@ -20,14 +20,15 @@ fn replay_replaces_an_earlier_report_and_no_other_file() {
         ("index.html", "<!doctype html>"),
         ("empty", ""),
     ]);
-    for name in ["access_log", "index.html", "empty"] {
+    for name in ["access_log", "index.html"] {
         let before = fs::read(folder.path().join(name)).unwrap();
         let (code, said) = run(folder.path(), &["replay", "--html", name, "access_log-1"]);
         assert!(code == 1 && said.contains("is not a report"), "{said}");
         assert_eq!(fs::read(folder.path().join(name)).unwrap(), before);
     }
-    for _ in 0..2 {
-        assert_eq!(run(folder.path(), &["replay", "--html", "report.html", "access_log"]).0, 0);
+    for name in ["report.html", "report.html", "empty"] {
+        assert_eq!(run(folder.path(), &["replay", "--html", name, "access_log"]).0, 0);
+        assert!(fs::read_to_string(folder.path().join(name)).unwrap().contains("Tidegate replay"));
     }
 }
 
@@ -73,6 +74,163 @@ async fn limit_set_names_whom_it_is_for_and_forgive_names_what_it_leaves() {
     assert_eq!(
         (gate.operate(&["forgive", "query.user=erin", "--quotas"]).0, check().await),
         (0, 200)
+    );
+}
+
+/// Runs a command whose words hold no space, and returns what it said.
+fn succeeds(gate: &Gate, command: &str) -> String {
+    let (code, said) = gate.operate(&command.split(' ').collect::<Vec<_>>());
+    assert_eq!(code, 0, "{command}: {said}");
+    said
+}
+
+fn fails(gate: &Gate, command: &str) -> String {
+    let (code, said) = gate.operate(&command.split(' ').collect::<Vec<_>>());
+    assert_eq!(code, 1, "{command}: {said}");
+    said
+}
+
+#[tokio::test]
+async fn the_id_or_handle_of_a_listed_entry_stands_for_its_subject() {
+    for (settings, subject) in [
+        ("key = 'header.x-api-key'", "header.x-api-key=k1"),
+        ("key = 'header.x-api-key', normalize = 'fold'", "header.x-api-key=k1"),
+        ("key = 'query.user'", "query.user=k1"),
+        ("key = 'query.user', secret = true", "query.user=k1"),
+    ] {
+        let gate = Gate::serve(&format!(
+            "{LISTENERS}rule = [{{ name = 'r', {settings}, limit = '999/1h' }}]"
+        ));
+        let request = json!({ "path": "/?user=k1", "headers": { "x-api-key": "k1" } });
+        let check = async || post_json(gate.api(), "/v1/check", request.clone()).await;
+        succeeds(&gate, &format!("limit set r 5 --key {subject}"));
+        succeeds(&gate, &format!("attr set {subject} plan=pro"));
+        let listed = |list, field: &str| {
+            gate.ask(&[list, "list"])["items"][0][field].as_str().unwrap().to_owned()
+        };
+
+        let mut count = 50;
+        for list in ["limit", "attr"] {
+            for name in [listed(list, "id"), listed(list, "handle")] {
+                count += 1;
+                succeeds(&gate, &format!("limit set r {count} --key {name}"));
+                assert_eq!(gate.ask(&["usage", "r", "--key", "k1"])["limit"], count, "{settings}");
+                assert_eq!(gate.ask(&["why", &name])["usage"][0]["limit"], count, "{settings}");
+                succeeds(&gate, &format!("attr set {name} plan=p{count}"));
+                assert_eq!(
+                    gate.ask(&["attr", "list", subject])["items"][0]["value"],
+                    format!("p{count}")
+                );
+                succeeds(&gate, &format!("ban add {name}"));
+                assert_ne!(check().await.status, 200, "{settings}");
+                assert_eq!(gate.ask(&["why", &listed("ban", "id")])["blocked"], true);
+                succeeds(&gate, &format!("forgive {name}"));
+                assert_eq!(check().await.status, 200, "{settings}");
+            }
+        }
+    }
+}
+
+#[test]
+fn an_id_that_names_no_key_of_the_rule_is_an_error() {
+    let gate = Gate::serve(&format!(
+        "{LISTENERS}rule = [{{ name = 'r', key = 'header.x-api-key', limit = '9/1h' }},
+            {{ name = 'pair', key = ['ip', 'query.user'], limit = '9/1h' }}]"
+    ));
+    let id_under =
+        |rule| gate.ask(&["limit", "list", rule])["items"][0]["id"].as_str().unwrap().to_owned();
+    succeeds(&gate, "limit set r 5 --key k1");
+    succeeds(&gate, "limit set pair 5");
+    let (of_key, of_rule) = (id_under("r"), id_under("pair"));
+
+    assert!(fails(&gate, &format!("limit set r 1 --key {of_rule}")).contains("for a whole rule"));
+    assert!(fails(&gate, &format!("limit set pair 1 --key {of_key}")).contains("does not have"));
+    let mixed = format!("limit set pair 1 --key 192.0.2.1 --key {of_key}");
+    assert!(fails(&gate, &mixed).contains("stands for a whole key"));
+    succeeds(&gate, &format!("limit unset {of_key}"));
+    for command in ["limit set r 1 --key", "why", "ban add"] {
+        assert!(fails(&gate, &format!("{command} {of_key}")).contains("has this id"));
+    }
+    // An API key may have the form of an id.
+    succeeds(&gate, "limit set r 1 --key 0123456789abcdef0123456789abcdef");
+}
+
+#[test]
+fn a_key_may_be_given_under_the_bare_name_of_its_part() {
+    let gate = Gate::serve(&format!(
+        "{LISTENERS}rule = [{{ name = 'header', key = 'header.x-api-key', limit = '9/1h' }},
+            {{ name = 'token', key = 'bearer', limit = '9/1h' }},
+            {{ name = 'user', key = 'attr.user', limit = '9/1h' }}]"
+    ));
+    for (rule, written, meant) in [
+        ("header", "x-api-key=k1", "header.x-api-key=k1"),
+        ("header", "X-Api-Key: k2", "header.x-api-key=k2"),
+        ("header", "header.x-api-key:k3", "header.x-api-key=k3"),
+        ("token", "Authorization: Bearer abc", "bearer=abc"),
+        ("user", "user=erin", "attr.user=erin"),
+        ("user", "user:42", "attr.user=user:42"),
+        ("user", "other=1", "attr.user=other=1"),
+    ] {
+        gate.ask(&["limit", "set", rule, "30", "--key", written]);
+        assert_eq!(gate.ask(&["usage", rule, "--key", meant])["limit"], 30, "{written}");
+    }
+}
+
+#[test]
+fn attr_set_names_whom_it_is_for_and_notes_what_looks_misspelt() {
+    let gate = Gate::serve(&format!(
+        "{LISTENERS}rule = [{{ name = 'r', key = 'query.user', limit = '9/1h', when = {{ match.attr.plan = 'pro', limit = 99 }} }}]"
+    ));
+    let set = |arguments: &str| succeeds(&gate, &format!("attr set {arguments}"));
+    assert_eq!(set("query.user=Erin Plan=pro"), "Set 1 attr.\nquery.user=erin now has plan=pro.\n");
+    assert!(
+        set("query.user=erin paln=pro")
+            .contains("no rule reads the attr paln; did you mean `plan`?")
+    );
+    assert!(set("query.usre=erin plan=pro").contains("query.usre is spelt nearly like query.user"));
+
+    // No rule reads this header or `customer`, but other attrs make both count.
+    for arguments in ["attr.customer=acme plan=pro", "header.x-api-key=k1 customer=acme"] {
+        assert!(!set(arguments).contains("note:"), "{arguments}");
+    }
+    assert!(set("header.x-apikey=k9 plan=pro").contains("nearly like header.x-api-key"));
+    assert!(!set("header.x-api-key=k2 plan=pro").contains("note:"));
+}
+
+#[tokio::test]
+async fn forgive_says_when_the_quota_that_it_leaves_will_ban_again() {
+    let gate =
+        Gate::serve(&format!("{LISTENERS}rule = [{{ name = 'sms', limit = '1/1d', ban = '1h' }}]"));
+    let check =
+        async || post_json(gate.api(), "/v1/check", json!({ "ip": "192.0.2.1" })).await.status;
+    assert_eq!([check().await, check().await], [200, 429]);
+    let said = fails(&gate, "forgive 192.0.2.1");
+    assert!(said.contains("BANNED AGAIN") && said.contains("add --quotas"), "{said}");
+    assert_eq!(check().await, 429);
+    assert!(succeeds(&gate, "ban list").contains("192.0.2.1 is banned"));
+
+    assert!(!succeeds(&gate, "forgive 192.0.2.1 --quotas").contains("BANNED AGAIN"));
+    assert_eq!(check().await, 200);
+}
+
+#[tokio::test]
+async fn why_puts_what_blocks_first_and_does_not_call_an_open_limit_used_up() {
+    let gate = Gate::serve(&format!(
+        "{LISTENERS}rule = [{{ name = 'idle', match.path = '/other', limit = '9/1h' }},
+            {{ name = 'api', limit = '1/1h', when = {{ match.attr.plan = 'pro', limit = 50 }} }},
+            {{ name = 'tight', limit = '2/1h' }}]"
+    ));
+    for _ in 0..2 {
+        let request = json!({ "ip": "192.0.2.1", "attrs": { "plan": "pro" } });
+        assert_eq!(post_json(gate.api(), "/v1/check", request).await.status, 200);
+    }
+    let said = succeeds(&gate, "why 192.0.2.1");
+    let counts: Vec<&str> = said.lines().filter(|line| line.contains("has used")).collect();
+    assert!(counts[0].starts_with("BLOCKS: 192.0.2.1 has used 2 of 2 under tight"), "{said}");
+    assert_eq!(
+        counts[1],
+        "192.0.2.1 has used 2 of up to 50 under api; its limit depends on attr.plan, \
+         and requests with a high enough limit still pass."
     );
 }
 

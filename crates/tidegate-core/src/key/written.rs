@@ -12,8 +12,9 @@ use crate::request::{Range, parse_address, text};
 
 impl KeySpec {
     /// The key that an operator's `values` name. They are one value for each part; or parts as
-    /// lists show them, such as `query.user=erin`; or a subject's plain handle. `address` stands
-    /// in for a missing part, as it does in a request, and so does a part `ip=ADDRESS`.
+    /// lists show them, such as `query.user=erin`, or under their bare names, such as `user=erin`;
+    /// or a subject's plain handle. `address` stands in for a missing part, as it does in a
+    /// request, and so does a part `ip=ADDRESS`.
     pub fn key(&self, values: &[impl AsRef<str>], address: Option<IpAddr>) -> Result<Key, String> {
         // The handle of a subject stands for its values, which a secret's key no longer has.
         if let [only] = values
@@ -27,7 +28,8 @@ impl KeySpec {
         let mut by_part: Vec<Option<Cow<'_, str>>> = vec![None; self.0.len()];
         let mut unnamed = Vec::new();
         for value in values.iter().map(AsRef::as_ref) {
-            let Ok(named) = split_parts(value) else {
+            let Some(named) = split_parts(value).ok().or_else(|| self.under_bare_name(value))
+            else {
                 unnamed.push(value);
                 continue;
             };
@@ -49,6 +51,28 @@ impl KeySpec {
             return Err(self.miscounted());
         }
         self.key_of_parts(&by_part, address)
+    }
+
+    /// Reads `text` as one of this key's parts if it starts with that part's bare name, as
+    /// `user=erin` and `X-Api-Key: k1` do.
+    fn under_bare_name(&self, text: &str) -> Option<Vec<(Source, String)>> {
+        let (name, rest) = text.split_at(text.find(['=', ':'])?);
+        let (name, (separator, value)) = (text::fold(name), rest.split_at(1));
+        let is_named = |source: &&Source| {
+            let full_name = source.to_string();
+            let (bare_name, is_header) = match source {
+                Source::Bearer => ("authorization", true),
+                Source::Header(header) => (header.as_str(), true),
+                _ => (full_name.split_once('.').map_or("", |(_, bare_name)| bare_name), false),
+            };
+            // Values such as `user:42` are common, so a colon must look like that of a header.
+            let is_header_line = is_header && (value.starts_with(' ') || name.contains('-'));
+            !bare_name.is_empty()
+                && (name == bare_name || name == full_name)
+                && (separator == "=" || is_header_line)
+        };
+        let source = self.sources().find(is_named)?;
+        Some(vec![(source.clone(), value.to_owned())])
     }
 
     /// The key with these values, of which there is one for each part.
@@ -79,7 +103,7 @@ impl Part {
     /// Adds `written` to a key in the form that a request with that value would have.
     fn push_written(&self, written: &str, key: &mut Key) -> Result<(), String> {
         if is_masked(written) {
-            return Err("that is only the hint of a value: give the value itself, or the handle or id that is shown with it".into());
+            return Err("that is only the hint of a value: give the value itself; or, in place of the whole key, the id that a list shows beside it or the handle that --json shows".into());
         }
         let as_read = match self.source {
             Source::Ip | Source::Subnet if !written.is_empty() => {

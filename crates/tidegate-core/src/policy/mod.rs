@@ -1,6 +1,7 @@
 //! The policy: its rules and settings, and the loader of its file.
 
 mod admin_table;
+mod attr_notes;
 mod describe;
 mod document;
 mod draft;

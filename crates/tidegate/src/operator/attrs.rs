@@ -30,13 +30,47 @@ pub struct AttrEntry {
     pub id: String,
     /// Whose it is.
     pub subject: String,
+    /// What names that subject in a call.
+    #[serde(default)]
+    pub handle: String,
     /// Its name.
     pub name: String,
     /// Its value.
     pub value: String,
 }
 
+/// Whom attributes are for, and why they may have no effect.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct AttrEffect {
+    /// Whose they are.
+    pub subject: String,
+    /// Values by name, as they are stored.
+    pub attrs: BTreeMap<String, String>,
+    /// What looks like a mistake, such as a name that no rule reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
 impl Limiter {
+    /// Whom `given` names, and what in it looks like a mistake. It changes nothing.
+    pub fn attr_effect(&self, given: &SubjectAttrs) -> Result<AttrEffect, Error> {
+        let (engine, policy) = (self.engine(), self.policy());
+        let subject = engine.subjects(&given.subject).map_err(Error::Invalid)?.swap_remove(0);
+        let live = engine.store.replica.read();
+        let mut effect = AttrEffect {
+            subject: engine.mask().name(&subject),
+            attrs: BTreeMap::new(),
+            notes: policy.misspelt_source_note(&subject, &live).into_iter().collect(),
+        };
+        for (name, value) in &given.attrs {
+            let attr = Attr::new(subject.clone(), name, value).map_err(Error::Invalid)?;
+            effect.notes.extend(policy.unread_attr_note(&attr, &live));
+            effect.attrs.insert(attr.name.into(), attr.value.into());
+        }
+        Ok(effect)
+    }
+
     /// A page of all attributes, as [`bans`](Self::bans) gives one.
     pub async fn attrs(
         &self,
@@ -103,11 +137,12 @@ impl Operator<'_> {
 
     async fn find_attrs(&self, subject: &str) -> Result<Vec<Arc<Attr>>, Error> {
         self.engine.store.catch_up().await;
-        let live = self.engine.store.replica.read();
         if let Some(id) = self.engine.mask().parse_id(subject) {
+            let live = self.engine.store.replica.read();
             return Ok(live.get(id).and_then(attr_of).cloned().into_iter().collect());
         }
         let subjects = self.engine.subjects(subject).map_err(Error::Invalid)?;
+        let live = self.engine.store.replica.read();
         Ok(subjects.iter().flat_map(|subject| live.attrs().on(subject)).cloned().collect())
     }
 
@@ -126,6 +161,7 @@ impl AttrEntry {
         Self {
             id: mask.id(attr.id(), Some(&attr.subject)),
             subject: mask.name(&attr.subject),
+            handle: mask.handle(&attr.subject),
             name: attr.name.to_string(),
             value: attr.value.to_string(),
         }

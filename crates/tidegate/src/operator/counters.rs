@@ -48,6 +48,12 @@ pub struct Usage {
     /// what in a request decides that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub depends_on: Option<String>,
+    /// With `depends_on`, the highest count that one of the key's requests can have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub highest_limit: Option<u64>,
+    /// Whether a request that the rule refuses also starts a ban.
+    #[serde(default)]
+    pub refusal_bans: bool,
     /// Whether the rule refuses all that it matches, whoever sends it, as a trap does. That does
     /// not block the key.
     #[serde(default)]
@@ -206,6 +212,8 @@ impl Engine {
             handle: mask.handle(&subject),
             blocks: prospect == Prospect::Blocks,
             depends_on: (prospect == Prospect::Depends).then_some(forecast.deciding),
+            highest_limit: (prospect == Prospect::Depends).then_some(forecast.highest),
+            refusal_bans: rule.bans(),
             refuses_everyone: prospect == Prospect::Closed,
             is_quota: rule.is_quota(),
             limit: standing.limit(),

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::live::{Amount, Override, Record, Tier};
 use tidegate_core::request::parse_address;
-use tidegate_core::{Key, Mask, Rule, Subject, timestamp};
+use tidegate_core::{Key, Mask, Policy, Rule, Subject, timestamp};
 
 use super::{Operator, each, ends};
 use crate::engine::Engine;
@@ -33,6 +33,9 @@ pub struct LimitEntry {
     pub rule: String,
     /// The key, unless it is for the whole rule.
     pub subject: Option<String>,
+    /// What names that key in a call.
+    #[serde(default)]
+    pub handle: Option<String>,
     /// A count or a percentage.
     pub count: String,
     /// When it ends, if it does.
@@ -83,8 +86,9 @@ impl Limiter {
         after: Option<&str>,
         length: usize,
     ) -> Result<Page<LimitEntry>, Error> {
+        let policy = self.policy();
         let entry = |record: &Record, mask: &Mask| {
-            entry_of(record, mask)
+            entry_of(record, &policy, mask)
                 .filter(|entry| rule.is_none_or(|rule| entry.rule.eq_ignore_ascii_case(rule)))
         };
         self.engine().list(&Override::group(rule), after, length, entry).await
@@ -132,6 +136,8 @@ impl Operator<'_> {
     pub async fn set_limits(&self, rule: &str, limits: &[KeyLimit]) -> Result<(), Error> {
         let (now, policy) = (self.engine()?.store.now(), self.engine.policy.load_full());
         let rule = policy.find_rule(rule).map_err(Error::NotFound)?;
+        // A key may be the id of a record that another node has only just stored.
+        self.engine.store.catch_up().await;
         let records = each(limits, |limit| {
             let amount = limit.count.parse()?;
             if matches!(amount, Amount::Count(count) if count > rule.greatest_count()) {
@@ -184,11 +190,15 @@ impl Operator<'_> {
                     .collect(),
             )
             .await?;
-        Ok(records.iter().filter_map(|record| entry_of(record, &self.engine.mask())).collect())
+        Ok(records
+            .iter()
+            .filter_map(|record| entry_of(record, &policy, &self.engine.mask()))
+            .collect())
     }
 
     pub(super) fn limit_entry(&self, action: Action, record: &Record) -> AuditEntry {
-        let limit = entry_of(record, &self.engine.mask()).expect("it is an override");
+        let limit = entry_of(record, &self.engine.policy.load(), &self.engine.mask())
+            .expect("it is an override");
         self.entry(
             action,
             limit.subject.as_deref().unwrap_or("all keys"),
@@ -203,12 +213,13 @@ impl LimitEntry {
         self.ends.map_or(self.count.clone(), |ends| format!("{} until {ends:.0}", self.count))
     }
 
-    pub(crate) fn new(change: &Override, mask: &Mask) -> Self {
-        let subject = change.subject();
+    pub(crate) fn new(change: &Override, policy: &Policy, mask: &Mask) -> Self {
+        let subject = subject_of(change, policy);
         Self {
             id: mask.id(change.id(), subject.as_ref()),
             rule: change.rule.to_string(),
-            subject: subject.map(|subject| mask.name(&subject)),
+            subject: subject.as_ref().map(|subject| mask.name(subject)),
+            handle: subject.as_ref().map(|subject| mask.handle(subject)),
             count: change.amount.to_string(),
             ends: change.ends.map(timestamp),
             by: change.by.to_string(),
@@ -228,6 +239,21 @@ impl Engine {
     }
 }
 
-fn entry_of(record: &Record, mask: &Mask) -> Option<LimitEntry> {
-    if let Record::Override(change) = record { Some(LimitEntry::new(change, mask)) } else { None }
+/// Whom an override is for. It stores only the sources of its key, so how they are normalized
+/// comes from its rule.
+pub(super) fn subject_of(change: &Override, policy: &Policy) -> Option<Subject> {
+    match (change.subject()?, policy.rule(&change.rule)) {
+        (Subject::Key(spec, key), Some(rule)) if spec.to_string() == rule.key().to_string() => {
+            Some(Subject::Key(rule.key().clone(), key))
+        }
+        (subject, _) => Some(subject),
+    }
+}
+
+fn entry_of(record: &Record, policy: &Policy, mask: &Mask) -> Option<LimitEntry> {
+    if let Record::Override(change) = record {
+        Some(LimitEntry::new(change, policy, mask))
+    } else {
+        None
+    }
 }

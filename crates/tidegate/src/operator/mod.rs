@@ -15,13 +15,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::live::Record;
+use tidegate_core::live::{Record, RecordId};
 use tidegate_core::{Key, Mask, Rule, Subject, timestamp};
 
 use crate::engine::Engine;
 use crate::ledger::{Action, AuditEntry, Change, Page, Trail};
 use crate::{Error, Limiter};
-pub use attrs::{AttrEntry, SubjectAttrs};
+pub use attrs::{AttrEffect, AttrEntry, SubjectAttrs};
 pub use counters::{CounterName, Explanation, Usage};
 pub use limits::{KeyLimit, LimitEntry, OverrideEffect};
 pub use signals::SignalEntry;
@@ -32,11 +32,13 @@ const LONGEST_PAGE: usize = 1_000;
 const LONGEST_CHANGE: Duration = Duration::from_secs(36_500 * 86_400);
 /// More overrides or attrs at once are one entry of the audit trail, or they would flush it.
 const MOST_ITEMIZED: usize = 20;
+const UNKNOWN_ID: &str = "no ban, override or attr has this id: it may have ended or been removed";
 
 /// Someone who makes changes, which hold on every node and join the audit trail.
 ///
 /// A *subject* is `203.0.113.7`, `203.0.113.0/24`, or a key in any spelling, such as
-/// `query.user=alice`. The parts of a key are joined by `&`.
+/// `query.user=alice`. The parts of a key are joined by `&`. The `handle` or the `id` of a listed
+/// ban, override or attr stands for its subject.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -90,7 +92,30 @@ impl Engine {
 
     /// What an operator's `text` can mean as a subject.
     fn subjects(&self, text: &str) -> Result<Vec<Subject>, String> {
-        self.policy.load().subjects(&self.store.mask.load().unseal(text)?)
+        if let Some(subject) = self.subject_of_id(text)? {
+            return Ok(vec![subject]);
+        }
+        let mask = self.store.mask.load();
+        if mask.parse_id(text).is_some() {
+            return Err(UNKNOWN_ID.into());
+        }
+        self.policy.load().subjects(&mask.unseal(text)?)
+    }
+
+    /// The subject of the ban, override or attr whose id is `text`. `None` if `text` may be a key's value.
+    fn subject_of_id(&self, text: &str) -> Result<Option<Subject>, String> {
+        let Some(id) = self.store.mask.load().parse_id(text) else { return Ok(None) };
+        let record = self.store.replica.read().get(id).cloned();
+        let subject = match record {
+            Some(Record::Override(change)) => limits::subject_of(&change, &self.policy.load()),
+            Some(record) => record.subject(),
+            // Many API keys have the form of a plain id. An encrypted id can be nothing else.
+            None if text.trim().parse::<RecordId>().is_ok() => return Ok(None),
+            None => return Err(UNKNOWN_ID.into()),
+        };
+        subject.map(Some).ok_or_else(|| {
+            "this is the id of an override for a whole rule, so it names no client or key".into()
+        })
     }
 
     /// The key of `rule` that an operator's `values` name.
@@ -100,6 +125,13 @@ impl Engine {
         values: &[impl AsRef<str>],
         address: Option<IpAddr>,
     ) -> Result<Key, String> {
+        for value in values {
+            let Some(subject) = self.subject_of_id(value.as_ref())? else { continue };
+            if values.len() > 1 {
+                return Err("an id stands for a whole key, so give no other part with it".into());
+            }
+            return rule.key().key(&[subject.plain_handle()], address);
+        }
         match values {
             [only] => rule.key().key(&[self.store.mask.load().unseal(only.as_ref())?], address),
             _ => rule.key().key(values, address),

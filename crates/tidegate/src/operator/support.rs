@@ -152,8 +152,10 @@ impl Operator<'_> {
             Err(Error::NotFound(_)) => Vec::new(),
             lifted => lifted?,
         };
-        let throttles =
-            throttles.iter().map(|throttle| LimitEntry::new(throttle, &engine.mask())).collect();
+        let throttles = throttles
+            .iter()
+            .map(|throttle| LimitEntry::new(throttle, &policy, &engine.mask()))
+            .collect();
         Ok(Forgiveness { bans, cleared, throttles, now: engine.findings(&client).await? })
     }
 }
@@ -219,7 +221,7 @@ impl Engine {
         let overrides = self
             .overrides(policy, &counters)
             .iter()
-            .map(|change| LimitEntry::new(change, &mask))
+            .map(|change| LimitEntry::new(change, policy, &mask))
             .collect();
         let (live, now) = (self.store.replica.read(), self.store.now());
         // A ban on `global` covers every client.
