@@ -14,6 +14,9 @@ use crate::ticket::Spelling;
 /// Rails also gives a 422 there, but so it does for a failed CSRF check.
 const OTHER_FORMAT_FAILURES: [u16; 2] = [401, 406];
 
+/// The redirects that say that a page has moved. A site gives them without reading a password.
+pub(crate) const MOVED_PAGE: [u16; 3] = [301, 307, 308];
+
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug)]
 pub enum Report<'a> {
@@ -139,7 +142,7 @@ fn redirects_unread(status: StatusCode, headers: &HeaderMap, matcher: Option<&Ma
         headers.get(LOCATION).map(|location| String::from_utf8_lossy(location.as_bytes()));
     let leads_back =
         matcher.zip(location).is_some_and(|(matcher, location)| matcher.has_path_of(&location));
-    matches!(status.as_u16(), 301 | 307 | 308) || (status.is_redirection() && leads_back)
+    MOVED_PAGE.contains(&status.as_u16()) || (status.is_redirection() && leads_back)
 }
 
 impl Sign {

@@ -18,16 +18,15 @@ const START: &str = "<!doctype html><html lang='en'><meta charset='utf-8'>\
     <meta name='viewport' content='width=device-width, initial-scale=1'>\
     <link rel='icon' href='data:,'><title>Tidegate replay</title>";
 
-/// Fails if `page` is a file that is neither empty nor an earlier report.
+/// Fails if `page` is a file that is not an earlier report.
 pub(super) fn check_replaceable(page: &Path) -> anyhow::Result<()> {
     let mut start = [0; START.len()];
     let mut is_report = || {
         File::open(page).and_then(|mut file| file.read_exact(&mut start)).is_ok()
             && start == START.as_bytes()
     };
-    let has_content = page.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
     ensure!(
-        !has_content || is_report(),
+        !page.is_file() || is_report(),
         "--html takes the file to write, and {} is there already and is not a report, so it is left as it is",
         page.display()
     );

@@ -12,21 +12,21 @@ use crate::site::Site;
 const LISTENERS: &str = "api.listen = 0\nadmin.listen = 0\n";
 
 #[test]
-fn replay_replaces_an_earlier_report_or_an_empty_file_and_no_other_file() {
+fn replay_replaces_an_earlier_report_and_no_other_file() {
     let log = json!({ "time": 1_894_010_400, "ip": "192.0.2.1" }).to_string();
     let folder = folder(&[
         ("access_log", &log),
         ("access_log-1", &log),
         ("index.html", "<!doctype html>"),
-        ("empty", ""),
+        ("just_rotated_log", ""),
     ]);
-    for name in ["access_log", "index.html"] {
+    for name in ["access_log", "just_rotated_log", "index.html"] {
         let before = fs::read(folder.path().join(name)).unwrap();
         let (code, said) = run(folder.path(), &["replay", "--html", name, "access_log-1"]);
         assert!(code == 1 && said.contains("is not a report"), "{said}");
         assert_eq!(fs::read(folder.path().join(name)).unwrap(), before);
     }
-    for name in ["report.html", "report.html", "empty"] {
+    for name in ["report.html", "report.html"] {
         assert_eq!(run(folder.path(), &["replay", "--html", name, "access_log"]).0, 0);
         assert!(fs::read_to_string(folder.path().join(name)).unwrap().contains("Tidegate replay"));
     }

@@ -3,7 +3,7 @@
 use http::{HeaderMap, StatusCode};
 
 use super::{Mode, Need, Policy, Rule};
-use crate::failure::Sign;
+use crate::failure::{MOVED_PAGE, Sign};
 use crate::key::Source;
 use crate::request::forwarding::is_forwarding_header;
 
@@ -193,8 +193,7 @@ impl Sign {
 
     /// Whether it names no header, and no status but 301, 307 and 308.
     fn is_only_a_moved_page(&self) -> bool {
-        self.headers.is_empty()
-            && self.each_status().all(|status| matches!(status, 301 | 307 | 308))
+        self.headers.is_empty() && self.each_status().all(|status| MOVED_PAGE.contains(&status))
     }
 
     /// The statuses that a response may have and show this sign.
