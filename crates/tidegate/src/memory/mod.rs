@@ -184,6 +184,30 @@ mod tests {
     }
 
     #[test]
+    fn expired_counters_do_not_take_the_room_that_a_swept_shard_needs() {
+        let policy =
+            crate::parse_policy("rule = [{ name = 'r', key = 'attr.k', limit = '1/1m' }]").unwrap();
+        let rule = &policy.rules()[0];
+        for tick in 0..16 {
+            let clock = Clock::manual(SystemTime::now());
+            let mut store = MemoryStore::new(1 << 20, clock.clone()).unwrap();
+            store.hasher = SipHasher13::new_with_keys(tick as u64, 0);
+            let flood = |keys: std::ops::Range<u32>| {
+                for key in keys {
+                    let key = rule.key().key(&[key.to_string()], None).unwrap();
+                    store.apply(&[rule.charge(Cell::Usage, key, Op::Charge, 1, 1)]);
+                }
+                store.health().overflowed
+            };
+            let overflowed = flood(0..16_000);
+            assert!(overflowed > 0);
+            clock.advance(Duration::from_secs(200));
+            store.sweep(tick);
+            assert_eq!(flood(16_000..21_000), overflowed, "after sweep {tick}");
+        }
+    }
+
+    #[test]
     fn sweeping_frees_expired_keys_and_their_memory() {
         let policy =
             crate::parse_policy("rule = [{ name = 'r', key = 'attr.k', limit = '5/1m' }]").unwrap();

@@ -165,8 +165,11 @@ impl Shard {
             self.evict(now, budget);
             return has_room(&self.table);
         }
-        // Expired counters are left to the sweep. If they went here, what a key reads after the
-        // clock steps back would depend on which other keys happen to share its shard.
+        // While memory is plentiful, expired counters are left to the sweep. If they went here, what a
+        // key reads after the clock steps back would depend on which other keys share its shard.
+        if !budget.has_room_for(budget.cap() / 2) {
+            self.table.retain(|entry| entry.outlives(now, budget));
+        }
         self.table.reserve(self.table.len() / EVICTED_SHARE + 1, Entry::hash);
         budget.resized(before, self.table.allocation_size());
         true
