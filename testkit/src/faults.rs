@@ -74,6 +74,7 @@ impl Stage {
                 Self::Cluster(Cluster::start(true), Vec::new())
             }
             Fault::Resharding => Self::Cluster(Cluster::start(false), Vec::new()),
+            Fault::Freeze => Self::Single(Redis::start_freezable(), None),
             _ => {
                 let redis = Redis::start();
                 let relay = (fault == Fault::PacketLoss).then(|| Relay::before(redis.port));

@@ -1,5 +1,6 @@
 //! A Redis server. `REDIS_SERVER` names another program than `redis-server`, such as Valkey's.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use redis::FromRedisValue;
@@ -26,6 +27,23 @@ impl Redis {
     pub fn start_with(options: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         let (process, port) = Process::serve(|port| command(port, &folder, options));
+        Self { process, port, folder }
+    }
+
+    /// Starts one that can be stopped with `SIGSTOP`, and stays stopped until the test resumes it.
+    ///
+    /// When the shell that started the tests exits, the kernel resumes every stopped process in
+    /// their process group. So this server has a group of its own. Ctrl-C does not reach that
+    /// group, so `setpriv` has the server killed when the calling thread ends.
+    pub fn start_freezable() -> Self {
+        let folder = TempDir::new().unwrap();
+        let (process, port) = Process::serve(|port| {
+            let server = command(port, &folder, &[]);
+            let mut wrapped = Command::new("setpriv");
+            wrapped.args(["--pdeathsig", "KILL"]).arg(server.get_program()).args(server.get_args());
+            wrapped.current_dir(&folder).stdout(Stdio::null()).process_group(0);
+            wrapped
+        });
         Self { process, port, folder }
     }
 

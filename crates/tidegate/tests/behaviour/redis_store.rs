@@ -135,7 +135,7 @@ async fn a_flushed_script_is_loaded_again_and_counts_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn while_redis_is_frozen_memory_decides_and_no_backlog_is_charged() {
-    let redis = Redis::start();
+    let redis = Redis::start_freezable();
     let limiter = impatient_node(&redis).await;
     assert_eq!(remaining(&limiter).await, Some(2));
 
@@ -146,6 +146,7 @@ async fn while_redis_is_frozen_memory_decides_and_no_backlog_is_charged() {
             expected
         );
     }
+    eventually("all four calls have failed", || limiter.health().store_errors == 4);
     eventually("the outage is known", || limiter.health().outage.is_some());
     redis.process.signal("CONT");
     eventually("Redis is used again", || limiter.health().outage.is_none());
