@@ -8,7 +8,8 @@ use http::{HeaderValue, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tidegate::{Error, RequestError};
-use tidegate_core::answer::{self, Audience};
+use tidegate_core::answer;
+use tidegate_core::answer::Audience;
 pub(crate) use tidegate_core::answer::{HTML, JSON, page, wait_in_words};
 
 use crate::body::Body;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::algorithm::{NEWEST, Reading, Terms};
+use crate::counter::{NEWEST, Reading, Terms};
 use crate::key::Key;
 use crate::policy::Rule;
 use crate::units::MAX_COUNT;
@@ -14,7 +14,7 @@ pub struct Charge<'p> {
     /// The rule that it is for.
     pub rule: &'p Rule,
     /// Which of the rule's counters.
-    pub cell: Cell,
+    pub kind: CounterKind,
     /// Whose counter.
     pub key: Key,
     /// What to do.
@@ -29,7 +29,7 @@ pub struct Charge<'p> {
 
 /// The counters that a rule keeps for a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cell {
+pub enum CounterKind {
     /// What counts against the limit, reserved or settled.
     Usage,
     /// The part of that which is still in flight. It follows its `Usage` in a list.
@@ -37,7 +37,7 @@ pub enum Cell {
     /// When the failures were, for a ban's entry.
     Failures,
     /// That the ticket with this digest is not yet settled.
-    Hold([u64; 2]),
+    Ticket([u64; 2]),
 }
 
 /// What to do to a counter. Each also reads it.
@@ -64,7 +64,7 @@ pub enum Op {
 
 /// What a store returns.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
+pub struct StoreReply {
     /// The store's time.
     pub now: u64,
     /// One for each charge, in order, from before any had effect.
@@ -92,11 +92,11 @@ impl Charge<'_> {
     #[inline]
     pub fn tag(&self) -> u128 {
         let rule = u128::from(self.rule.id().0);
-        match self.cell {
-            Cell::Usage => rule,
-            Cell::Pending => rule | 1 << 64,
-            Cell::Failures => rule | 2 << 64,
-            Cell::Hold([low, high]) => u128::from(low) | u128::from(high) << 64,
+        match self.kind {
+            CounterKind::Usage => rule,
+            CounterKind::Pending => rule | 1 << 64,
+            CounterKind::Failures => rule | 2 << 64,
+            CounterKind::Ticket([low, high]) => u128::from(low) | u128::from(high) << 64,
         }
     }
 
@@ -126,12 +126,12 @@ impl Charge<'_> {
     /// Whether it is a rule's own, and over the limit, whether or not that refuses the request.
     #[inline]
     pub fn is_over(&self, reading: &Reading) -> bool {
-        self.cell == Cell::Usage && !self.terms.fits(reading.used, self.cost)
+        self.kind == CounterKind::Usage && !self.terms.fits(reading.used, self.cost)
     }
 
     /// Another operation for the same rule, key and count.
-    pub(crate) fn sibling(&self, cell: Cell, op: Op, cost: u64) -> Self {
-        self.rule.charge(cell, self.key.clone(), op, cost, self.terms.count)
+    pub(crate) fn sibling(&self, kind: CounterKind, op: Op, cost: u64) -> Self {
+        self.rule.charge(kind, self.key.clone(), op, cost, self.terms.count)
     }
 
     /// The cost that the counter is read for.
@@ -141,7 +141,7 @@ impl Charge<'_> {
     }
 }
 
-impl Outcome {
+impl StoreReply {
     /// Whether every one of its `charges` fitted, and so had effect.
     #[inline]
     pub fn admits(&self, charges: &[Charge<'_>]) -> bool {
@@ -150,7 +150,8 @@ impl Outcome {
 
     /// How much of the usage that the charge at `index` read was not in flight.
     pub fn settled(&self, charges: &[Charge<'_>], index: usize) -> u64 {
-        let has_pending = charges.get(index + 1).is_some_and(|next| next.cell == Cell::Pending);
+        let has_pending =
+            charges.get(index + 1).is_some_and(|next| next.kind == CounterKind::Pending);
         self.readings[index].used.saturating_sub(if has_pending {
             self.readings[index + 1].used
         } else {

@@ -3,12 +3,11 @@
 use std::io;
 use std::path::Path;
 
-use tidegate_core::policy::Surroundings;
-use tidegate_core::{Policy, PolicyError};
+use tidegate_core::policy::{Environment, Policy, PolicyError};
 
 struct Fixtures;
 
-impl Surroundings for Fixtures {
+impl Environment for Fixtures {
     fn var(&self, name: &str) -> Option<String> {
         (name == "COUNT").then(|| "7".into())
     }

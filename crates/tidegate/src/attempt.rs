@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tidegate_core::{Report, Ticket, Verdict};
+use tidegate_core::decide::{Ticket, Verdict};
+use tidegate_core::policy::Report;
 use tokio::task::JoinHandle;
 
 use crate::engine::Engine;

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use tidegate_core::Policy;
+use tidegate_core::policy::Policy;
 
 use crate::Limiter;
 use crate::engine::Engine;
+use crate::heartbeat::Heartbeat;
 use crate::ledger::{AuditEntry, Listener};
-use crate::pulse::Pulse;
 use crate::store::Store;
 use crate::traffic::Traffic;
-use crate::upkeep::Upkeep;
+use crate::upkeep::Background;
 use crate::{Clock, OpenError};
 
 /// A limiter that is not yet open.
@@ -56,14 +56,14 @@ impl Builder {
         let url = self.policy.store.url.to_string();
         let engine = self.engine().await?;
         let upkeep =
-            Upkeep::start(&engine).map_err(|cause| OpenError::Store { store: url, cause })?;
+            Background::start(&engine).map_err(|cause| OpenError::Store { store: url, cause })?;
         Ok(Limiter { engine, _upkeep: Arc::new(upkeep) })
     }
 
     pub(crate) async fn engine(self) -> Result<Arc<Engine>, OpenError> {
         let store = Store::open(&self.policy, self.clock.clone(), self.listener.clone()).await;
         let store = store.map_err(|cause| self.failed(cause))?;
-        let pulse = Pulse::new(&self.policy).map_err(|cause| self.failed(cause))?;
+        let heartbeat = Heartbeat::new(&self.policy).map_err(|cause| self.failed(cause))?;
         let keeps_figures =
             self.policy.store.keep_traffic.unwrap_or(store.is_shared() || self.keeps_traffic);
         let traffic = Traffic::open(keeps_figures, store.folder(), store.now())
@@ -73,7 +73,7 @@ impl Builder {
         Ok(Arc::new(Engine {
             policy,
             store,
-            pulse,
+            heartbeat,
             ban_waits,
             queues,
             traffic,

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
+use tidegate_core::charge::{Charge, StoreReply};
+use tidegate_core::decide::{Plan, Verdict};
+use tidegate_core::key::Key;
 use tidegate_core::policy::RuleId;
-use tidegate_core::{Charge, Key, Outcome, Plan, Verdict};
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
 use crate::engine::{Engine, Settling};
@@ -49,7 +51,7 @@ impl Engine {
     pub(crate) async fn hold<'e>(
         &'e self,
         plan: &Plan<'_>,
-        outcome: &Outcome,
+        reply: &StoreReply,
         refusal: &Verdict,
         settling: Settling,
         Waiting { place, deadline }: &mut Waiting<'e>,
@@ -57,7 +59,7 @@ impl Engine {
         let refusing = || {
             plan.charges
                 .iter()
-                .zip(&outcome.readings)
+                .zip(&reply.readings)
                 .filter(|(charge, reading)| !charge.fits(reading))
                 .map(|(charge, _)| charge)
         };
@@ -68,18 +70,18 @@ impl Engine {
         };
         let (fits_at, deadline) = (
             if refusing().all(|charge| charge.rule.counts_slots()) {
-                outcome.now + LOOK_FOR_SLOT
+                reply.now + LOOK_FOR_SLOT
             } else {
                 refusal.fits_at()
             },
-            *deadline.get_or_insert(outcome.now + longest),
+            *deadline.get_or_insert(reply.now + longest),
         );
         if fits_at > deadline || settling == Settling::NeverAndAtOnce {
             return false;
         }
         if settling == Settling::Replayed {
             // It is charged at the time when it would pass, so those that follow queue behind it.
-            self.store.clock.set_millis(fits_at.max(outcome.now + 1));
+            self.store.clock.set_millis(fits_at.max(reply.now + 1));
             return true;
         } else if tokio::runtime::Handle::try_current().is_err() {
             return false;
@@ -96,7 +98,7 @@ impl Engine {
                 () = self.store.sleep_until(deadline) => {}
             }
         }
-        self.store.sleep_until(fits_at.min(outcome.now + LOOK_AGAIN)).await;
+        self.store.sleep_until(fits_at.min(reply.now + LOOK_AGAIN)).await;
         true
     }
 }

@@ -2,23 +2,23 @@
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tidegate_core::request::{ParsedBody, printable};
-use tidegate_core::{
-    BodyQuery, Decision, Ending, Moment, Outcome, Plan, Policy, Reason, Request, RequestError,
-    Ticket, Verdict,
-};
+use tidegate_core::charge::StoreReply;
+use tidegate_core::context::DecisionContext;
+use tidegate_core::decide::{BodyPlan, Decision, Plan, Reason, Ticket, Verdict};
+use tidegate_core::policy::{Ending, Policy};
+use tidegate_core::request::{ParsedBody, Request, RequestError, printable};
 
 use crate::Error;
 use crate::delay::{Queues, Waiting};
+use crate::heartbeat::Heartbeat;
 use crate::penalties::BanWaits;
-use crate::pulse::Pulse;
 use crate::store::Store;
 use crate::traffic::{Recorder, Traffic};
 
 pub(crate) struct Engine {
     pub policy: ArcSwap<Policy>,
     pub store: Store,
-    pub pulse: Pulse,
+    pub heartbeat: Heartbeat,
     pub ban_waits: BanWaits,
     pub queues: Queues,
     pub traffic: Traffic,
@@ -78,16 +78,15 @@ impl Engine {
         }
         let counting = self.traffic.recorder.as_ref().map(Recorder::watch);
         let (policy, mut plan) = (self.policy.load(), Plan::default());
-        self.at_this_moment(|moment| policy.plan(request, moment, &mut plan));
+        self.at_this_moment(|context| policy.plan(request, context, &mut plan));
         if plan.ban().is_some() || plan.may_punish() || plan.may_hold() || plan.error().is_some() {
             return None;
         }
-        self.pulse.count_request();
-        let outcome = self.store.memory.apply(&plan.charges);
-        let mut verdict = plan.verdict(&outcome);
+        self.heartbeat.count_request();
+        let reply = self.store.memory.apply(&plan.charges);
+        let mut verdict = plan.verdict(&reply);
         self.conclude(&plan, &mut verdict, settling);
-        let decision =
-            Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict };
+        let decision = Decision { policy: &policy, plan: &plan, reply: &reply, verdict: &verdict };
         if let Some(counting) = &counting {
             counting.count(decision, &self.store.mask);
         }
@@ -101,19 +100,19 @@ impl Engine {
         settling: Settling,
         watch: impl FnOnce(Decision<'_, '_>),
     ) -> Result<Verdict, RequestError> {
-        self.pulse.count_request();
+        self.heartbeat.count_request();
         let (mut waiting, counting) =
             (Waiting::default(), self.traffic.recorder.as_ref().map(Recorder::watch));
         let parsed = self.parse_body(request);
         loop {
             let (policy, mut plan) = (self.policy.load(), Plan::default());
-            self.with_body(request, parsed.as_deref(), |request, moment| {
-                policy.plan(request, moment, &mut plan)
+            self.with_body(request, parsed.as_deref(), |request, context| {
+                policy.plan(request, context, &mut plan)
             });
-            let (outcome, mut verdict);
+            let (reply, mut verdict);
             if let Some(ban) = plan.ban().cloned() {
-                (outcome, verdict) =
-                    (Outcome::default(), Box::pin(self.refuse_banned(&ban, &mut plan)).await);
+                (reply, verdict) =
+                    (StoreReply::default(), Box::pin(self.refuse_banned(&ban, &mut plan)).await);
             } else {
                 if matches!(settling, Settling::Never | Settling::NeverAndAtOnce) {
                     plan.reserve_nothing();
@@ -123,23 +122,23 @@ impl Engine {
                         .expect("the system gave random bytes when the store opened");
                     plan.hold(nonce);
                 }
-                outcome = self.store.apply_anywhere(&mut plan.charges).await;
-                verdict = plan.verdict(&outcome);
+                reply = self.store.apply_anywhere(&mut plan.charges).await;
+                verdict = plan.verdict(&reply);
                 if verdict.reason() == Reason::Limited
                     && plan.may_hold()
-                    && Box::pin(self.hold(&plan, &outcome, &verdict, settling, &mut waiting)).await
+                    && Box::pin(self.hold(&plan, &reply, &verdict, settling, &mut waiting)).await
                 {
                     continue;
                 }
                 if plan.may_punish()
                     && (!verdict.is_allowed() || verdict.flagged().next().is_some())
                 {
-                    verdict = Box::pin(self.punish(&policy, &plan, &outcome, verdict)).await;
+                    verdict = Box::pin(self.punish(&policy, &plan, &reply, verdict)).await;
                 }
             }
             self.conclude(&plan, &mut verdict, settling);
             let decision =
-                Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict };
+                Decision { policy: &policy, plan: &plan, reply: &reply, verdict: &verdict };
             if let Some(counting) = &counting {
                 counting.count(decision, &self.store.mask);
             }
@@ -158,18 +157,17 @@ impl Engine {
     ) -> Result<(Verdict, Vec<tidegate_core::policy::RuleId>), RequestError> {
         let policy = self.policy.load_full();
         let (mut plan, loosened) =
-            self.at_this_moment(|moment| policy.plan_late_fields(charged, request, moment));
-        let (outcome, mut verdict);
+            self.at_this_moment(|context| policy.plan_late_fields(charged, request, context));
+        let (reply, mut verdict);
         if let Some(ban) = plan.ban().cloned() {
-            (outcome, verdict) = (Outcome::default(), self.refuse_banned(&ban, &mut plan).await);
+            (reply, verdict) = (StoreReply::default(), self.refuse_banned(&ban, &mut plan).await);
         } else {
-            outcome = self.store.apply_anywhere(&mut plan.charges).await;
-            verdict = plan.verdict(&outcome);
-            verdict = self.punish(&policy, &plan, &outcome, verdict).await;
+            reply = self.store.apply_anywhere(&mut plan.charges).await;
+            verdict = plan.verdict(&reply);
+            verdict = self.punish(&policy, &plan, &reply, verdict).await;
         }
         self.conclude(&plan, &mut verdict, Settling::ByCaller);
-        let decision =
-            Decision { policy: &policy, plan: &plan, outcome: &outcome, verdict: &verdict };
+        let decision = Decision { policy: &policy, plan: &plan, reply: &reply, verdict: &verdict };
         // The request has been counted as admitted already.
         if let Some(recorder) = self
             .traffic
@@ -184,8 +182,8 @@ impl Engine {
 
     /// What the rules and records want from the body of `request`.
     #[inline]
-    pub(crate) fn body_query(&self, request: &Request<'_>) -> BodyQuery {
-        self.at_this_moment(|moment| self.policy.load().body_query(request, moment))
+    pub(crate) fn body_query(&self, request: &Request<'_>) -> BodyPlan {
+        self.at_this_moment(|context| self.policy.load().body_query(request, context))
     }
 
     /// Parses the body of `request`, if it has one, while the records are not locked.
@@ -200,11 +198,11 @@ impl Engine {
         &self,
         request: &Request<'_>,
         parsed: Option<&ParsedBody>,
-        work: impl FnOnce(&Request<'_>, &Moment<'_>) -> T,
+        work: impl FnOnce(&Request<'_>, &DecisionContext<'_>) -> T,
     ) -> T {
-        self.at_this_moment(|moment| match parsed {
-            Some(parsed) => work(&request.with_parsed_body(parsed), moment),
-            None => work(request, moment),
+        self.at_this_moment(|context| match parsed {
+            Some(parsed) => work(&request.with_parsed_body(parsed), context),
+            None => work(request, context),
         })
     }
 
@@ -224,8 +222,8 @@ impl Engine {
     ) -> Result<Option<Verdict>, Error> {
         let policy = self.policy.load();
         let mut plan = policy.settlement(ticket, ending);
-        let outcome = self.store.apply(&mut plan.charges).await?;
-        self.after_settlement(&policy, &plan, &outcome).await
+        let reply = self.store.apply(&mut plan.charges).await?;
+        self.after_settlement(&policy, &plan, &reply).await
     }
 
     /// Returns the refusal that a failed last chance earns.
@@ -233,12 +231,12 @@ impl Engine {
         &self,
         policy: &Policy,
         plan: &Plan<'_>,
-        outcome: &Outcome,
+        reply: &StoreReply,
     ) -> Result<Option<Verdict>, Error> {
-        if !outcome.admits(&plan.charges) {
+        if !reply.admits(&plan.charges) {
             return Err(Error::AlreadySettled);
         }
-        let mut used_up = plan.after_last_chances(outcome);
+        let mut used_up = plan.after_last_chances(reply);
         let looked = self.store.apply_anywhere(&mut used_up.charges).await;
         if looked.admits(&used_up.charges) {
             return Ok(None);
@@ -266,7 +264,7 @@ impl Engine {
 
     /// The node's copy of the records is locked meanwhile.
     #[inline]
-    pub(crate) fn at_this_moment<T>(&self, work: impl FnOnce(&Moment<'_>) -> T) -> T {
-        work(&Moment::new(self.store.replica.if_any().as_deref(), &|| self.store.now()))
+    pub(crate) fn at_this_moment<T>(&self, work: impl FnOnce(&DecisionContext<'_>) -> T) -> T {
+        work(&DecisionContext::new(self.store.replica.if_any().as_deref(), &|| self.store.now()))
     }
 }

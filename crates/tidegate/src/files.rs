@@ -4,8 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use tidegate_core::policy::{MAX_FILE, Surroundings};
-use tidegate_core::{Policy, PolicyError};
+use tidegate_core::policy::{Environment, MAX_FILE, Policy, PolicyError};
 
 /// Reads a policy file. Paths in it start from its folder.
 pub fn load_policy(file: impl AsRef<Path>) -> Result<Policy, PolicyError> {
@@ -29,7 +28,7 @@ pub fn parse_policy(text: &str) -> Result<Policy, PolicyError> {
 
 struct System;
 
-impl Surroundings for System {
+impl Environment for System {
     fn var(&self, name: &str) -> Option<String> {
         std::env::var(name).ok()
     }

@@ -41,12 +41,12 @@ mod delay;
 mod engine;
 mod error;
 mod files;
+mod heartbeat;
 mod ledger;
 mod limiter;
 mod memory;
 mod operator;
 mod penalties;
-mod pulse;
 #[cfg(feature = "redis")]
 mod redis;
 mod rehearsal;
@@ -63,23 +63,25 @@ pub use builder::Builder;
 pub use clock::Clock;
 pub use error::{Error, OpenError};
 pub use files::{load_policy, load_some, parse_policy};
+pub use heartbeat::{Node, UpstreamCall};
 pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
 pub use limiter::{Health, Limiter};
 pub use operator::{
     AttrEffect, AttrEntry, ClientKey, CounterName, Explanation, Findings, Forgiveness, KeyLimit,
     LimitEntry, Operator, OverrideEffect, SignalEntry, SubjectAttrs, Usage,
 };
-pub use pulse::{Node, UpstreamCall};
 #[doc(hidden)]
-pub use rehearsal::{Past, Rehearsal};
+pub use rehearsal::{Past, Replay};
 #[doc(hidden)]
 pub use supervise::{supervise, supervise_thread};
-pub use tidegate_core::explain::{Analysis, KeyAnalysis, RuleAnalysis};
-pub use tidegate_core::policy::{PolicyDraft, RuleDraft, Setting};
-pub use tidegate_core::{
-    BodyNeed, Ending, InvalidTicket, Policy, PolicyError, Reason, Reference, Report, Request,
-    RequestError, Standing, Ticket, Verdict,
+pub use tidegate_core::decide::{
+    Analysis, BodyNeed, InvalidTicket, KeyAnalysis, Reason, Reference, RuleAnalysis, Standing,
+    Ticket, Verdict,
 };
+pub use tidegate_core::policy::{
+    Ending, Policy, PolicyDraft, PolicyError, Report, RuleDraft, Setting,
+};
+pub use tidegate_core::request::{Request, RequestError};
 pub use traffic::{ClientCount, Latencies, Period, Series, Totals, TrafficView};
 
 #[cfg(doctest)]

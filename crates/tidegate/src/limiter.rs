@@ -5,20 +5,20 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tidegate_core::policy::PolicyDraft;
-use tidegate_core::request::ParsedBody;
-use tidegate_core::{BodyNeed, Ending, Policy, Request, RequestError, Ticket, Verdict};
+use tidegate_core::decide::{BodyNeed, Ticket, Verdict};
+use tidegate_core::policy::{Ending, Policy, PolicyDraft};
+use tidegate_core::request::{ParsedBody, Request, RequestError};
 
 use crate::engine::{Engine, Settling};
-use crate::pulse::{Node, UpstreamCall};
-use crate::upkeep::Upkeep;
+use crate::heartbeat::{Node, UpstreamCall};
+use crate::upkeep::Background;
 use crate::{Attempt, Builder, Error, OpenError, load_policy, parse_policy};
 
 /// Decides requests by a policy. Clones share their counts, so make one and hand it round.
 #[derive(Clone)]
 pub struct Limiter {
     pub(crate) engine: Arc<Engine>,
-    pub(crate) _upkeep: Arc<Upkeep>,
+    pub(crate) _upkeep: Arc<Background>,
 }
 
 /// How the store is doing.
@@ -126,8 +126,8 @@ impl Limiter {
     ) -> Result<(), Error> {
         let policy = self.engine.policy.load();
         let parsed = self.engine.parse_body(request);
-        let mut plan = self.engine.with_body(request, parsed.as_deref(), |request, moment| {
-            policy.correction(request, true_cost, moment)
+        let mut plan = self.engine.with_body(request, parsed.as_deref(), |request, context| {
+            policy.correction(request, true_cost, context)
         })?;
         self.engine.store.apply_anywhere(&mut plan.charges).await;
         Ok(())
@@ -171,14 +171,14 @@ impl Limiter {
         let Self { engine, .. } = self;
         let policy = engine.policy.load();
         let parsed = engine.parse_body(request);
-        let plan = engine.with_body(request, parsed.as_deref(), |request, moment| {
-            policy.unreserved_settlement(request, report.into(), moment)
+        let plan = engine.with_body(request, parsed.as_deref(), |request, context| {
+            policy.unreserved_settlement(request, report.into(), context)
         })?;
         let mut plan = plan.ok_or_else(|| {
             Error::NotFound("no rule counts this request's failure or true cost".into())
         })?;
-        let outcome = engine.store.apply_anywhere(&mut plan.charges).await;
-        engine.after_settlement(&policy, &plan, &outcome).await
+        let reply = engine.store.apply_anywhere(&mut plan.charges).await;
+        engine.after_settlement(&policy, &plan, &reply).await
     }
 
     /// Like [`check`](Self::check), for code that will [`settle`](Self::settle) the outcome itself.
@@ -228,7 +228,7 @@ impl Limiter {
     /// Puts another policy in force. Usage is kept, and so is the store, whatever its `[store]`.
     pub fn set_policy(&self, mut policy: Policy) {
         policy.store = self.policy().store.clone();
-        self.engine.pulse.follow(&policy);
+        self.engine.heartbeat.follow(&policy);
         self.engine.policy.store(Arc::new(policy));
         *self.engine.unreadable_address.lock() = None;
     }
@@ -236,12 +236,12 @@ impl Limiter {
     /// Tells the fleet what is wrong with this node, or that nothing is.
     #[doc(hidden)]
     pub fn set_trouble(&self, trouble: Option<String>) {
-        self.engine.pulse.set_trouble(trouble);
+        self.engine.heartbeat.set_trouble(trouble);
     }
 
     /// Starts to time a request to the site, if the policy tests a measured signal.
     pub fn upstream_call(&self) -> Option<UpstreamCall<'_>> {
-        self.engine.pulse.upstream_call()
+        self.engine.heartbeat.upstream_call()
     }
 
     /// How the store is doing.
@@ -261,7 +261,7 @@ impl Limiter {
 
     /// The nodes of the fleet, this one first; only this one if Redis cannot be reached.
     pub async fn nodes(&self) -> Vec<Node> {
-        let own = self.engine.pulse.node();
+        let own = self.engine.heartbeat.node();
         let mut others = self.engine.store.other_nodes(&own).await;
         others.sort_by(|a, b| a.name.cmp(&b.name));
         [vec![own], others].concat()
@@ -276,7 +276,7 @@ impl Limiter {
         }
         self.engine
             .store
-            .close(&self.engine.pulse.node(), &self.engine.traffic)
+            .close(&self.engine.heartbeat.node(), &self.engine.traffic)
             .await
             .map_err(Error::Store)
     }

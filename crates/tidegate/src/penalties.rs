@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 use parking_lot::Mutex;
-use tidegate_core::ban::Ban;
-use tidegate_core::live::Record;
-use tidegate_core::{Offence, Outcome, Plan, Policy, Verdict};
+use tidegate_core::charge::StoreReply;
+use tidegate_core::decide::{BanTrigger, Plan, Verdict};
+use tidegate_core::policy::Policy;
+use tidegate_core::records::{Ban, Record};
 
 use crate::LimitEntry;
 use crate::engine::Engine;
@@ -53,12 +54,12 @@ impl Engine {
         {
             return self.banned(ban, fits_at, now);
         }
-        let outcome = self.store.apply_anywhere(&mut plan.charges).await;
-        let fits_at = plan.verdict(&outcome).fits_at();
+        let reply = self.store.apply_anywhere(&mut plan.charges).await;
+        let fits_at = plan.verdict(&reply).fits_at();
         if let Some(wait) = kept.lock().get_mut(&client) {
             (wait.request, wait.fits_at) = (request, fits_at);
         }
-        self.banned(ban, fits_at, outcome.now)
+        self.banned(ban, fits_at, reply.now)
     }
 
     /// Starts the bans and throttles that a refused or flagged request has earned, and returns the
@@ -67,15 +68,15 @@ impl Engine {
         &self,
         policy: &Policy,
         plan: &Plan<'_>,
-        outcome: &Outcome,
+        reply: &StoreReply,
         verdict: Verdict,
     ) -> Verdict {
         let mut longest: Option<Arc<Ban>> = None;
-        for offence in plan.offences(outcome) {
-            if !self.store.replica.read().is_full(Some(offence.rule().name())) {
-                self.throttle(policy, &offence).await;
+        for trigger in plan.ban_triggers(reply) {
+            if !self.store.replica.read().is_full(Some(trigger.rule().name())) {
+                self.throttle(policy, &trigger).await;
                 longest =
-                    longest.into_iter().chain(self.ban(&offence).await).max_by_key(|ban| ban.end());
+                    longest.into_iter().chain(self.ban(&trigger).await).max_by_key(|ban| ban.end());
             }
         }
         longest.map(|ban| self.banned(&ban, verdict.fits_at(), self.store.now())).unwrap_or(verdict)
@@ -85,28 +86,28 @@ impl Engine {
     pub(crate) async fn foresee_punishment(
         &self,
         plan: &Plan<'_>,
-        outcome: &Outcome,
+        reply: &StoreReply,
         verdict: Verdict,
     ) -> Verdict {
         let mut bans = Vec::new();
-        for offence in plan.offences(outcome) {
-            if !self.store.replica.read().is_full(Some(offence.rule().name())) {
-                bans.extend(self.earned_ban(&offence).await);
+        for trigger in plan.ban_triggers(reply) {
+            if !self.store.replica.read().is_full(Some(trigger.rule().name())) {
+                bans.extend(self.earned_ban(&trigger).await);
             }
         }
         let longest = bans.into_iter().max_by_key(Ban::end);
         longest.map(|ban| self.banned(&ban, verdict.fits_at(), self.store.now())).unwrap_or(verdict)
     }
 
-    async fn earned_ban(&self, offence: &Offence<'_>) -> Option<Ban> {
-        let mut inquiry = offence.inquiry();
+    async fn earned_ban(&self, trigger: &BanTrigger<'_>) -> Option<Ban> {
+        let mut inquiry = trigger.inquiry();
         let failures = self.store.apply_anywhere(&mut inquiry).await;
-        offence.ban(&inquiry, &failures, &self.store.replica.read(), self.store.now())
+        trigger.ban(&inquiry, &failures, &self.store.replica.read(), self.store.now())
     }
 
     /// Of the parallel refusals here and on other nodes, the first one's ban stands.
-    async fn ban(&self, offence: &Offence<'_>) -> Option<Arc<Ban>> {
-        let ban = Arc::new(self.earned_ban(offence).await?);
+    async fn ban(&self, trigger: &BanTrigger<'_>) -> Option<Arc<Ban>> {
+        let ban = Arc::new(self.earned_ban(trigger).await?);
         let now = ban.started;
         self.store
             .commit_at_once(Change::put(
@@ -119,9 +120,9 @@ impl Engine {
     }
 
     /// Requests during a throttle do not lengthen it.
-    async fn throttle(&self, policy: &Policy, offence: &Offence<'_>) {
+    async fn throttle(&self, policy: &Policy, trigger: &BanTrigger<'_>) {
         let now = self.store.now();
-        let Some(throttle) = offence.throttle(policy, now) else { return };
+        let Some(throttle) = trigger.throttle(policy, now) else { return };
         if self.store.replica.read().get(throttle.id()).is_none_or(|earlier| earlier.end() <= now) {
             let entry = AuditEntry::of_throttle(
                 &LimitEntry::new(&throttle, &self.policy.load(), &self.store.mask.load()),

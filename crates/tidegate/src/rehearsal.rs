@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::UNIX_EPOCH;
 
-use tidegate_core::policy::StoreSettings;
+use tidegate_core::decide::{Decision, Verdict};
+use tidegate_core::policy::{Policy, Report, StoreSettings};
+use tidegate_core::request::{Request, RequestError};
 use tidegate_core::units::Size;
-use tidegate_core::{Decision, Policy, Report, Request, RequestError, Verdict};
 
 use crate::engine::{Engine, Settling};
 use crate::{Attempt, AuditEntry, Clock, Limiter, OpenError, Slots};
@@ -18,7 +19,7 @@ const MAX_MEMORY: Size = Size(4 << 30);
 const REQUESTS_PER_SWEEP: u64 = 1 << 16;
 
 /// Decides past requests, which are to come in the order of their times.
-pub struct Rehearsal {
+pub struct Replay {
     engine: Arc<Engine>,
     /// By when they end.
     in_flight: BTreeMap<(u64, u64), Slots>,
@@ -35,7 +36,7 @@ pub struct Past<'p> {
     pub report: Report<'p>,
 }
 
-impl Rehearsal {
+impl Replay {
     /// `listener` is told of each ban and throttle.
     pub fn new(
         mut policy: Policy,

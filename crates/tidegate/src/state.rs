@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
-use tidegate_core::live::{Record, RecordId};
+use tidegate_core::records::{Record, RecordId};
 use tokio::sync::oneshot;
 
 use crate::ledger::{AuditEntry, TRAIL_LENGTH};

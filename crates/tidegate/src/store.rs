@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use tidegate_core::policy::{StoreSettings, StoreUrl};
-use tidegate_core::{Charge, Mask, Outcome, Policy};
+use tidegate_core::charge::{Charge, StoreReply};
+use tidegate_core::key::Mask;
+use tidegate_core::policy::{Policy, StoreSettings, StoreUrl};
 use tokio::runtime::Handle;
 
 use crate::ledger::local::LocalLedger;
@@ -111,16 +112,16 @@ impl Store {
     }
 
     /// Applies charges in the store that the policy names.
-    pub(crate) async fn apply(&self, charges: &mut [Charge<'_>]) -> Result<Outcome, Error> {
+    pub(crate) async fn apply(&self, charges: &mut [Charge<'_>]) -> Result<StoreReply, Error> {
         self.try_apply(charges, false).await.ok_or(Error::Unavailable)
     }
 
     /// The same, or by `on_outage` if that store fails.
-    pub(crate) async fn apply_anywhere(&self, charges: &mut [Charge<'_>]) -> Outcome {
+    pub(crate) async fn apply_anywhere(&self, charges: &mut [Charge<'_>]) -> StoreReply {
         self.try_apply(charges, true).await.expect("on_outage always decides")
     }
 
-    async fn try_apply(&self, charges: &mut [Charge<'_>], _falls_back: bool) -> Option<Outcome> {
+    async fn try_apply(&self, charges: &mut [Charge<'_>], _falls_back: bool) -> Option<StoreReply> {
         #[cfg(feature = "redis")]
         if let Some(redis) = self.redis().filter(|_| !charges.is_empty()) {
             return redis.apply(charges, &self.memory, _falls_back).await;

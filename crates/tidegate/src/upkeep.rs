@@ -4,17 +4,17 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use crate::engine::Engine;
-use crate::pulse::{self, BEAT};
+use crate::heartbeat::{self, BEAT};
 use crate::supervise::supervise_thread;
 
-pub(crate) struct Upkeep {
+pub(crate) struct Background {
     /// Dropping the sender ends the thread.
     thread: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     #[cfg(feature = "redis")]
     _tasks: tokio::task::JoinSet<()>,
 }
 
-impl Upkeep {
+impl Background {
     /// A thread of its own, so that the memory store needs no runtime.
     pub(crate) fn start(engine: &Arc<Engine>) -> Result<Self, String> {
         let ((running, stop), for_thread) = (mpsc::channel(), engine.clone());
@@ -38,7 +38,7 @@ impl Upkeep {
 }
 
 /// Waits for the thread, so that the state folder is free once the limiter is gone.
-impl Drop for Upkeep {
+impl Drop for Background {
     fn drop(&mut self) {
         if let Some((running, thread)) = self.thread.take() {
             drop(running);
@@ -49,16 +49,16 @@ impl Drop for Upkeep {
 }
 
 fn tidy(engine: &Engine, tick: usize) {
-    let Engine { store, pulse, .. } = engine;
+    let Engine { store, heartbeat, .. } = engine;
     engine.tend_traffic(tick);
     store.free_expired(tick);
     // Alone, a node is the whole fleet. Measures are not worth writing to disk.
     if !store.is_shared() && tick % 2 == 1 {
-        let node = pulse.beat();
+        let node = heartbeat.beat();
         if node.load.is_some() {
-            store.replica.update(|live| {
-                for change in pulse::measured_signals(&[node], live, store.now()) {
-                    change.apply(live);
+            store.replica.update(|records| {
+                for change in heartbeat::measured_signals(&[node], records, store.now()) {
+                    change.apply(records);
                 }
             });
         }

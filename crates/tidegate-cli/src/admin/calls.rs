@@ -9,9 +9,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tidegate::KeyLimit;
-use tidegate_core::Rule;
-use tidegate_core::policy::Lifetime;
 use tidegate_core::policy::Role::{self, Admin, Support, Viewer};
+use tidegate_core::policy::{Lifetime, Rule};
 
 use super::call::{Call, Caller};
 use super::messages::{

@@ -6,8 +6,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use serde::Serialize;
 use tidegate::SubjectAttrs;
-use tidegate_core::live::{Amount, Attr};
 use tidegate_core::policy::Lifetime;
+use tidegate_core::records::{Amount, Attr};
 
 use crate::admin::MAX_BODY;
 use crate::admin::messages::OneLimit;

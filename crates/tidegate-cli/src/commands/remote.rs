@@ -10,7 +10,8 @@ use http::request::Builder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tidegate_core::policy::{self, Secret};
+use tidegate_core::policy;
+use tidegate_core::policy::Secret;
 use tidegate_core::request::printable;
 
 use super::{PolicyFile, show};

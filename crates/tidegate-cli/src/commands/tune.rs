@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use clap::Subcommand;
 use serde::Serialize;
 use tidegate::{AttrEntry, LimitEntry, Page, SignalEntry, SubjectAttrs};
-use tidegate_core::live;
+use tidegate_core::records;
 
 use super::operate::{PageFlags, Why};
 use super::remote::Remote;
@@ -203,7 +203,7 @@ impl Signal {
     pub(super) async fn run(self, remote: &Remote) -> anyhow::Result<()> {
         match self {
             Self::Set { name, number, length, why } => {
-                let value = live::Signal::number(&number).map_err(|error| anyhow!(error))?;
+                let value = records::Signal::number(&number).map_err(|error| anyhow!(error))?;
                 let signal = remote
                     .post("/v1/signals", &SetSignal { name, value, length, reason: why.reason })
                     .await?;

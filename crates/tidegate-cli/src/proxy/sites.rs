@@ -7,7 +7,8 @@ use http::header::HOST;
 use http::{HeaderMap, StatusCode};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use tidegate_core::policy::{self, ProxySettings, TlsSettings};
+use tidegate_core::policy;
+use tidegate_core::policy::{ProxySettings, TlsSettings};
 use tokio_rustls::TlsAcceptor;
 
 use crate::reply::Fault;

@@ -6,11 +6,12 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use tidegate::{
-    Action, AuditEntry, BanEntry, Past, Policy, Rehearsal, Report, Request, RequestError, Verdict,
+    Action, AuditEntry, BanEntry, Past, Policy, Replay, Report, Request, RequestError, Verdict,
 };
+use tidegate_core::decide::{Decision, RuleVerdict};
+use tidegate_core::key::Subject;
 use tidegate_core::policy::Need;
 use tidegate_core::request::Range;
-use tidegate_core::{Decision, Fate, Subject};
 
 use super::Named;
 use crate::logs::{Entry, HAS_PASSWORD, Wants, lossy};
@@ -21,11 +22,11 @@ pub(super) struct Player {
     pub name: String,
     pub policy: Policy,
     /// It starts at the first request, when it is known what the log can tell.
-    rehearsal: Option<Rehearsal>,
+    rehearsal: Option<Replay>,
     /// For each rule, what it could not do without.
     pub set_aside: Vec<Vec<Need>>,
-    /// For each rule, by [`Fate`].
-    pub fates: Vec<[u64; 4]>,
+    /// For each rule, by [`RuleVerdict`].
+    pub rule_verdicts: Vec<[u64; 4]>,
     pub bans: Arc<Mutex<Bans>>,
 }
 
@@ -140,8 +141,15 @@ impl Scratch {
 
 impl Player {
     pub(super) fn new(Named(name, policy): Named) -> Self {
-        let fates = vec![[0; 4]; policy.rules().len()];
-        Self { name, policy, rehearsal: None, set_aside: Vec::new(), fates, bans: Arc::default() }
+        let rule_verdicts = vec![[0; 4]; policy.rules().len()];
+        Self {
+            name,
+            policy,
+            rehearsal: None,
+            set_aside: Vec::new(),
+            rule_verdicts,
+            bans: Arc::default(),
+        }
     }
 
     #[inline]
@@ -154,12 +162,12 @@ impl Player {
         if self.rehearsal.is_none() {
             self.start(&lacking().collect::<Vec<_>>())?;
         }
-        let (fates, mut subject, mut has_passed) = (&mut self.fates, None, false);
+        let (rule_verdicts, mut subject, mut has_passed) = (&mut self.rule_verdicts, None, false);
         let watch = |decision: Decision<'_, '_>| {
             let mut is_caught = false;
-            decision.fates(|rule, fate| {
-                fates[rule.index()][fate as usize] += 1;
-                is_caught |= fate != Fate::Admitted;
+            decision.rule_verdicts(|rule, fate| {
+                rule_verdicts[rule.index()][fate as usize] += 1;
+                is_caught |= fate != RuleVerdict::Admitted;
             });
             has_passed = decision.verdict.is_allowed();
             if !has_passed {
@@ -172,8 +180,8 @@ impl Player {
         // A last chance that fails is refused after all.
         let turned = verdict.as_ref().ok().filter(|verdict| has_passed && !verdict.is_allowed());
         if let Some(rule) = turned.and_then(|refusal| self.policy.rule(refusal.rule()?)) {
-            self.fates[rule.index()][Fate::Admitted as usize] -= 1;
-            self.fates[rule.index()][Fate::Refused as usize] += 1;
+            self.rule_verdicts[rule.index()][RuleVerdict::Admitted as usize] -= 1;
+            self.rule_verdicts[rule.index()][RuleVerdict::Refused as usize] += 1;
         }
         Ok(Played { verdict, subject })
     }
@@ -198,7 +206,7 @@ impl Player {
                 bans.first.push(ban.clone());
             }
         };
-        self.rehearsal = Some(Rehearsal::new(policy, note)?);
+        self.rehearsal = Some(Replay::new(policy, note)?);
         Ok(())
     }
 }

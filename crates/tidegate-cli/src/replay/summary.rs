@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tidegate::BanEntry;
 use tidegate_core::policy::Need;
-use tidegate_core::timestamp;
+use tidegate_core::time::timestamp;
 
 use super::player::Player;
 use super::tally::{Changes, Ranking, Tally};
@@ -136,7 +136,7 @@ impl RuleSummary {
 
 impl Player {
     fn rule_summaries(&self, lacking: &[Need]) -> Vec<RuleSummary> {
-        let rules = self.policy.rules().iter().zip(&self.set_aside).zip(&self.fates);
+        let rules = self.policy.rules().iter().zip(&self.set_aside).zip(&self.rule_verdicts);
         let summaries =
             rules.map(|((rule, set_aside), &[admitted, refused, shadow_refused, flagged])| {
                 let lacks = rule

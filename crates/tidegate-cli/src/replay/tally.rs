@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 use tidegate::Reason;
+use tidegate_core::key::Subject;
 use tidegate_core::policy::Need;
 use tidegate_core::request::{normal_path, printable};
-use tidegate_core::{Leaders, Subject, timestamp};
+use tidegate_core::time::timestamp;
+use tidegate_core::top_k::TopK;
 
 use super::player::Played;
 use super::timeline::Timeline;
@@ -37,7 +39,7 @@ pub(super) struct Changes {
 /// Some requests, by whom they came from.
 pub(super) struct Clients {
     requests: u64,
-    leaders: Leaders<Subject, Client>,
+    leaders: TopK<Subject, Client>,
 }
 
 #[derive(Serialize)]
@@ -124,7 +126,7 @@ impl Clients {
 
 impl Default for Clients {
     fn default() -> Self {
-        Self { requests: 0, leaders: Leaders::new(CLIENTS_KEPT) }
+        Self { requests: 0, leaders: TopK::new(CLIENTS_KEPT) }
     }
 }
 

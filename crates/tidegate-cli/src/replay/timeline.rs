@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use tidegate_core::timestamp;
+use tidegate_core::time::timestamp;
 
 /// In seconds. Each is a multiple of the one before.
 const WIDTHS: [u64; 12] =

@@ -9,8 +9,8 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
 
+use crate::decide::Verdict;
 use crate::policy::{Policy, RefusalPages};
-use crate::verdict::Verdict;
 pub use wording::{Language, page, wait_in_words};
 
 /// The content type of a page.

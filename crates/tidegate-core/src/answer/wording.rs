@@ -3,7 +3,7 @@
 use http::HeaderMap;
 use http::header::ACCEPT_LANGUAGE;
 
-use crate::verdict::{Reason, Verdict};
+use crate::decide::{Reason, Verdict};
 
 /// A language of the built-in pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

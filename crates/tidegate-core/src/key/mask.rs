@@ -11,8 +11,8 @@ use aes_siv::siv::Aes128Siv;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::Subject;
-use crate::live::RecordId;
+use super::subject::Subject;
+use crate::records::RecordId;
 
 const SEALED_HANDLE: &str = "tidegate-secret:";
 /// The lengths in hex digits of a secret's tag, and of the plain digest that version 0.1 showed.

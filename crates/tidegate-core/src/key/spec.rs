@@ -8,7 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Key, Source};
+use super::Key;
+use super::source::Source;
 use crate::request::RequestError;
 use crate::request::facts::Facts;
 use crate::request::text::{fold, phone};

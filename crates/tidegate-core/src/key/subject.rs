@@ -7,8 +7,10 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
+use super::source::Source;
+use super::spec::KeySpec;
 use super::written::split_parts;
-use super::{Key, KeySpec, Source, Value};
+use super::{Key, Value};
 use crate::policy::{Policy, digest};
 use crate::request::{Range, parse_address};
 

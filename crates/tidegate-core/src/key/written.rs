@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use super::Key;
 use super::mask::is_masked;
-use super::spec::Part;
-use super::{Key, KeySpec, Source, Subject};
+use super::source::Source;
+use super::spec::{KeySpec, Part};
+use super::subject::Subject;
 use crate::request::credentials::{first_token, tokens_in};
 use crate::request::path::{NormalPath, Target};
-use crate::request::{Range, parse_address, text};
+use crate::request::text;
+use crate::request::{Range, parse_address};
 
 impl KeySpec {
     /// The key that an operator's `values` name. They are one value for each part; or parts as

@@ -7,9 +7,10 @@ use http::Uri;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::error::{At, Mistake};
-use super::settings::loopback;
-use super::values::{Listen, Secret, Upstream, choose, deserialize_from_str, one_or_many};
+use super::error::{At, ConfigError};
+use super::values::deserialize_from_str;
+use super::values::{Listen, Secret, Upstream, choose};
+use super::{settings::loopback, values::one_or_many};
 
 /// The `[admin]` table.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -74,7 +75,7 @@ impl AdminSettings {
         self.token.is_none() && self.listen.0.ip().is_loopback()
     }
 
-    pub(super) fn checked(self) -> Result<Self, Mistake> {
+    pub(super) fn checked(self) -> Result<Self, ConfigError> {
         if self.token.is_none() && self.users.is_empty() && !self.generates_token() {
             return Err("beyond loopback, the admin listener needs a `token` or an [[admin.user]]")
                 .at("listen");
@@ -112,7 +113,7 @@ impl WebhookSettings {
         Ok((origin.ok_or_else(malformed)?, url))
     }
 
-    pub(super) fn checked(self) -> Result<Self, Mistake> {
+    pub(super) fn checked(self) -> Result<Self, ConfigError> {
         self.target().at("url")?;
         Ok(self)
     }

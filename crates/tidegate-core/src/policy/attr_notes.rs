@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Need, Policy, Rule, nearest};
+use super::Policy;
+use super::error::nearest;
+use super::needs::Need;
+use super::rule::Rule;
 use crate::key::{Source, Subject};
-use crate::live::{Attr, Live, Record};
+use crate::records::{Attr, Record, Records};
 
 /// How many stored attrs are looked at, to learn which sources are in use.
 const ATTRS_SAMPLED: usize = 1_000;
 
 impl Policy {
     /// Says so if no rule reads `attr`, and no ban or other attr hangs on its value.
-    pub fn unread_attr_note(&self, attr: &Attr, live: &Live) -> Option<String> {
+    pub fn unread_attr_note(&self, attr: &Attr, records: &Records) -> Option<String> {
         let sources = self.sources_read();
         let read: BTreeSet<&str> = sources
             .iter()
@@ -23,7 +26,8 @@ impl Policy {
         let Attr { name, value, .. } = attr;
         let as_subjects = self.subjects(&format!("attr.{name}={value}")).unwrap_or_default();
         let has_records = |subject: &Subject| {
-            !live.attrs().on(subject).is_empty() || !live.bans().subjects.on(subject).is_empty()
+            !records.attrs().on(subject).is_empty()
+                || !records.bans().subjects.on(subject).is_empty()
         };
         if read.contains(name.as_str()) || as_subjects.iter().any(has_records) {
             None
@@ -37,9 +41,9 @@ impl Policy {
 
     /// Says so if no rule reads a source of `subject`, and it is a letter or two away from one that
     /// a rule reads or that more subjects with attrs have.
-    pub fn misspelt_source_note(&self, subject: &Subject, live: &Live) -> Option<String> {
+    pub fn misspelt_source_note(&self, subject: &Subject, records: &Records) -> Option<String> {
         let mut uses: HashMap<&Source, usize> = HashMap::new();
-        for (_, record) in live.group(Attr::GROUP, None).take(ATTRS_SAMPLED) {
+        for (_, record) in records.group(Attr::GROUP, None).take(ATTRS_SAMPLED) {
             if let Record::Attr(attr) = record
                 && attr.subject != *subject
             {

@@ -2,13 +2,12 @@
 
 use std::fmt;
 
-use super::rule::Throttle;
-use super::{Mode, OnMissing, Rule};
-use crate::algorithm::Algorithm;
-use crate::ban::ScopeKind;
-use crate::failure::Sign;
+use super::failure::ResponseMatcher;
+use super::rule::{Mode, OnMissing, Rule, Throttle};
+use crate::counter::Algorithm;
 use crate::key::Source;
-use crate::live::Amount;
+use crate::records::Amount;
+use crate::records::ban::ScopeKind;
 use crate::units::Span;
 
 impl Rule {
@@ -73,15 +72,15 @@ impl Rule {
     }
 
     fn describe_ban(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(sentence) = self.sentence.as_ref().filter(|_| !self.counts_slots()) else {
+        let Some(ban_policy) = self.ban_policy.as_ref().filter(|_| !self.counts_slots()) else {
             return Ok(());
         };
-        let from = match sentence.scope {
+        let from = match ban_policy.scope {
             ScopeKind::All => "every path",
             ScopeKind::Rule => "this rule's requests",
             ScopeKind::Host => "that host",
         };
-        let lengths = sentence
+        let lengths = ban_policy
             .lengths
             .iter()
             .map(|length| length.map_or("for good".into(), |length| format!("for {length}")));
@@ -90,8 +89,8 @@ impl Rule {
             " A refusal bans the key from {from} {}",
             lengths.collect::<Vec<_>>().join(", then ")
         )?;
-        if sentence.lengths.len() > 1 {
-            write!(f, ", starting over after {} without a ban", sentence.forget)?;
+        if ban_policy.lengths.len() > 1 {
+            write!(f, ", starting over after {} without a ban", ban_policy.forget)?;
         }
         f.write_str(".")
     }
@@ -171,7 +170,7 @@ impl fmt::Display for Rule {
     }
 }
 
-fn either(signs: &[Sign]) -> String {
+fn either(signs: &[ResponseMatcher]) -> String {
     signs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", or where ")
 }
 

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::error::{Mistake, PolicyError, Step, nearest};
-use super::{MAX_FILE, Surroundings};
+use super::error::{ConfigError, PolicyError, Step, nearest};
+use super::{Environment, MAX_FILE};
 
 pub(super) struct Document<'t> {
     text: &'t str,
@@ -23,7 +23,7 @@ impl<'t> Document<'t> {
     pub(super) fn parse(
         text: &'t str,
         file: Option<&'t Path>,
-        surroundings: &dyn Surroundings,
+        environment: &dyn Environment,
         wanted: impl Fn(&str) -> bool,
     ) -> Result<Self, PolicyError> {
         let text = text.trim_start_matches('\u{feff}');
@@ -42,7 +42,7 @@ impl<'t> Document<'t> {
         })?;
         let tables = std::mem::take(root.get_mut()).into_iter();
         *root.get_mut() = tables.filter(|(key, _)| wanted(&key.get_ref().to_lowercase())).collect();
-        tidy_table(root.get_mut(), surroundings)
+        tidy_table(root.get_mut(), environment)
             .map_err(|(message, span)| fail(message, Some(span)))?;
         Ok(Self { text, file, root })
     }
@@ -53,9 +53,9 @@ impl<'t> Document<'t> {
     }
 
     /// Follows the mistake's trail as far as the file has it.
-    pub(super) fn locate(&self, mistake: Mistake) -> PolicyError {
+    pub(super) fn locate(&self, error: ConfigError) -> PolicyError {
         let mut found: Option<&Spanned<DeValue<'_>>> = None;
-        for step in mistake.trail.iter().rev() {
+        for step in error.trail.iter().rev() {
             let inner = match (found.map(Spanned::get_ref), step) {
                 (None, Step::Key(key)) => self.root.get_ref().get(key.as_str()),
                 (Some(outer), Step::Key(key)) => outer.get(key.as_str()),
@@ -63,7 +63,7 @@ impl<'t> Document<'t> {
             };
             found = inner.or(found);
         }
-        self.error(mistake.message, found.map(Spanned::span))
+        self.error(error.message, found.map(Spanned::span))
     }
 
     fn error(&self, message: String, span: Option<Range<usize>>) -> PolicyError {
@@ -71,15 +71,15 @@ impl<'t> Document<'t> {
     }
 }
 
-fn tidy_table(table: &mut DeTable<'_>, surroundings: &dyn Surroundings) -> Result<(), Fault> {
+fn tidy_table(table: &mut DeTable<'_>, environment: &dyn Environment) -> Result<(), Fault> {
     for (key, mut value) in std::mem::take(table) {
         let lower = Spanned::new(key.span(), Cow::Owned(key.get_ref().to_lowercase()));
         match value.get_mut() {
             // These keys are the site's names for its fields, so they keep their case.
             DeValue::Table(fields) if lower.get_ref() == "query" => {
-                fields.iter_mut().try_for_each(|(_, value)| tidy_value(value, surroundings))?;
+                fields.iter_mut().try_for_each(|(_, value)| tidy_value(value, environment))?;
             }
-            _ => tidy_value(&mut value, surroundings)?,
+            _ => tidy_value(&mut value, environment)?,
         }
         if table.insert(lower, value).is_some() {
             return Err((
@@ -93,12 +93,12 @@ fn tidy_table(table: &mut DeTable<'_>, surroundings: &dyn Surroundings) -> Resul
 
 fn tidy_value(
     value: &mut Spanned<DeValue<'_>>,
-    surroundings: &dyn Surroundings,
+    environment: &dyn Environment,
 ) -> Result<(), Fault> {
     let span = value.span();
     match value.get_mut() {
         DeValue::String(text) if text.contains("${") => {
-            *text = expand(text, surroundings).map_err(|message| (message, span))?.into();
+            *text = expand(text, environment).map_err(|message| (message, span))?.into();
             Ok(())
         }
         // `from = 2030-11-11` reads as the string does.
@@ -107,14 +107,14 @@ fn tidy_value(
             Ok(())
         }
         DeValue::Array(items) => {
-            items.iter_mut().try_for_each(|item| tidy_value(item, surroundings))
+            items.iter_mut().try_for_each(|item| tidy_value(item, environment))
         }
-        DeValue::Table(table) => tidy_table(table, surroundings),
+        DeValue::Table(table) => tidy_table(table, environment),
         _ => Ok(()),
     }
 }
 
-fn expand(mut text: &str, surroundings: &dyn Surroundings) -> Result<String, String> {
+fn expand(mut text: &str, environment: &dyn Environment) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once("${") {
         expanded.push_str(before);
@@ -126,7 +126,7 @@ fn expand(mut text: &str, surroundings: &dyn Surroundings) -> Result<String, Str
         let (name, rest) = after
             .split_once('}')
             .ok_or("`${` has no `}`; write `$${` for the characters themselves")?;
-        let value = surroundings.var(name);
+        let value = environment.var(name);
         expanded += &value.ok_or_else(|| format!("the environment variable {name} is not set"))?;
         text = rest;
     }

@@ -1,9 +1,10 @@
 //! Mistakes in a policy file, and where they are.
 
-use crate::request::text::hints_at_secret;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+
+use crate::request::text::hints_at_secret;
 
 /// Why a policy does not load. It prints as the file, the line and what to change.
 #[derive(Clone, PartialEq, Eq)]
@@ -19,7 +20,7 @@ struct Details {
 }
 
 /// A mistake, and the keys that lead to it from the innermost outwards.
-pub(super) struct Mistake {
+pub(super) struct ConfigError {
     pub message: String,
     pub trail: Vec<Step>,
 }
@@ -31,7 +32,7 @@ pub(super) enum Step {
 
 /// Says under which key an error arose.
 pub(super) trait At<T> {
-    fn at(self, step: impl Into<Step>) -> Result<T, Mistake>;
+    fn at(self, step: impl Into<Step>) -> Result<T, ConfigError>;
 }
 
 impl PolicyError {
@@ -95,23 +96,23 @@ impl fmt::Debug for PolicyError {
 
 impl std::error::Error for PolicyError {}
 
-impl<T, E: Into<Mistake>> At<T> for Result<T, E> {
-    fn at(self, step: impl Into<Step>) -> Result<T, Mistake> {
+impl<T, E: Into<ConfigError>> At<T> for Result<T, E> {
+    fn at(self, step: impl Into<Step>) -> Result<T, ConfigError> {
         self.map_err(|error| {
-            let mut mistake = error.into();
-            mistake.trail.push(step.into());
-            mistake
+            let mut error = error.into();
+            error.trail.push(step.into());
+            error
         })
     }
 }
 
-impl From<String> for Mistake {
+impl From<String> for ConfigError {
     fn from(message: String) -> Self {
         Self { message, trail: Vec::new() }
     }
 }
 
-impl From<&str> for Mistake {
+impl From<&str> for ConfigError {
     fn from(message: &str) -> Self {
         message.to_owned().into()
     }

@@ -9,15 +9,16 @@ use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserializer, Visitor};
 
-use super::error::{At, Mistake};
+use super::error::{At, ConfigError};
+use super::failure::ResponseMatcher;
 use super::match_table::{FieldValue, wanted};
-use super::values::{List, Text, choose, deserialize_from_str, header_name};
-use crate::ban::{ScopeKind, Sentence};
-use crate::failure::Sign;
+use super::values::deserialize_from_str;
+use super::values::{List, Text, choose, header_name};
+use crate::records::ban::{BanPolicy, ScopeKind};
 use crate::units::{DAY, Span};
 
 /// One entry of `failure`: a table, or `true` for the usual statuses.
-pub(super) struct SignEntry(SignTable);
+pub(super) struct ResponseEntry(SignTable);
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -46,17 +47,17 @@ deserialize_from_str! {
 
 /// An entry that names nothing stands for the `usual` statuses.
 pub(super) fn signs(
-    entries: List<SignEntry>,
+    entries: List<ResponseEntry>,
     usual: &[RangeInclusive<u16>],
-) -> Result<Vec<Sign>, Mistake> {
-    let sign = |SignEntry(table)| {
+) -> Result<Vec<ResponseMatcher>, ConfigError> {
+    let sign = |ResponseEntry(table)| {
         let usual = if table.header.is_empty() { usual.to_vec() } else { Vec::new() };
         let header = |(name, values): (String, _)| {
             header_name(&name)
                 .and_then(|header| Ok((header, wanted(values, false)?)))
                 .at(name.as_str())
         };
-        Ok(Sign {
+        Ok(ResponseMatcher {
             statuses: table
                 .status
                 .map_or(usual, |list| list.0.into_iter().map(|statuses| statuses.0).collect()),
@@ -67,20 +68,20 @@ pub(super) fn signs(
         .0
         .into_iter()
         .enumerate()
-        .map(|(index, entry)| Result::<_, Mistake>::at(sign(entry), index))
+        .map(|(index, entry)| Result::<_, ConfigError>::at(sign(entry), index))
         .collect()
 }
 
-pub(super) fn sentence(
+pub(super) fn ban_policy(
     lengths: List<Lifetime>,
     scope: Option<Text>,
     forget: Option<Span>,
-) -> Result<Sentence, Mistake> {
+) -> Result<BanPolicy, ConfigError> {
     let lengths: Vec<Option<Span>> = lengths.0.into_iter().map(|length| length.0).collect();
     let choices = [("all", ScopeKind::All), ("rule", ScopeKind::Rule), ("host", ScopeKind::Host)];
     let scope = scope.map_or(Ok(ScopeKind::All), |text| choose("a scope", &text.0, &choices));
     let longest = lengths.iter().flatten().map(|length| length.millis()).max().unwrap_or(0);
-    Ok(Sentence {
+    Ok(BanPolicy {
         scope: scope.at("ban_scope")?,
         forget: forget.unwrap_or(Span::from_millis(longest.max(DAY))),
         lengths,
@@ -123,13 +124,13 @@ impl FromStr for Lifetime {
     }
 }
 
-impl<'de> Deserialize<'de> for SignEntry {
+impl<'de> Deserialize<'de> for ResponseEntry {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_any(Self(SignTable::default()))
     }
 }
 
-impl<'de> Visitor<'de> for SignEntry {
+impl<'de> Visitor<'de> for ResponseEntry {
     type Value = Self;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::Rule;
+use super::rule::Rule;
 use crate::request::facts::Facts;
 
 /// So few rules are quicker to try than to look up.

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Context;
-use super::error::{At, Mistake};
+use super::error::{At, ConfigError};
+use super::matcher::{FieldMatcher, Matcher, Place, Strictness, Wanted};
 use super::values::{AddressList, EMPTY_LIST, List, Text, header_name};
-use crate::matcher::{FieldMatcher, Matcher, Place, Strictness, Wanted};
 use crate::request::path::PathPattern;
 use crate::request::text;
 
@@ -42,7 +42,7 @@ impl MatchTable {
         self,
         strictness: Strictness,
         context: &Context<'_>,
-    ) -> Result<Matcher, Mistake> {
+    ) -> Result<Matcher, ConfigError> {
         let strict = strictness == Strictness::AsSent;
         let pattern = if strict { PathPattern::strict } else { PathPattern::loose };
         if self.ip.as_ref().is_some_and(AddressList::is_empty) {
@@ -77,7 +77,7 @@ impl MatchTable {
 fn each<T>(
     list: Option<List<Text>>,
     parse: impl Fn(&str) -> Result<T, String>,
-) -> Result<Vec<T>, Mistake> {
+) -> Result<Vec<T>, ConfigError> {
     let items = list.into_iter().flat_map(|list| list.0).enumerate();
     items.map(|(index, item)| parse(item.0.trim()).at(index)).collect()
 }

@@ -2,13 +2,16 @@
 
 mod admin_table;
 mod attr_notes;
+pub(crate) mod count;
 mod describe;
 mod document;
 mod draft;
 mod error;
+pub(crate) mod failure;
 mod failure_table;
 mod index;
 mod match_table;
+pub(crate) mod matcher;
 mod needs;
 mod notes;
 mod outline;
@@ -20,6 +23,7 @@ mod settings;
 mod store_url;
 mod values;
 mod warnings;
+pub(crate) mod when;
 mod when_table;
 
 use std::cell::RefCell;
@@ -34,7 +38,7 @@ use serde::Deserialize;
 use smol_str::SmolStr;
 
 use crate::key::{KeySpec, Source};
-use crate::live::Signal;
+use crate::records::Signal;
 use crate::request::Clients;
 use crate::units::Size;
 pub use admin_table::{AdminSettings, AdminUser, Role, WebhookSettings};
@@ -42,7 +46,8 @@ use document::Document;
 pub use draft::{PolicyDraft, RuleDraft, Setting};
 pub use error::PolicyError;
 pub(crate) use error::nearest;
-use error::{At, Mistake};
+use error::{At, ConfigError};
+pub use failure::{Ending, Report};
 pub use failure_table::Lifetime;
 pub use needs::Need;
 pub use outline::Outline;
@@ -99,7 +104,7 @@ pub struct Policy {
 }
 
 /// What a policy file may refer to outside itself.
-pub trait Surroundings {
+pub trait Environment {
     /// The value of an environment variable.
     fn var(&self, name: &str) -> Option<String>;
     /// The text of a file of at most [`MAX_FILE`].
@@ -145,7 +150,7 @@ struct ClientsTable {
 /// What the tables of a file need in order to become a policy.
 struct Context<'a> {
     file: Option<&'a Path>,
-    surroundings: &'a dyn Surroundings,
+    environment: &'a dyn Environment,
     zone: TimeZone,
     on_outage: OnOutage,
     /// Those that have been read.
@@ -158,9 +163,9 @@ impl Policy {
     pub fn parse(
         text: &str,
         file: Option<&Path>,
-        surroundings: &dyn Surroundings,
+        environment: &dyn Environment,
     ) -> Result<Self, PolicyError> {
-        Self::parse_some(text, file, surroundings, |_| true)
+        Self::parse_some(text, file, environment, |_| true)
     }
 
     /// The same, as if the file had only the `wanted` tables.
@@ -168,12 +173,12 @@ impl Policy {
     pub fn parse_some(
         text: &str,
         file: Option<&Path>,
-        surroundings: &dyn Surroundings,
+        environment: &dyn Environment,
         wanted: impl Fn(&str) -> bool,
     ) -> Result<Self, PolicyError> {
-        let document = Document::parse(text, file, surroundings, wanted)?;
+        let document = Document::parse(text, file, environment, wanted)?;
         let tables: PolicyFile = document.deserialize()?;
-        tables.build(file, surroundings).map_err(|mistake| document.locate(mistake))
+        tables.build(file, environment).map_err(|error| document.locate(error))
     }
 
     /// The rules, in the order of the file.
@@ -243,13 +248,13 @@ impl PolicyFile {
     fn build(
         self,
         file: Option<&Path>,
-        surroundings: &dyn Surroundings,
-    ) -> Result<Policy, Mistake> {
+        environment: &dyn Environment,
+    ) -> Result<Policy, ConfigError> {
         let zone =
             self.timezone.map_or(Ok(TimeZone::UTC), |name| time_zone(&name.0)).at("timezone")?;
         let context = Context {
             file,
-            surroundings,
+            environment,
             zone,
             on_outage: self.store.on_outage,
             files: RefCell::default(),
@@ -296,7 +301,7 @@ impl PolicyFile {
 }
 
 impl ClientsTable {
-    fn build(self, context: &Context<'_>) -> Result<Clients, Mistake> {
+    fn build(self, context: &Context<'_>) -> Result<Clients, ConfigError> {
         let header = self.header.map(|name| header_name(&name.0)).transpose().at("header")?;
         Ok(Clients {
             trusted_proxies: self.trusted_proxies.resolve(context).at("trusted_proxies")?,
@@ -315,13 +320,13 @@ impl Context<'_> {
     fn read(&self, relative: &str) -> Result<String, String> {
         let path = self.path(relative.trim());
         self.files.borrow_mut().push(path.clone());
-        let text = self.surroundings.read(&path);
+        let text = self.environment.read(&path);
         let text = text.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
 }
 
-fn build_rules(tables: Vec<RuleTable>, context: &Context<'_>) -> Result<Vec<Rule>, Mistake> {
+fn build_rules(tables: Vec<RuleTable>, context: &Context<'_>) -> Result<Vec<Rule>, ConfigError> {
     if tables.len() > MAX_RULES {
         return Err(format!("a policy may have at most {MAX_RULES} rules")).at(MAX_RULES);
     }

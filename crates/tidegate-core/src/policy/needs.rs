@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use super::{Policy, Rule};
+use super::Policy;
+use super::matcher::{Matcher, Place};
+use super::rule::Rule;
 use crate::key::Source;
-use crate::matcher::{Matcher, Place};
 use crate::request::AddressSet;
 
 /// One thing that a rule reads. Names are in lower case.
@@ -103,7 +104,7 @@ impl Matcher {
     }
 }
 
-impl crate::failure::Sign {
+impl super::failure::ResponseMatcher {
     fn needs(&self) -> impl Iterator<Item = Need> {
         self.headers
             .iter()

@@ -1,6 +1,8 @@
 //! The rules that a listener cannot enforce by itself, each with its remedy.
 
-use super::{Need, Policy, Rule};
+use super::Policy;
+use super::needs::Need;
+use super::rule::Rule;
 use crate::key::Source;
 
 impl Policy {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Mode, Rule};
+use super::rule::{Mode, Rule};
 
 /// A rule's main facts, and the whole of it in English.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -37,8 +37,11 @@ impl Rule {
                 .cloned()
                 .chain(matcher.paths.iter().map(|path| path.written().into()))
         });
-        let lengths =
-            self.sentence.iter().filter(|_| self.bans()).flat_map(|sentence| &sentence.lengths);
+        let lengths = self
+            .ban_policy
+            .iter()
+            .filter(|_| self.bans())
+            .flat_map(|ban_policy| &ban_policy.lengths);
         let is_narrowed = self
             .matcher
             .as_ref()

@@ -7,11 +7,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Context;
-use super::error::{At, Mistake};
+use super::error::{At, ConfigError};
 use super::match_table::host;
-use super::settings::{TlsSettings, loopback, one_mebibyte};
-use super::values::{List, Listen, Upstream, one_or_many};
-use crate::request::text::{self, glob_text};
+use super::settings::TlsSettings;
+use super::values::{Listen, Upstream};
+use super::{
+    settings::{loopback, one_mebibyte},
+    values::{List, one_or_many},
+};
+use crate::request::text;
+use crate::request::text::glob_text;
 use crate::units::{Size, Span};
 
 /// The `[proxy]` table.
@@ -88,7 +93,7 @@ impl ProxySettings {
         sites.chain(self.upstream.iter().map(Upstream::to_string)).collect::<Vec<_>>().join(" and ")
     }
 
-    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, Mistake> {
+    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, ConfigError> {
         for (name, timeout) in [
             ("client_timeout", self.client_timeout),
             ("idle_timeout", self.idle_timeout),
@@ -130,7 +135,7 @@ impl SiteSettings {
         named: &mut Vec<String>,
         own: SocketAddr,
         context: &Context<'_>,
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), ConfigError> {
         if self.hosts.is_empty() {
             return Err("a site needs a host").at("host");
         }
@@ -146,7 +151,7 @@ impl SiteSettings {
     }
 }
 
-fn check_not_own(upstream: &Upstream, own: SocketAddr) -> Result<(), Mistake> {
+fn check_not_own(upstream: &Upstream, own: SocketAddr) -> Result<(), ConfigError> {
     let site = &upstream.authority;
     let is_here = ["localhost", "127.0.0.1"].contains(&site.host())
         && (own.ip().is_unspecified() || own.ip() == Ipv4Addr::LOCALHOST);

@@ -3,16 +3,16 @@
 use http::{HeaderName, StatusCode};
 use smol_str::SmolStr;
 
-use super::OnOutage;
-use crate::algorithm::{Algorithm, MAX_FILL, Shape, Terms};
-use crate::ban::Sentence;
-use crate::charge::{Cell, Charge, Op};
-use crate::failure::{Failures, Sign};
+use super::failure::{FailurePolicy, ResponseMatcher};
+use super::matcher::{Matcher, Place};
+use super::settings::OnOutage;
+use super::when::When;
+use crate::charge::{Charge, CounterKind, Op};
+use crate::counter::{Algorithm, MAX_FILL, Shape, Terms};
 use crate::key::{Key, KeySpec, Source};
-use crate::matcher::{Matcher, Place};
+use crate::records::ban::BanPolicy;
 use crate::request::facts::Facts;
 use crate::units::{DAY, Limit, MAX_COUNT, Span};
-use crate::when::When;
 
 /// One limit, on some requests, counted by one key.
 #[derive(Clone, Debug)]
@@ -38,12 +38,12 @@ pub struct Rule {
     pub(crate) algorithm: Algorithm,
     pub(crate) terms: Terms,
     pub(crate) cost: u64,
-    pub(crate) failures: Option<Failures>,
+    pub(crate) failures: Option<FailurePolicy>,
     /// Responses for which the charge is given back.
-    pub(crate) refunds: Vec<Sign>,
+    pub(crate) refunds: Vec<ResponseMatcher>,
     /// If its cost is an estimate, the response header that has the true one.
     pub(crate) true_cost: Option<HeaderName>,
-    pub(crate) sentence: Option<Sentence>,
+    pub(crate) ban_policy: Option<BanPolicy>,
     pub(crate) pages: RefusalPages,
 }
 
@@ -181,7 +181,7 @@ impl Rule {
     /// Whether a refusal by it can start a ban.
     #[inline]
     pub fn bans(&self) -> bool {
-        self.sentence.is_some() && self.mode == Mode::Refuse && !self.counts_slots()
+        self.ban_policy.is_some() && self.mode == Mode::Refuse && !self.counts_slots()
     }
 
     /// How it holds requests that do not fit yet, if it does.
@@ -201,17 +201,17 @@ impl Rule {
 
     /// An operation on one of its counters, with `count` in force.
     #[inline]
-    pub fn charge(&self, cell: Cell, key: Key, op: Op, cost: u64, count: u64) -> Charge<'_> {
+    pub fn charge(&self, kind: CounterKind, key: Key, op: Op, cost: u64, count: u64) -> Charge<'_> {
         let terms =
             if count == self.limit.count { self.terms.clone() } else { self.terms_for(count) };
         Charge {
             in_memory: false,
             rule: self,
-            cell,
+            kind,
             key,
             op,
             cost,
-            terms: if cell == Cell::Usage { terms } else { terms.beside() },
+            terms: if kind == CounterKind::Usage { terms } else { terms.beside() },
         }
     }
 

@@ -5,17 +5,21 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::error::{At, Mistake};
-use super::failure_table::{self, Lifetime, SignEntry};
+use super::Context;
+use super::error::{At, ConfigError};
+use super::failure::FailurePolicy;
+use super::failure_table;
+use super::failure_table::{Lifetime, ResponseEntry};
 use super::match_table::{FieldValue, MatchTable};
+use super::matcher::Strictness;
 use super::rule::{Delay, Mode, OnMissing, RefusalPages, Rule, RuleId, Throttle, override_id};
-use super::values::{Count, List, Text, choose, deserialize_from_str, header_name, one_or_many};
+use super::settings::OnOutage;
+use super::values::deserialize_from_str;
+use super::values::one_or_many;
+use super::values::{Count, List, Text, choose, header_name};
 use super::when_table::WhenTable;
-use super::{Context, OnOutage};
-use crate::algorithm::{Algorithm, Calendar, DEFAULT_BUCKETS, MAX_FILL, Shape};
-use crate::failure::Failures;
+use crate::counter::{Algorithm, Calendar, DEFAULT_BUCKETS, MAX_FILL, Shape};
 use crate::key::{KeySpec, Normalize, Source};
-use crate::matcher::Strictness;
 use crate::request::text::is_invisible;
 use crate::units::{Limit, MAX_COUNT, MAX_PERIOD, MINUTE, Span, parse_count};
 
@@ -68,13 +72,13 @@ pub(super) struct RuleTable {
     /// Makes `cost` an estimate: true, or the response header that has the true one.
     true_cost: Option<FieldValue>,
     /// Responses for which the charge is given back.
-    refund: Option<List<SignEntry>>,
+    refund: Option<List<ResponseEntry>>,
     /// When a `concurrency` slot comes back by itself.
     lease: Option<Span>,
     /// Count only the requests that get these responses.
-    failure: Option<List<SignEntry>>,
+    failure: Option<List<ResponseEntry>>,
     /// The responses that are a sign-in. The default is any below 400 that is no failure.
-    success: Option<List<SignEntry>>,
+    success: Option<List<ResponseEntry>>,
     /// False counts failures afterwards.
     reserve: Option<bool>,
     /// A success clears the key's failures.
@@ -133,7 +137,7 @@ struct ThrottleTable {
 deserialize_from_str!(Source: "a key such as \"ip\" or \"header.x-api-key\"");
 
 impl RuleTable {
-    pub(super) fn build(self, index: usize, context: &Context<'_>) -> Result<Rule, Mistake> {
+    pub(super) fn build(self, index: usize, context: &Context<'_>) -> Result<Rule, ConfigError> {
         let name = rule_name(&self.name.0).at("name")?;
         let limit = self.limit()?;
         let algorithm = self.algorithm(limit, context)?;
@@ -169,7 +173,7 @@ impl RuleTable {
             .map(|entries| failure_table::signs(entries, &[401..=401, 403..=403]))
             .transpose()
             .at("failure")?
-            .map(|signs| Failures {
+            .map(|signs| FailurePolicy {
                 signs,
                 successes,
                 reserve: self.reserve.unwrap_or(true),
@@ -232,9 +236,9 @@ impl RuleTable {
             failures,
             refunds: refunds.transpose().at("refund")?.unwrap_or_default(),
             true_cost: true_cost.transpose().at("true_cost")?,
-            sentence: self
+            ban_policy: self
                 .ban
-                .map(|lengths| failure_table::sentence(lengths, self.ban_scope, self.ban_forget))
+                .map(|lengths| failure_table::ban_policy(lengths, self.ban_scope, self.ban_forget))
                 .transpose()?,
             pages: self.refusal.build(context).at("refusal")?,
         })
@@ -247,7 +251,7 @@ impl RuleTable {
     }
 
     /// The period of requests in flight is their lease.
-    fn limit(&self) -> Result<Limit, Mistake> {
+    fn limit(&self) -> Result<Limit, ConfigError> {
         if !self.is_concurrency() {
             let hint = if parse_count(self.limit.0.trim()).is_ok() {
                 "; a count alone needs algorithm = \"concurrency\""
@@ -265,7 +269,7 @@ impl RuleTable {
         Ok(Limit { count: count.at("limit")?, period })
     }
 
-    fn mode(&self) -> Result<Mode, Mistake> {
+    fn mode(&self) -> Result<Mode, ConfigError> {
         let choices = [("refuse", Mode::Refuse), ("flag", Mode::Flag)];
         let action = self
             .action
@@ -288,7 +292,7 @@ impl RuleTable {
     }
 
     /// A key that would do nothing is a mistake.
-    fn check_companions(&self) -> Result<(), Mistake> {
+    fn check_companions(&self) -> Result<(), ConfigError> {
         let (failure, ban) = (("failure", self.failure.is_some()), ("ban", self.ban.is_some()));
         for (key, given, (needed, present)) in [
             ("success", self.success.is_some(), failure),
@@ -318,8 +322,8 @@ impl RuleTable {
         Ok(())
     }
 
-    fn algorithm(&self, limit: Limit, context: &Context<'_>) -> Result<Algorithm, Mistake> {
-        type Build = fn(&RuleTable, Limit, &Context<'_>) -> Result<Algorithm, Mistake>;
+    fn algorithm(&self, limit: Limit, context: &Context<'_>) -> Result<Algorithm, ConfigError> {
+        type Build = fn(&RuleTable, Limit, &Context<'_>) -> Result<Algorithm, ConfigError>;
         let choices: [(&str, Build); 6] = [
             ("sliding-window", |table, _, _| {
                 match table.buckets.map_or(DEFAULT_BUCKETS, |count| count.0) {
@@ -363,7 +367,7 @@ impl RuleTable {
 }
 
 impl RefusalTable {
-    fn build(self, context: &Context<'_>) -> Result<RefusalPages, Mistake> {
+    fn build(self, context: &Context<'_>) -> Result<RefusalPages, ConfigError> {
         let text = |text: String| {
             text.strip_prefix('@').map_or(Ok(text.clone()), |file| context.read(file))
         };
@@ -403,7 +407,7 @@ fn key_spec(
     sources: Option<List<Source>>,
     normalize: Option<Text>,
     secret: bool,
-) -> Result<KeySpec, Mistake> {
+) -> Result<KeySpec, ConfigError> {
     let sources = sources.map_or(vec![Source::Ip], |list| list.0);
     if sources.len() > MAX_KEY_PARTS {
         return Err(format!("a key has at most {MAX_KEY_PARTS} parts")).at("key");

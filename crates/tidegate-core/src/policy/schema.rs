@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use super::failure_table::{SignEntry, SignTable};
+use super::failure_table::{ResponseEntry, SignTable};
 use super::values::{AddressList, List};
 use super::{Policy, PolicyFile};
 
@@ -41,7 +41,7 @@ impl JsonSchema for AddressList {
     }
 }
 
-impl JsonSchema for SignEntry {
+impl JsonSchema for ResponseEntry {
     fn schema_name() -> Cow<'static, str> {
         "Responses".into()
     }

@@ -7,9 +7,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Context;
-use super::error::{At, Mistake};
+use super::error::{At, ConfigError};
 use super::store_url::{StoreUrl, Topology};
-use super::values::{AddressList, Listen, Secret, choose, deserialize_from_str};
+use super::values::deserialize_from_str;
+use super::values::{AddressList, Listen, Secret, choose};
 use crate::request::AddressSet;
 use crate::units::{Size, Span};
 
@@ -127,7 +128,7 @@ impl StoreSettings {
     /// The most shards.
     pub const MAX_SHARDS: u16 = 1024;
 
-    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, Mistake> {
+    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, ConfigError> {
         self.state_dir_is_default = self.state_dir.is_none();
         self.state_dir = self
             .state_dir
@@ -191,7 +192,7 @@ impl<const PORT: u16> ApiSettings<PORT> {
         self.callers.as_ref().is_none_or(|callers| callers.contains(peer))
     }
 
-    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, Mistake> {
+    pub(super) fn checked(mut self, context: &Context<'_>) -> Result<Self, ConfigError> {
         if !self.allow_from.is_empty() {
             self.callers = Some(self.allow_from.resolve(context).at("allow_from")?);
         }

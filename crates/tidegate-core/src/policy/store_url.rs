@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
-use super::values::{Secret, deserialize_from_str};
+use super::values::Secret;
+use super::values::deserialize_from_str;
 
 /// Where usage is counted. It prints without its user and password.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -10,11 +10,6 @@ use http::{HeaderName, Uri};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Visitor};
 
-use super::Context;
-use super::error::{At, Mistake, nearest};
-use crate::request::{AddressSet, Range};
-use crate::units::{MAX_COUNT, Size, Span};
-
 /// An address and port to listen on. A port alone is on 127.0.0.1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listen(pub SocketAddr);
@@ -67,6 +62,10 @@ macro_rules! deserialize_from_str {
         }
     )*};
 }
+use super::Context;
+use super::error::{At, ConfigError, nearest};
+use crate::request::{AddressSet, Range};
+use crate::units::{MAX_COUNT, Size, Span};
 pub(super) use deserialize_from_str;
 
 deserialize_from_str! {
@@ -181,7 +180,7 @@ impl AddressList {
         self.0.is_empty()
     }
 
-    pub(super) fn resolve(&self, context: &Context<'_>) -> Result<AddressSet, Mistake> {
+    pub(super) fn resolve(&self, context: &Context<'_>) -> Result<AddressSet, ConfigError> {
         let mut ranges = Vec::new();
         for (index, entry) in self.0.iter().enumerate() {
             match entry.trim().strip_prefix('@') {

@@ -2,8 +2,10 @@
 
 use http::{HeaderMap, StatusCode};
 
-use super::{Mode, Need, Policy, Rule};
-use crate::failure::{MOVED_PAGE, Sign};
+use super::Policy;
+use super::failure::{MOVED_PAGE, ResponseMatcher};
+use super::needs::Need;
+use super::rule::{Mode, Rule};
 use crate::key::Source;
 use crate::request::forwarding::is_forwarding_header;
 
@@ -103,13 +105,13 @@ impl Policy {
             {
                 warn("reads an attr, which the proxy has only from `tidegate attr`: add an [admin] table".into());
             }
-            let first_ban = rule.sentence.as_ref().and_then(|sentence| sentence.lengths[0]);
+            let first_ban = rule.ban_policy.as_ref().and_then(|ban_policy| ban_policy.lengths[0]);
             if first_ban.is_some_and(|length| length.millis() < rule.terms.period)
                 && rule.limit.count > 0
             {
                 warn("has a ban shorter than its period: a client that tries again as soon as the ban ends is banned again".into());
             }
-            if rule.counts_slots() && (rule.sentence.is_some() || rule.throttle.is_some()) {
+            if rule.counts_slots() && (rule.ban_policy.is_some() || rule.throttle.is_some()) {
                 warn("counts requests in flight, which earn no ban or throttle: put those in another rule".into());
             }
         }
@@ -121,7 +123,7 @@ impl Rule {
     /// A warning for each entry of `success` that can never be a sign-in.
     fn success_warnings(&self) -> Vec<String> {
         let Some(failures) = &self.failures else { return Vec::new() };
-        let warning = |success: &Sign| {
+        let warning = |success: &ResponseMatcher| {
             if failures.signs.iter().any(|failure| failure.includes(success)) {
                 Some(format!(
                     "has a `success` ({success}) that is also a `failure`, so every such sign-in counts as a failure: \
@@ -143,7 +145,7 @@ impl Rule {
     fn punishes_csrf_refusals(&self) -> bool {
         let mut methods = self.matcher.iter().flat_map(|matcher| &matcher.methods);
         let mut signs = self.failures.iter().flat_map(|failures| &failures.signs);
-        (self.sentence.is_some() || self.throttle.is_some())
+        (self.ban_policy.is_some() || self.throttle.is_some())
             && methods.any(|method| method == "POST")
             && signs.any(|sign| sign.shows(StatusCode::FORBIDDEN, &HeaderMap::new()))
     }
@@ -184,9 +186,9 @@ impl Rule {
     }
 }
 
-impl Sign {
+impl ResponseMatcher {
     /// Whether every response that shows `other` surely shows this sign too.
-    fn includes(&self, other: &Sign) -> bool {
+    fn includes(&self, other: &ResponseMatcher) -> bool {
         self.headers.iter().all(|header| other.headers.contains(header))
             && other.each_status().all(|status| self.each_status().any(|own| own == status))
     }

@@ -9,13 +9,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Context;
-use super::error::{At, Mistake};
+use super::error::{At, ConfigError};
 use super::match_table::MatchTable;
-use super::values::{List, Text, deserialize_from_str};
-use crate::live::{Amount, Signal, Threshold};
-use crate::matcher::Strictness;
+use super::matcher::Strictness;
+use super::values::deserialize_from_str;
+use super::values::{List, Text};
+use super::when::{DAY_NAMES, When, Zone};
+use crate::records::{Amount, Signal, Threshold};
 use crate::units::{Factor, Limit, parse_count};
-use crate::when::{DAY_NAMES, When, Zone};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[rule.when]] table")]
@@ -55,7 +56,7 @@ impl WhenTable {
         usual: Limit,
         greatest: u64,
         context: &Context<'_>,
-    ) -> Result<When, Mistake> {
+    ) -> Result<When, ConfigError> {
         let amount = match (self.limit, self.scale) {
             (Some(limit), None) => Amount::Count(count(&limit.0, usual, greatest).at("limit")?),
             (None, Some(Scale::Number(number))) => {

@@ -8,12 +8,16 @@ use http::HeaderMap;
 use http::header::HOST;
 use percent_encoding::percent_decode_str;
 
-use super::body::{self, Fields};
+use super::address::Clients;
+use super::body;
+use super::body::Fields;
 use super::credentials::{first_token, may_name_a_password, only_opens_a_round, tokens_in};
+use super::parsed_body::ParsedBody;
 use super::path::{NormalPath, Target};
 use super::route::{REST_FIELD, REST_PREFIX, Routes};
-use super::text::{self, cookie_value, is_field_at, is_header_named, is_named, lossless_text};
-use super::{Clients, ParsedBody, Request, RequestError};
+use super::text;
+use super::text::{cookie_value, is_field_at, is_header_named, is_named, lossless_text};
+use super::{Request, RequestError};
 
 /// The query or form field in which a request names the method that it stands for.
 pub(crate) const METHOD_FIELD: &str = "_method";
@@ -284,7 +288,7 @@ impl<'r> Facts<'r> {
         in_query.into_iter().flatten().chain(self.body_field(name).filter(move |_| in_body))
     }
 
-    /// A rule that reads a field here must ask for it in its [`BodyQuery`](crate::BodyQuery), or
+    /// A rule that reads a field here must ask for it in its [`BodyPlan`](crate::BodyQuery), or
     /// it would find the field only when another rule asks.
     fn body_field(&self, name: &str) -> impl Iterator<Item = &str> {
         let fields = self.parsed_body.into_iter().flat_map(|body| &body.fields);

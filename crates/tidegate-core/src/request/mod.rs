@@ -57,7 +57,7 @@ pub enum RequestError {
         key: String,
     },
     /// The request meets more counters than one atomic step takes.
-    #[error("the request meets more than {} counters", crate::plan::MAX_CHARGES)]
+    #[error("the request meets more than {} counters", crate::decide::plan::MAX_CHARGES)]
     TooManyCharges,
     /// A rule's key is in the body, and the body does not parse. A more lenient site might find
     /// a key there that the rule never saw.

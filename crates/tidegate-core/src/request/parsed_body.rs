@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
+use super::body;
 use super::credentials::may_name_a_password;
 use super::facts::header_values;
 use super::scanner::{Field, FieldScanner, WantedField};
-use super::{Request, RequestError, body};
+use super::{Request, RequestError};
 
 /// The keys and fields in one request's body.
 #[derive(Debug)]

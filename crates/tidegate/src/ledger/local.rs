@@ -24,7 +24,9 @@ impl LocalLedger {
     ) -> Result<Self, String> {
         let mut trails = [VecDeque::new(), VecDeque::new()];
         if let Some(folder) = &folder {
-            replica.update(|live| folder.read_records(|id, record| live.set(id, Some(record))))?;
+            replica.update(|records| {
+                folder.read_records(|id, record| records.set(id, Some(record)))
+            })?;
             folder.read_audit(|number, entry| {
                 trails[entry.trail() as usize].push_back((number, entry))
             })?;
@@ -41,8 +43,9 @@ impl LocalLedger {
         let mut on_disk = Vec::new();
         for some in changes.chunks(CHANGES_AT_ONCE) {
             // The lock on the copy also puts the writes in order.
-            let made: Vec<&Change> = self.replica.update(|live| {
-                let made: Vec<&Change> = some.iter().filter(|change| change.apply(live)).collect();
+            let made: Vec<&Change> = self.replica.update(|records| {
+                let made: Vec<&Change> =
+                    some.iter().filter(|change| change.apply(records)).collect();
                 let mut writes = Vec::new();
                 for Change { edit, entry } in &made {
                     writes.extend(

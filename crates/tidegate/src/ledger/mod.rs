@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
-use tidegate_core::live::{Live, Record, RecordId};
+use tidegate_core::records::{Record, RecordId, Records};
 
 pub use entries::{Action, AuditEntry, BanEntry, Page, Trail};
 
@@ -22,7 +22,7 @@ pub(crate) type Listener = Arc<dyn Fn(&AuditEntry) + Send + Sync>;
 /// A node's copy of the records.
 #[derive(Default)]
 pub(crate) struct Replica {
-    live: RwLock<Live>,
+    records: RwLock<Records>,
     /// Spares a decision the lock while there is nothing to find.
     any: AtomicBool,
 }
@@ -45,29 +45,29 @@ pub(crate) struct Edit {
 
 impl Replica {
     #[inline]
-    pub(crate) fn if_any(&self) -> Option<RwLockReadGuard<'_, Live>> {
+    pub(crate) fn if_any(&self) -> Option<RwLockReadGuard<'_, Records>> {
         self.any.load(Relaxed).then(|| self.read())
     }
 
-    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Live> {
-        self.live.read()
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Records> {
+        self.records.read()
     }
 
-    pub(crate) fn update<T>(&self, update: impl FnOnce(&mut Live) -> T) -> T {
-        let mut live = self.live.write();
-        let result = update(&mut live);
-        self.any.store(!live.is_empty(), Relaxed);
+    pub(crate) fn update<T>(&self, update: impl FnOnce(&mut Records) -> T) -> T {
+        let mut records = self.records.write();
+        let result = update(&mut records);
+        self.any.store(!records.is_empty(), Relaxed);
         // Waiting decisions go before the next part of a bulk change.
-        RwLockWriteGuard::unlock_fair(live);
+        RwLockWriteGuard::unlock_fair(records);
         result
     }
 
     /// Drops records that have expired, and tells `dropped` while no other change can be made.
     pub(crate) fn prune(&self, now: u64, dropped: impl Fn(&[RecordId])) {
-        while self.if_any().is_some_and(|live| live.expired(now).next().is_some()) {
-            self.update(|live| {
-                let expired: Vec<RecordId> = live.expired(now).take(CHANGES_AT_ONCE).collect();
-                expired.iter().for_each(|id| live.set(*id, None));
+        while self.if_any().is_some_and(|records| records.expired(now).next().is_some()) {
+            self.update(|records| {
+                let expired: Vec<RecordId> = records.expired(now).take(CHANGES_AT_ONCE).collect();
+                expired.iter().for_each(|id| records.set(*id, None));
                 dropped(&expired);
             });
         }
@@ -89,11 +89,12 @@ impl Change {
     }
 
     /// False if it yields, or has nothing to remove. `ledger.lua` decides the same for Redis.
-    pub(crate) fn apply(&self, live: &mut Live) -> bool {
+    pub(crate) fn apply(&self, records: &mut Records) -> bool {
         let Some(Edit { id, record, yields_after }) = &self.edit else { return true };
-        let made = live.get(*id).map_or(record.is_some(), |present| present.end() <= *yields_after);
+        let made =
+            records.get(*id).map_or(record.is_some(), |present| present.end() <= *yields_after);
         if made {
-            live.set(*id, record.clone());
+            records.set(*id, record.clone());
         }
         made
     }

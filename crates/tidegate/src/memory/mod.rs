@@ -6,8 +6,8 @@ mod shard;
 use parking_lot::Mutex;
 use siphasher::sip128::SipHasher13;
 use smallvec::SmallVec;
-use tidegate_core::algorithm::Reading;
-use tidegate_core::{Charge, Outcome};
+use tidegate_core::charge::{Charge, StoreReply};
+use tidegate_core::counter::Reading;
 
 use crate::state::StateFolder;
 use crate::{Clock, Health};
@@ -69,16 +69,16 @@ impl MemoryStore {
     }
 
     #[inline]
-    pub(crate) fn apply(&self, charges: &[Charge<'_>]) -> Outcome {
+    pub(crate) fn apply(&self, charges: &[Charge<'_>]) -> StoreReply {
         let charge = match charges {
-            [] => return Outcome::default(),
+            [] => return StoreReply::default(),
             [charge] => charge,
             _ => return self.apply_several(charges),
         };
         let id = CounterId::new(self.digest(charge), charge.tag());
         let mut shard = self.shards[self.shard_of(id)].0.lock();
         let now = self.clock.now();
-        Outcome {
+        StoreReply {
             now,
             readings: SmallVec::from_buf_and_len(
                 [shard.apply(id, charge, now, &self.budget), Reading::default()],
@@ -106,7 +106,7 @@ impl MemoryStore {
         }
     }
 
-    fn apply_several(&self, charges: &[Charge<'_>]) -> Outcome {
+    fn apply_several(&self, charges: &[Charge<'_>]) -> StoreReply {
         let mut ids = SmallVec::<[CounterId; 4]>::new();
         let mut digest = (0, 0);
         for (index, charge) in charges.iter().enumerate() {
@@ -126,13 +126,13 @@ impl MemoryStore {
         let now = self.clock.now();
         let look =
             |(id, charge): (&CounterId, _)| locked[place(*id)].look(*id, charge, now, &self.budget);
-        let outcome = Outcome { now, readings: ids.iter().zip(charges).map(look).collect() };
-        if outcome.admits(charges) {
+        let reply = StoreReply { now, readings: ids.iter().zip(charges).map(look).collect() };
+        if reply.admits(charges) {
             for (id, charge) in ids.iter().zip(charges) {
                 locked[place(*id)].apply(*id, charge, now, &self.budget);
             }
         }
-        outcome
+        reply
     }
 
     #[inline]
@@ -158,7 +158,7 @@ impl MemoryStore {
 mod tests {
     use std::time::{Duration, SystemTime};
 
-    use tidegate_core::{Cell, Op};
+    use tidegate_core::charge::{CounterKind, Op};
 
     use super::*;
 
@@ -172,7 +172,7 @@ mod tests {
         let used_before_charge = |key: u32| {
             let rule = &policy.rules()[0];
             let key = rule.key().key(&[key.to_string()], None).unwrap();
-            store.apply(&[rule.charge(Cell::Usage, key, Op::Charge, 1, 5)]).readings[0].used
+            store.apply(&[rule.charge(CounterKind::Usage, key, Op::Charge, 1, 5)]).readings[0].used
         };
 
         assert_eq!(used_before_charge(0), 0);
@@ -195,7 +195,7 @@ mod tests {
             let flood = |keys: std::ops::Range<u32>| {
                 for key in keys {
                     let key = rule.key().key(&[key.to_string()], None).unwrap();
-                    store.apply(&[rule.charge(Cell::Usage, key, Op::Charge, 1, 1)]);
+                    store.apply(&[rule.charge(CounterKind::Usage, key, Op::Charge, 1, 1)]);
                 }
                 store.health().overflowed
             };
@@ -217,7 +217,7 @@ mod tests {
         for key in (0..5_000).chain(0..5_000) {
             let rule = &policy.rules()[0];
             store.apply(&[rule.charge(
-                Cell::Usage,
+                CounterKind::Usage,
                 rule.key().key(&[key.to_string()], None).unwrap(),
                 Op::Charge,
                 1,

@@ -2,8 +2,8 @@
 
 use hashbrown::{HashMap, HashTable};
 use serde::{Deserialize, Serialize};
-use tidegate_core::algorithm::{Counter, Reading};
-use tidegate_core::{Cell, Charge, Op};
+use tidegate_core::charge::{Charge, CounterKind, Op};
+use tidegate_core::counter::{Counter, Reading};
 
 use super::budget::Budget;
 
@@ -143,7 +143,7 @@ impl Shard {
                 self.overflow.get(&slot).map(|shared| shared.counter.clone()).unwrap_or_default();
             budget.resized(0, inherited.heap_bytes());
             self.table.insert_unique(id.hash, fresh(inherited), Entry::hash).into_mut()
-        } else if matches!(charge.cell, Cell::Hold(_)) {
+        } else if matches!(charge.kind, CounterKind::Ticket(_)) {
             // Its ticket cannot be settled, so the attempt stays counted.
             return reading;
         } else {
@@ -231,7 +231,7 @@ impl Entry {
             _ if charge.records(&reading) => {
                 self.counter.record(terms, *cost, now, &reading);
                 let used = reading.used + cost;
-                self.fullness = if matches!(charge.cell, Cell::Hold(_)) {
+                self.fullness = if matches!(charge.kind, CounterKind::Ticket(_)) {
                     HOLD
                 } else if terms.fits(used, *cost) {
                     used as f32 / terms.capacity as f32

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::Mask;
-use tidegate_core::live::{Attr, Record};
+use tidegate_core::key::Mask;
+use tidegate_core::records::{Attr, Record};
 
 use super::{Operator, each};
 use crate::ledger::{Action, AuditEntry, Change, Page};
@@ -57,15 +57,15 @@ impl Limiter {
     pub fn attr_effect(&self, given: &SubjectAttrs) -> Result<AttrEffect, Error> {
         let (engine, policy) = (self.engine(), self.policy());
         let subject = engine.subjects(&given.subject).map_err(Error::Invalid)?.swap_remove(0);
-        let live = engine.store.replica.read();
+        let records = engine.store.replica.read();
         let mut effect = AttrEffect {
             subject: engine.mask().name(&subject),
             attrs: BTreeMap::new(),
-            notes: policy.misspelt_source_note(&subject, &live).into_iter().collect(),
+            notes: policy.misspelt_source_note(&subject, &records).into_iter().collect(),
         };
         for (name, value) in &given.attrs {
             let attr = Attr::new(subject.clone(), name, value).map_err(Error::Invalid)?;
-            effect.notes.extend(policy.unread_attr_note(&attr, &live));
+            effect.notes.extend(policy.unread_attr_note(&attr, &records));
             effect.attrs.insert(attr.name.into(), attr.value.into());
         }
         Ok(effect)
@@ -138,12 +138,12 @@ impl Operator<'_> {
     async fn find_attrs(&self, subject: &str) -> Result<Vec<Arc<Attr>>, Error> {
         self.engine.store.catch_up().await;
         if let Some(id) = self.engine.mask().parse_id(subject) {
-            let live = self.engine.store.replica.read();
-            return Ok(live.get(id).and_then(attr_of).cloned().into_iter().collect());
+            let records = self.engine.store.replica.read();
+            return Ok(records.get(id).and_then(attr_of).cloned().into_iter().collect());
         }
         let subjects = self.engine.subjects(subject).map_err(Error::Invalid)?;
-        let live = self.engine.store.replica.read();
-        Ok(subjects.iter().flat_map(|subject| live.attrs().on(subject)).cloned().collect())
+        let records = self.engine.store.replica.read();
+        Ok(subjects.iter().flat_map(|subject| records.attrs().on(subject)).cloned().collect())
     }
 
     fn attr_entry(&self, action: Action, attr: &Attr) -> AuditEntry {

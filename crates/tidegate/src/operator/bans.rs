@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::ban::{Ban, Cause, Scope};
-use tidegate_core::live::{Live, Record};
-use tidegate_core::{Mask, Policy, Rule, Subject};
+use tidegate_core::key::{Mask, Subject};
+use tidegate_core::policy::{Policy, Rule};
+use tidegate_core::records::{Ban, Cause, Record, Records, Scope};
 
 use super::{Operator, each, ends, page_length};
 use crate::ledger::{Action, AuditEntry, BanEntry, Change, Page};
@@ -23,8 +23,8 @@ impl Limiter {
         let after = after.map(|text| place(text).ok_or_else(Error::bad_place)).transpose()?;
         let store = &self.engine().store;
         store.catch_up().await;
-        let (now, live) = (store.now(), store.replica.read());
-        let holding = live.bans().newest_first(after).filter(|ban| ban.holds_at(now));
+        let (now, records) = (store.now(), store.replica.read());
+        let holding = records.bans().newest_first(after).filter(|ban| ban.is_active_at(now));
         let entries = holding.map(|ban| (ban.started, BanEntry::new(ban, &mask)));
         Ok(Page::of(
             entries.map(|(started, entry)| (format!("{started}-{}", entry.id), entry)),
@@ -169,17 +169,25 @@ impl Operator<'_> {
 }
 
 /// The bans that hold on a subject, or on a range around it.
-pub(super) fn covering(live: &Live, subject: &Subject, now: u64, mask: &Mask) -> Vec<BanEntry> {
+pub(super) fn covering(
+    records: &Records,
+    subject: &Subject,
+    now: u64,
+    mask: &Mask,
+) -> Vec<BanEntry> {
     let mut bans: Vec<&Arc<Ban>> = Vec::new();
     match subject {
-        Subject::Range(range) => live.bans().subjects.around(range.first(), |ban| {
+        Subject::Range(range) => records.bans().subjects.around(range.first(), |ban| {
             if ban.subject.range().is_some_and(|around| around.prefix() <= range.prefix()) {
                 bans.push(ban);
             }
         }),
-        Subject::Key(..) => bans.extend(live.bans().subjects.on(subject)),
+        Subject::Key(..) => bans.extend(records.bans().subjects.on(subject)),
     }
-    bans.into_iter().filter(|ban| ban.holds_at(now)).map(|ban| BanEntry::new(ban, mask)).collect()
+    bans.into_iter()
+        .filter(|ban| ban.is_active_at(now))
+        .map(|ban| BanEntry::new(ban, mask))
+        .collect()
 }
 
 fn caution(policy: &Policy, subject: &Subject) -> Option<&'static str> {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::explain::Analysis;
-use tidegate_core::forecast::Prospect;
-use tidegate_core::{
-    Cell, Key, Op, Plan, Policy, Reason, Request, Rule, Standing, Subject, Verdict,
-};
+use tidegate_core::charge::{CounterKind, Op};
+use tidegate_core::decide::{Analysis, ExpectedVerdict, Plan, Reason, Standing, Verdict};
+use tidegate_core::key::{Key, Subject};
+use tidegate_core::policy::{Policy, Rule};
+use tidegate_core::request::Request;
 
 use super::Operator;
 use super::bans::covering;
@@ -104,15 +104,15 @@ impl Limiter {
         let mask = engine.mask();
         let parsed = engine.parse_body(request);
         let (mut analysis, mut looks) =
-            engine.with_body(request, parsed.as_deref(), |request, moment| {
-                policy.plan(request, moment, &mut plan);
-                policy.analyse(request, moment, &mask)
+            engine.with_body(request, parsed.as_deref(), |request, context| {
+                policy.plan(request, context, &mut plan);
+                policy.analyse(request, context, &mask)
             })?;
-        let outcome = engine.store.apply_anywhere(&mut looks).await;
-        analysis.fill(&looks, &outcome);
+        let reply = engine.store.apply_anywhere(&mut looks).await;
+        analysis.fill(&looks, &reply);
         plan.only_look();
-        let outcome = engine.store.apply_anywhere(&mut plan.charges).await;
-        let mut verdict = plan.verdict(&outcome);
+        let reply = engine.store.apply_anywhere(&mut plan.charges).await;
+        let mut verdict = plan.verdict(&reply);
         let may_hold = |standing: &Standing| {
             let longest = policy
                 .rule(standing.rule())
@@ -127,11 +127,11 @@ impl Limiter {
         if let Some(ban) = plan.ban() {
             verdict = engine.banned(ban, verdict.fits_at(), engine.store.now());
         } else if !held && !verdict.is_allowed() {
-            verdict = engine.foresee_punishment(&plan, &outcome, verdict).await;
+            verdict = engine.foresee_punishment(&plan, &reply, verdict).await;
         }
         let ban = plan.ban().map(|ban| BanEntry::new(ban, &mask));
         let verdict = unless_malformed(&plan, verdict)?;
-        Ok(Explanation { verdict, held, ban, policy: engine.pulse.node().policy, analysis })
+        Ok(Explanation { verdict, held, ban, policy: engine.heartbeat.node().policy, analysis })
     }
 }
 
@@ -165,8 +165,9 @@ impl CounterName {
 
 impl Engine {
     pub(super) async fn clear(&self, rule: &Rule, key: &Key) -> Result<(), Error> {
-        let clear = |cell| rule.charge(cell, key.clone(), Op::Clear, 0, rule.limit().count);
-        let mut clears = [Cell::Usage, Cell::Pending, Cell::Failures].map(clear);
+        let clear = |kind| rule.charge(kind, key.clone(), Op::Clear, 0, rule.limit().count);
+        let mut clears =
+            [CounterKind::Usage, CounterKind::Pending, CounterKind::Failures].map(clear);
         // What was counted there during an outage would count again in the next.
         self.store.memory.apply(&clears);
         self.store.apply(&mut clears).await.map(drop)
@@ -189,20 +190,20 @@ impl Engine {
         client: &[Subject],
         refused_with: Option<u64>,
     ) -> Result<Usage, Error> {
-        let forecast =
-            self.at_this_moment(|moment| policy.forecast(rule, &key, client, refused_with, moment));
+        let forecast = self
+            .at_this_moment(|context| policy.forecast(rule, &key, client, refused_with, context));
         let mut looks = [
-            (Cell::Usage, forecast.count),
-            (Cell::Pending, forecast.count),
-            (Cell::Usage, forecast.lowest),
-            (Cell::Usage, forecast.highest),
+            (CounterKind::Usage, forecast.count),
+            (CounterKind::Pending, forecast.count),
+            (CounterKind::Usage, forecast.lowest),
+            (CounterKind::Usage, forecast.highest),
         ]
-        .map(|(cell, count)| rule.charge(cell, key.clone(), Op::Look, 0, count));
-        let outcome = self.store.apply(&mut looks).await?;
-        let readings = &outcome.readings;
+        .map(|(kind, count)| rule.charge(kind, key.clone(), Op::Look, 0, count));
+        let reply = self.store.apply(&mut looks).await?;
+        let readings = &reply.readings;
         let prospect =
-            forecast.prospect((&looks[2], &readings[2]), (&looks[3], &readings[3]), outcome.now);
-        let standing = Standing::new(&looks[0], &readings[0], true, outcome.now);
+            forecast.prospect((&looks[2], &readings[2]), (&looks[3], &readings[3]), reply.now);
+        let standing = Standing::new(&looks[0], &readings[0], true, reply.now);
         let subject = Subject::new(rule.key(), &key);
         let mask = self.mask();
         Ok(Usage {
@@ -210,18 +211,18 @@ impl Engine {
             subject: mask.name(&subject),
             sources: forecast.sources,
             handle: mask.handle(&subject),
-            blocks: prospect == Prospect::Blocks,
-            depends_on: (prospect == Prospect::Depends).then_some(forecast.deciding),
-            highest_limit: (prospect == Prospect::Depends).then_some(forecast.highest),
+            blocks: prospect == ExpectedVerdict::Blocks,
+            depends_on: (prospect == ExpectedVerdict::Depends).then_some(forecast.deciding),
+            highest_limit: (prospect == ExpectedVerdict::Depends).then_some(forecast.highest),
             refusal_bans: rule.bans(),
-            refuses_everyone: prospect == Prospect::Closed,
+            refuses_everyone: prospect == ExpectedVerdict::Closed,
             is_quota: rule.is_quota(),
             limit: standing.limit(),
             used: readings[0].used,
-            in_flight: readings[0].used - outcome.settled(&looks, 0),
+            in_flight: readings[0].used - reply.settled(&looks, 0),
             remaining: standing.remaining(),
             reset_after_ms: standing.reset_after().unwrap_or_default().as_millis() as u64,
-            bans: covering(&self.store.replica.read(), &subject, outcome.now, &mask),
+            bans: covering(&self.store.replica.read(), &subject, reply.now, &mask),
         })
     }
 }

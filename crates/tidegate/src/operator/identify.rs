@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use tidegate_core::ban::Ban;
+use tidegate_core::decide::{Reference, RefusalRecord};
+use tidegate_core::key::Subject;
 use tidegate_core::policy::RuleId;
-use tidegate_core::{Particulars, Reference, Subject};
+use tidegate_core::records::Ban;
 
 use crate::Error;
 use crate::engine::Engine;
@@ -73,7 +74,7 @@ impl Engine {
         let mut noted = self.noted(&[slot]).await?;
         if noted.subjects.is_empty() && self.store.is_shared() {
             // Another node may be about to write it.
-            tokio::time::sleep(2 * crate::pulse::BEAT).await;
+            tokio::time::sleep(2 * crate::heartbeat::BEAT).await;
             noted = self.noted(&[slot]).await?;
         }
         match noted.subjects.is_empty() {
@@ -82,9 +83,9 @@ impl Engine {
         }
     }
 
-    async fn noted(&self, slots: &[u64]) -> Result<Particulars, Error> {
+    async fn noted(&self, slots: &[u64]) -> Result<RefusalRecord, Error> {
         let (mut noted, of_fleet) = (
-            Particulars::default(),
+            RefusalRecord::default(),
             if slots.is_empty() { Vec::new() } else { self.store.fleet_notes(slots).await? },
         );
         slots

@@ -1,8 +1,8 @@
 //! Commands from systems that have only a Redis client: plain fields, in a stream.
 
-use tidegate_core::Subject;
-use tidegate_core::live::Signal;
+use tidegate_core::key::Subject;
 use tidegate_core::policy::Lifetime;
+use tidegate_core::records::Signal;
 
 use super::{CounterName, KeyLimit, Operator};
 use crate::Error;

@@ -6,9 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::live::{Amount, Override, Record, Tier};
+use tidegate_core::key::{Key, Mask, Subject};
+use tidegate_core::policy::{Policy, Rule};
+use tidegate_core::records::{Amount, Override, Record, Tier};
 use tidegate_core::request::parse_address;
-use tidegate_core::{Key, Mask, Policy, Rule, Subject, timestamp};
+use tidegate_core::time::timestamp;
 
 use super::{Operator, each, ends};
 use crate::engine::Engine;
@@ -104,8 +106,8 @@ impl Limiter {
         let rule = policy.find_rule(rule).map_err(Error::NotFound)?;
         let named = engine.overridden_key(rule, key).map_err(Error::Invalid)?;
         let subject = named.as_ref().map(|key| Subject::new(rule.key(), key));
-        let forecast = engine.at_this_moment(|moment| {
-            policy.forecast(rule, &named.unwrap_or_default(), &[], None, moment)
+        let forecast = engine.at_this_moment(|context| {
+            policy.forecast(rule, &named.unwrap_or_default(), &[], None, context)
         });
         let is_text = subject.as_ref().is_some_and(|subject| subject.range().is_none());
         let note = match key {

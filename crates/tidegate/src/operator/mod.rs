@@ -15,8 +15,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::live::{Record, RecordId};
-use tidegate_core::{Key, Mask, Rule, Subject, timestamp};
+use tidegate_core::key::{Key, Mask, Subject};
+use tidegate_core::policy::Rule;
+use tidegate_core::records::{Record, RecordId};
+use tidegate_core::time::timestamp;
 
 use crate::engine::Engine;
 use crate::ledger::{Action, AuditEntry, Change, Page, Trail};
@@ -149,8 +151,8 @@ impl Engine {
         let mask = self.mask();
         let after = after.map(|id| mask.parse_id(id).ok_or_else(Error::bad_place)).transpose()?;
         self.store.catch_up().await;
-        let (now, live) = (self.store.now(), self.store.replica.read());
-        let holding = live.group(group, after).filter(|(_, record)| now < record.end());
+        let (now, records) = (self.store.now(), self.store.replica.read());
+        let holding = records.group(group, after).filter(|(_, record)| now < record.end());
         Ok(Page::of(
             holding.filter_map(|(id, record)| {
                 Some((mask.id(id, record.subject().as_ref()), entry(record, &mask)?))

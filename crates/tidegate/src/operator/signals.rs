@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::live::{Record, Signal};
-use tidegate_core::timestamp;
+use tidegate_core::records::{Record, Signal};
+use tidegate_core::time::timestamp;
 
 use super::{Operator, ends};
 use crate::ledger::{Action, Change, Page};

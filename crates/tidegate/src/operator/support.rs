@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::forecast::known_attrs;
-use tidegate_core::live::{Override, Record, Tier};
-use tidegate_core::policy::RuleId;
-use tidegate_core::{Key, Policy, Rule, Subject};
+use tidegate_core::decide::known_attrs;
+use tidegate_core::key::{Key, Subject};
+use tidegate_core::policy::{Policy, Rule, RuleId};
+use tidegate_core::records::{Override, Record, Tier};
 
 use super::identify::Client;
 use super::{AttrEntry, CounterName, LimitEntry, Operator, Usage};
@@ -223,18 +223,18 @@ impl Engine {
             .iter()
             .map(|change| LimitEntry::new(change, policy, &mask))
             .collect();
-        let (live, now) = (self.store.replica.read(), self.store.now());
+        let (records, now) = (self.store.replica.read(), self.store.now());
         // A ban on `global` covers every client.
         let everyone = policy.subjects("global").unwrap_or_default();
         let mut bans = Vec::new();
         subjects
             .iter()
             .chain(&everyone)
-            .flat_map(|subject| super::bans::covering(&live, subject, now, &mask))
+            .flat_map(|subject| super::bans::covering(&records, subject, now, &mask))
             .for_each(|ban| bans.extend((!bans.contains(&ban)).then_some(ban)));
         let attrs = subjects
             .iter()
-            .flat_map(|subject| live.attrs().on(subject))
+            .flat_map(|subject| records.attrs().on(subject))
             .map(|attr| AttrEntry::new(attr, &mask))
             .collect();
         let addresses = || subjects.iter().filter_map(Subject::range).map(|range| range.first());
@@ -267,11 +267,11 @@ impl Engine {
     }
 
     fn overrides(&self, policy: &Policy, counters: &[(&Rule, Key)]) -> Vec<Arc<Override>> {
-        let (live, now) = (self.store.replica.read(), self.store.now());
+        let (records, now) = (self.store.replica.read(), self.store.now());
         let ids = counters
             .iter()
             .flat_map(|(rule, key)| Override::possible_ids(policy, rule, Some(key.clone())));
-        let holding = ids.filter_map(|id| live.get(id)).filter(|record| now < record.end());
+        let holding = ids.filter_map(|id| records.get(id)).filter(|record| now < record.end());
         holding
             .filter_map(|record| {
                 if let Record::Override(change) = record { Some(change.clone()) } else { None }

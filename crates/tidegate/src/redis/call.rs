@@ -2,8 +2,8 @@
 
 use hashbrown::HashMap;
 use redis::Cmd;
-use tidegate_core::algorithm::{Reading, Shape, Terms};
-use tidegate_core::{Charge, Op};
+use tidegate_core::charge::{Charge, Op};
+use tidegate_core::counter::{Reading, Shape, Terms};
 
 use super::layout::{self, Field, Layout, Place};
 use super::scripts::DECIDE;

@@ -10,7 +10,7 @@ use tidegate_core::policy::Server;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::dial::{Dialer, RETRY_PAUSE, SHORT_PATIENCE, explain, in_time};
+use super::dial::{Connector, RETRY_PAUSE, SHORT_PATIENCE, explain, in_time};
 use super::layout::CLUSTER_SLOTS;
 use super::link::{Link, Target};
 use crate::Clock;
@@ -19,7 +19,7 @@ use crate::Clock;
 const CALM_REFRESH: Duration = Duration::from_secs(10);
 
 pub(super) struct Cluster {
-    dialer: Arc<Dialer>,
+    connector: Arc<Connector>,
     clock: Clock,
     grace: Duration,
     map: RwLock<Map>,
@@ -41,9 +41,9 @@ struct Map {
 type SlotRange = (usize, usize, Vec<Server>);
 
 impl Cluster {
-    pub(super) fn new(dialer: Arc<Dialer>, clock: Clock, grace: Duration) -> Self {
-        let map = Map { known: dialer.url.servers.clone(), ..Map::default() };
-        Self { dialer, clock, grace, map: map.into(), doubted: Notify::new() }
+    pub(super) fn new(connector: Arc<Connector>, clock: Clock, grace: Duration) -> Self {
+        let map = Map { known: connector.url.servers.clone(), ..Map::default() };
+        Self { connector, clock, grace, map: map.into(), doubted: Notify::new() }
     }
 
     pub(super) fn owner(&self, slot: u16) -> Result<Arc<Link>, String> {
@@ -127,7 +127,7 @@ impl Cluster {
     ) -> Result<Vec<SlotRange>, String> {
         let mut connection = match link.and_then(|link| link.healthy_session()) {
             Some(session) => session.connection,
-            None => self.dialer.connect(server).await?,
+            None => self.connector.connect(server).await?,
         };
         let reply = redis::cmd("CLUSTER")
             .arg("SLOTS")
@@ -158,7 +158,8 @@ impl Cluster {
         });
         // The informant goes last, so that a node which is cut off is not the only one believed.
         let mut known: Vec<Server> = Vec::new();
-        let heard = ranges.iter().flat_map(|(_, _, nodes)| nodes).chain(&self.dialer.url.servers);
+        let heard =
+            ranges.iter().flat_map(|(_, _, nodes)| nodes).chain(&self.connector.url.servers);
         for server in heard.filter(|server| *server != informant).chain([informant]) {
             if !known.contains(server) {
                 known.push(server.clone());
@@ -172,7 +173,7 @@ impl Cluster {
             Link::start(
                 format!("the cluster's node {server}"),
                 Target::Fixed(server.clone()),
-                self.dialer.clone(),
+                self.connector.clone(),
                 self.clock.clone(),
                 self.grace,
             )

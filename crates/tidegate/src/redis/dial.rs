@@ -20,13 +20,13 @@ pub(super) const SHORT_PATIENCE: Duration = Duration::from_millis(500);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 pub(super) const NO_ANSWER: &str = "it does not answer in time";
 
-pub(super) struct Dialer {
+pub(super) struct Connector {
     pub url: RedisUrl,
     certificates: TlsCertificates,
     sentinel_login: RedisConnectionInfo,
 }
 
-impl Dialer {
+impl Connector {
     pub(super) fn new(url: &RedisUrl, settings: &StoreSettings) -> Result<Self, String> {
         let read = |file: &Path| {
             std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))
@@ -47,11 +47,11 @@ impl Dialer {
         }
         let sentinel_login =
             login(settings.sentinel_user.as_deref(), settings.sentinel_password.as_ref());
-        let dialer = Self { url: url.clone(), certificates, sentinel_login };
-        dialer
+        let connector = Self { url: url.clone(), certificates, sentinel_login };
+        connector
             .client(&url.servers[0], RedisConnectionInfo::default())
             .map_err(|error| format!("store.ca or store.tls: {error}"))?;
-        Ok(dialer)
+        Ok(connector)
     }
 
     pub(super) async fn connect(&self, server: &Server) -> Result<MultiplexedConnection, String> {

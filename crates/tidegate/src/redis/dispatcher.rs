@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use smallvec::SmallVec;
+use tidegate_core::charge::{Charge, CounterKind, Op, StoreReply};
 use tidegate_core::policy::StoreSettings;
-use tidegate_core::{Cell, Charge, Op, Outcome};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -39,12 +39,12 @@ pub(super) struct Lanes(Vec<OnceLock<mpsc::Sender<Job>>>);
 struct Job {
     items: SmallVec<[Item; 1]>,
     deadline: Instant,
-    reply: oneshot::Sender<Outcome>,
+    reply: oneshot::Sender<StoreReply>,
 }
 
 /// A call that may take slots. If it is dropped before its outcome, it gives them back.
 struct Taking<'s> {
-    outcome: Option<oneshot::Receiver<Outcome>>,
+    outcome: Option<oneshot::Receiver<StoreReply>>,
     /// Each with whether it is a slot.
     items: Vec<(Item, bool)>,
     jobs: &'s mpsc::Sender<Job>,
@@ -74,7 +74,7 @@ impl Lanes {
         charges: &[Charge<'_>],
         places: &[Place],
         deadline: Instant,
-    ) -> Option<Outcome> {
+    ) -> Option<StoreReply> {
         let lane = self.of(places[0], store.shared.shards.load(Relaxed));
         let jobs = self.0[lane].get_or_init(|| {
             let (jobs, waiting) = mpsc::channel(LONGEST_QUEUE);
@@ -108,7 +108,7 @@ impl Drop for Taking<'_> {
         let (items, jobs, timeout) =
             (std::mem::take(&mut self.items), self.jobs.clone(), self.store.shared.timeout);
         self.store.runtime.spawn(async move {
-            let Ok(Outcome { now, readings }) = outcome.await else { return };
+            let Ok(StoreReply { now, readings }) = outcome.await else { return };
             let mut taken = SmallVec::new();
             for ((item, is_slot), reading) in items.into_iter().zip(readings) {
                 match item.terms.fits(reading.used, item.cost) {
@@ -132,7 +132,7 @@ impl Drop for Taking<'_> {
 
 pub(super) fn takes_slot(charge: &Charge<'_>) -> bool {
     charge.rule.counts_slots()
-        && charge.cell == Cell::Usage
+        && charge.kind == CounterKind::Usage
         && matches!(charge.op, Op::Charge | Op::Try)
 }
 
@@ -169,7 +169,7 @@ impl Answered {
         for job in self.batch {
             let readings = readings.by_ref().take(job.items.len()).collect();
             // The caller may have gone.
-            let _ = job.reply.send(Outcome { now, readings });
+            let _ = job.reply.send(StoreReply { now, readings });
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tidegate_core::Mask;
+use tidegate_core::key::Mask;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -12,7 +12,7 @@ use super::inbox::keep_inbox;
 use super::scripts::NODES;
 use super::{RedisStore, Shared};
 use crate::engine::Engine;
-use crate::pulse::{self, BEAT, Node};
+use crate::heartbeat::{self, BEAT, Node};
 use crate::supervise::supervise;
 
 /// A node that measures nothing says that it is alive only this often.
@@ -69,7 +69,7 @@ async fn keep_beating(engine: Arc<Engine>, shared: Arc<Shared>) {
     let mut smaller_since: Option<Instant> = None;
     let mut told: Option<(Node, Instant)> = None;
     loop {
-        let node = engine.pulse.beat();
+        let node = engine.heartbeat.beat();
         if node.load.is_some()
             || told
                 .as_ref()
@@ -89,7 +89,7 @@ async fn keep_beating(engine: Arc<Engine>, shared: Arc<Shared>) {
                     nodes.iter().filter(|other| other.load.is_some()).map(|other| &other.id).min();
                 if leader == Some(&node.id) {
                     let signals =
-                        pulse::measured_signals(&nodes, &shared.replica.read(), shared.now());
+                        heartbeat::measured_signals(&nodes, &shared.replica.read(), shared.now());
                     let _ = shared.commit(&signals).await;
                 }
                 told = Some((node, Instant::now()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redis::FromRedisValue;
 use redis::aio::MultiplexedConnection;
-use tidegate_core::live::{Live, Record, RecordId};
+use tidegate_core::records::{Record, RecordId, Records};
 
 use super::Shared;
 use super::dial::{PATIENCE, within};
@@ -118,7 +118,7 @@ impl Follower<'_> {
     /// The position is taken first, so changes that race with the scan are applied again after it.
     async fn reload(&mut self) -> Result<Position, String> {
         let position = self.present_position().await?;
-        let (mut live, mut cursor) = (Live::default(), 0u64);
+        let (mut live, mut cursor) = (Records::default(), 0u64);
         loop {
             let mut scan = redis::pipe();
             scan.cmd("HSCAN")
@@ -143,7 +143,7 @@ impl Follower<'_> {
     }
 
     /// If Redis has come back empty, the node owes it every record that it held.
-    fn keep_what_redis_lacks(&mut self, position: &Position, snapshot: &mut Live) {
+    fn keep_what_redis_lacks(&mut self, position: &Position, snapshot: &mut Records) {
         let Shared { replica, owed, name, .. } = self.shared;
         let known = std::mem::replace(self.generation, position.generation.clone());
         if !known.is_empty() && known != position.generation {

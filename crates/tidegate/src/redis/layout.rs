@@ -1,7 +1,7 @@
 //! Where a counter lives in Redis. All of this is stored format, version 1.
 
 use smallvec::SmallVec;
-use tidegate_core::Charge;
+use tidegate_core::charge::Charge;
 use tidegate_core::policy::StoreSettings;
 
 /// The field of a shard that holds the format's version and the number of shards.

@@ -9,7 +9,9 @@ use tidegate_core::policy::{Server, Topology};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::dial::{Dialer, NO_ANSWER, PATIENCE, RETRY_PAUSE, info_and_setting, info_field, within};
+use super::dial::{
+    Connector, NO_ANSWER, PATIENCE, RETRY_PAUSE, info_and_setting, info_field, within,
+};
 use super::sentinel::Sentinels;
 use super::time::StoreTime;
 use crate::Clock;
@@ -27,7 +29,7 @@ pub(super) struct Link {
     pub name: String,
     /// Each server has its own clock.
     pub time: StoreTime,
-    dialer: Arc<Dialer>,
+    connector: Arc<Connector>,
     target: Target,
     state: watch::Sender<State>,
     /// An error such as `OOM`. The connection is sound, and stays.
@@ -60,7 +62,7 @@ impl Link {
     pub(super) fn start(
         name: String,
         target: Target,
-        dialer: Arc<Dialer>,
+        connector: Arc<Connector>,
         clock: Clock,
         grace: Duration,
     ) -> Arc<Self> {
@@ -68,7 +70,7 @@ impl Link {
         let link = Arc::new(Self {
             name,
             time,
-            dialer,
+            connector,
             target,
             state,
             trouble: Mutex::default(),
@@ -107,7 +109,7 @@ impl Link {
 
     /// A connection of the caller's own.
     pub(super) async fn connect(&self) -> Result<MultiplexedConnection, String> {
-        self.dialer.connect(&self.server().await?).await
+        self.connector.connect(&self.server().await?).await
     }
 
     pub(super) fn is_down(&self) -> bool {
@@ -173,7 +175,7 @@ impl Link {
             }
             self.went_down(cause);
             if let Target::Elected(sentinels) = &self.target {
-                sentinels.ask_another(&self.dialer).await;
+                sentinels.ask_another(&self.connector).await;
             }
             sleep(RETRY_PAUSE).await;
         }
@@ -182,14 +184,14 @@ impl Link {
     /// Connects, checks what the server is, and learns its time and how often to ping it.
     async fn greet(&self) -> Result<(MultiplexedConnection, Server, Duration), String> {
         let server = self.server().await?;
-        let mut connection = self.dialer.connect(&server).await?;
+        let mut connection = self.connector.connect(&server).await?;
         self.ping(&mut connection).await?;
         // If the server will not say, the first real call tells.
         let (info, idle) = info_and_setting(&mut connection, "timeout", PATIENCE).await;
         match (
             info_field(&info, "cluster_enabled"),
             info_field(&info, "role"),
-            &self.dialer.url.topology,
+            &self.connector.url.topology,
         ) {
             (_, _, Topology::Cluster) => {}
             ("1", ..) => {
@@ -245,7 +247,7 @@ impl Link {
     async fn server(&self) -> Result<Server, String> {
         match &self.target {
             Target::Fixed(server) => Ok(server.clone()),
-            Target::Elected(sentinels) => sentinels.primary(&self.dialer).await,
+            Target::Elected(sentinels) => sentinels.primary(&self.connector).await,
         }
     }
 

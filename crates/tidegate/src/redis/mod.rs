@@ -39,7 +39,7 @@ use crate::Clock;
 use crate::ledger::{Change, Listener, Replica};
 use crate::store::SharedMask;
 use crate::supervise::supervise;
-use dial::{Dialer, PATIENCE};
+use dial::{Connector, PATIENCE};
 use dispatcher::Lanes;
 pub(crate) use fleet::serve_fleet;
 use layout::Layout;
@@ -83,7 +83,7 @@ struct Shared {
 
 impl RedisStore {
     pub(crate) fn validate(url: &RedisUrl, settings: &StoreSettings) -> Result<(), String> {
-        Dialer::new(url, settings).map(drop)
+        Connector::new(url, settings).map(drop)
     }
 
     pub(crate) async fn open(
@@ -97,8 +97,13 @@ impl RedisStore {
         let runtime = Handle::try_current().map_err(|_| "it needs a Tokio runtime")?;
         let (name, timeout) = (settings.url.to_string(), settings.timeout.duration());
         let shared = Arc::new(Shared {
-            router: Router::open(name.clone(), Dialer::new(url, settings)?, clock.clone(), timeout)
-                .await,
+            router: Router::open(
+                name.clone(),
+                Connector::new(url, settings)?,
+                clock.clone(),
+                timeout,
+            )
+            .await,
             name,
             layout: Layout::new(&settings.prefix),
             shards: settings.shards.into(),

@@ -1,8 +1,8 @@
 //! `on_outage`: deciding what Redis does not.
 
-use tidegate_core::algorithm::Reading;
+use tidegate_core::charge::{Charge, CounterKind, Op, StoreReply};
+use tidegate_core::counter::Reading;
 use tidegate_core::policy::OnOutage;
-use tidegate_core::{Cell, Charge, Op, Outcome};
 use tokio::time::Instant;
 
 use super::RedisStore;
@@ -16,14 +16,14 @@ impl RedisStore {
         charges: &mut [Charge<'_>],
         places: &[Place],
         memory: &MemoryStore,
-    ) -> Outcome {
+    ) -> StoreReply {
         let (nodes, local_now) = (self.fleet_size(), self.shared.time.local(Instant::now()));
         // Readings that stand in for the memory's, each with the time at which it holds.
         let mut instead: Vec<(usize, Reading, u64)> = Vec::new();
         for (index, (charge, place)) in charges.iter_mut().zip(places).enumerate() {
             let gates = charge.op.gates() && charge.cost > 0;
             match charge.rule.on_outage() {
-                _ if charge.cell != Cell::Usage => {}
+                _ if charge.kind != CounterKind::Usage => {}
                 OnOutage::Allow => charge.op = Op::Read,
                 OnOutage::Deny if gates => {
                     instead.push((index, Reading { unavailable: true, ..Reading::default() }, 0))

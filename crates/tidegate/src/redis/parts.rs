@@ -5,8 +5,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tidegate_core::algorithm::Reading;
-use tidegate_core::{Charge, Op, Outcome};
+use tidegate_core::charge::{Charge, Op, StoreReply};
+use tidegate_core::counter::Reading;
 use tokio::time::Instant;
 
 use super::RedisStore;
@@ -38,7 +38,7 @@ impl RedisStore {
         charges: &mut [Charge<'_>],
         memory: &MemoryStore,
         falls_back: bool,
-    ) -> Option<Outcome> {
+    ) -> Option<StoreReply> {
         let shared = &*self.shared;
         let places = shared.layout.places(charges);
         let started = Instant::now();
@@ -66,7 +66,7 @@ impl RedisStore {
         charges: &mut [Charge<'_>],
         places: &[Place],
         errand: Errand<'_>,
-    ) -> Option<Outcome> {
+    ) -> Option<StoreReply> {
         if !charges[0].in_memory {
             let outcome = self.lanes.ask(self, charges, places, errand.deadline).await;
             if outcome.is_some() || !errand.falls_back {
@@ -81,9 +81,9 @@ impl RedisStore {
         charges: &mut [Charge<'p>],
         parts: Vec<Part<'p>>,
         errand: Errand<'_>,
-    ) -> Option<Outcome> {
+    ) -> Option<StoreReply> {
         let mut whole =
-            Outcome { now: 0, readings: charges.iter().map(|_| Reading::default()).collect() };
+            StoreReply { now: 0, readings: charges.iter().map(|_| Reading::default()).collect() };
         let (mut charged, mut refused) = (Vec::new(), false);
         for (number, mut part) in parts.into_iter().enumerate() {
             // After a refusal the rest are still read, since one of them may have a longer wait.
@@ -138,15 +138,15 @@ fn parts<'p, H: PartialEq>(
         parts[found].places.push(*place);
     }
     parts.sort_by_key(|part| {
-        let claims = matches!(part.charges[0].op, Op::Claim(_));
+        let reservations = matches!(part.charges[0].op, Op::Claim(_));
         let is_site_wide = part.charges.iter().any(|charge| charge.key.as_bytes().is_empty());
-        (!claims && part.charges.iter().any(takes_slot), !claims && is_site_wide)
+        (!reservations && part.charges.iter().any(takes_slot), !reservations && is_site_wide)
     });
     parts
 }
 
 /// The charges that take back what a part has recorded.
-fn undoings<'p>(part: Part<'p>, outcome: &Outcome) -> impl Iterator<Item = (Charge<'p>, Place)> {
+fn undoings<'p>(part: Part<'p>, outcome: &StoreReply) -> impl Iterator<Item = (Charge<'p>, Place)> {
     let applied = part.charges.into_iter().zip(part.places).zip(&outcome.readings);
     applied.filter(|((charge, _), reading)| charge.records(reading)).map(
         |((charge, place), reading)| {

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 use parking_lot::Mutex;
-use tidegate_core::algorithm::{Reading, Terms};
-use tidegate_core::{Cell, Charge, Op, Outcome};
+use tidegate_core::charge::{Charge, CounterKind, Op, StoreReply};
+use tidegate_core::counter::{Reading, Terms};
 
 use super::layout::{Field, Place};
 
@@ -51,7 +51,7 @@ impl Refusals {
         charges: &[Charge<'_>],
         places: &[Place],
         now: u64,
-    ) -> Option<Outcome> {
+    ) -> Option<StoreReply> {
         if now >= self.all_stale.load(Relaxed) {
             return None;
         }
@@ -72,7 +72,7 @@ impl Refusals {
                 refusal.exact_answers_left -= 1;
             }
             // A blank reading fits, and a refusal shows only the rules that refuse.
-            let outcome = outcome.get_or_insert_with(|| Outcome {
+            let outcome = outcome.get_or_insert_with(|| StoreReply {
                 now: refusal.store_time(now),
                 readings: charges.iter().map(|_| Reading::default()).collect(),
             });
@@ -102,7 +102,7 @@ impl Refusals {
         &self,
         charges: &[Charge<'_>],
         places: &[Place],
-        outcome: &Outcome,
+        outcome: &StoreReply,
         sent: u64,
         now: impl Fn() -> u64,
     ) {
@@ -122,7 +122,7 @@ impl Refusals {
         &self,
         charges: &[Charge<'_>],
         places: &[Place],
-        outcome: &Outcome,
+        outcome: &StoreReply,
         sent: u64,
         received: u64,
     ) {
@@ -132,7 +132,7 @@ impl Refusals {
             let Charge { terms, cost, .. } = charge;
             // What is in flight may be given back at once. And a ban must rest on a fresh reading,
             // or one that was just lifted would start again.
-            let is_lasting = charge.cell == Cell::Usage
+            let is_lasting = charge.kind == CounterKind::Usage
                 && !charge.rule.is_provisional()
                 && outcome.settled(charges, index) == reading.used;
             if charge.fits(reading) || reading.in_memory || !is_lasting || charge.rule.bans() {

@@ -13,7 +13,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::cluster::Cluster;
 use super::dial::{
-    Dialer, NO_ANSWER, PATIENCE, RETRY_PAUSE, SHORT_PATIENCE, explain, info_and_setting, info_field,
+    Connector, NO_ANSWER, PATIENCE, RETRY_PAUSE, SHORT_PATIENCE, explain, info_and_setting,
+    info_field,
 };
 use super::layout::slot_of;
 use super::link::{Link, Target};
@@ -37,19 +38,19 @@ enum Servers {
 impl Router {
     pub(super) async fn open(
         name: String,
-        dialer: Dialer,
+        connector: Connector,
         clock: Clock,
         timeout: Duration,
     ) -> Self {
-        let dialer = Arc::new(dialer);
+        let connector = Arc::new(connector);
         let one = |target| {
-            Servers::One(Link::start(name, target, dialer.clone(), clock.clone(), timeout))
+            Servers::One(Link::start(name, target, connector.clone(), clock.clone(), timeout))
         };
-        let servers = match &dialer.url.topology {
-            Topology::Single => one(Target::Fixed(dialer.url.servers[0].clone())),
+        let servers = match &connector.url.topology {
+            Topology::Single => one(Target::Fixed(connector.url.servers[0].clone())),
             Topology::Sentinel(name) => one(Target::Elected(Sentinels::new(name))),
             Topology::Cluster => {
-                Servers::Cluster(Box::new(Cluster::new(dialer.clone(), clock.clone(), timeout)))
+                Servers::Cluster(Box::new(Cluster::new(connector.clone(), clock.clone(), timeout)))
             }
         };
         let router = Self { servers, timeout };

@@ -4,7 +4,7 @@ use redis::aio::MultiplexedConnection;
 use tidegate_core::policy::Server;
 use tokio::sync::Mutex;
 
-use super::dial::{Dialer, SHORT_PATIENCE, explain, in_time};
+use super::dial::{Connector, SHORT_PATIENCE, explain, in_time};
 
 pub(super) struct Sentinels {
     name: String,
@@ -17,12 +17,12 @@ impl Sentinels {
         Self { name: name.into(), favourite: Mutex::default() }
     }
 
-    pub(super) async fn primary(&self, dialer: &Dialer) -> Result<Server, String> {
-        let (sentinels, mut cause) = (&dialer.url.servers, String::new());
+    pub(super) async fn primary(&self, connector: &Connector) -> Result<Server, String> {
+        let (sentinels, mut cause) = (&connector.url.servers, String::new());
         let (index, connection) = &mut *self.favourite.lock().await;
         for _ in sentinels {
             let sentinel = &sentinels[*index];
-            match in_time(SHORT_PATIENCE, self.ask(dialer, sentinel, connection)).await {
+            match in_time(SHORT_PATIENCE, self.ask(connector, sentinel, connection)).await {
                 Ok(primary) => return Ok(primary),
                 Err(error) => cause = format!("the sentinel {sentinel}: {error}"),
             }
@@ -32,20 +32,20 @@ impl Sentinels {
     }
 
     /// A sentinel that has been cut off may go on naming a primary that has failed.
-    pub(super) async fn ask_another(&self, dialer: &Dialer) {
+    pub(super) async fn ask_another(&self, connector: &Connector) {
         let mut favourite = self.favourite.lock().await;
-        *favourite = ((favourite.0 + 1) % dialer.url.servers.len(), None);
+        *favourite = ((favourite.0 + 1) % connector.url.servers.len(), None);
     }
 
     async fn ask(
         &self,
-        dialer: &Dialer,
+        connector: &Connector,
         sentinel: &Server,
         connection: &mut Option<MultiplexedConnection>,
     ) -> Result<Server, String> {
         let connection = match connection {
             Some(connection) => connection,
-            None => connection.insert(dialer.connect_to_sentinel(sentinel).await?),
+            None => connection.insert(connector.connect_to_sentinel(sentinel).await?),
         };
         let mut question = redis::cmd("SENTINEL");
         let answer = question

@@ -5,8 +5,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::join_all;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use tidegate_core::charge::{Op, StoreReply};
+use tidegate_core::context::DecisionContext;
+use tidegate_core::decide::Plan;
+use tidegate_core::policy::Policy;
 use tidegate_core::policy::StoreUrl;
-use tidegate_core::{Moment, Op, Outcome, Plan, Policy, Request};
+use tidegate_core::request::Request;
 use tidegate_testkit::Redis;
 
 use super::call::Item;
@@ -50,7 +54,7 @@ impl Twins {
     }
 
     /// Sends the plans as one batch, and returns what both stores agree on.
-    async fn apply(&self, plans: &[Plan<'_>]) -> Vec<Outcome> {
+    async fn apply(&self, plans: &[Plan<'_>]) -> Vec<StoreReply> {
         let asked = plans.iter().map(|plan| async {
             let places = self.redis.shared.layout.places(&plan.charges);
             self.redis
@@ -60,7 +64,7 @@ impl Twins {
                 .expect("Redis answers")
         });
         let in_lua = join_all(asked).await;
-        let in_rust: Vec<Outcome> =
+        let in_rust: Vec<StoreReply> =
             plans.iter().map(|plan| self.memory.apply(&plan.charges)).collect();
         assert_eq!(in_lua, in_rust, "{plans:#?}");
         in_rust
@@ -77,7 +81,7 @@ impl Twins {
 async fn open_store(server: &Redis, prefix: &str, clock: Clock) -> RedisStore {
     let settings = parse_policy(&server.store_table(prefix)).unwrap().store;
     let StoreUrl::Redis(url) = &settings.url else { panic!("not Redis") };
-    let mask = Arc::new(arc_swap::ArcSwap::from_pointee(tidegate_core::Mask::new([0; 32])));
+    let mask = Arc::new(arc_swap::ArcSwap::from_pointee(tidegate_core::key::Mask::new([0; 32])));
     RedisStore::open(url, &settings, clock, Arc::default(), mask, Arc::new(|_| {})).await.unwrap()
 }
 
@@ -85,7 +89,7 @@ fn plan(policy: &Policy, key: u64, cost: u64) -> Plan<'_> {
     let mut plan = Plan::default();
     policy.plan(
         &Request::new().attr("k", &key.to_string()).cost(cost),
-        &Moment::new(None, &|| 0),
+        &DecisionContext::new(None, &|| 0),
         &mut plan,
     );
     plan

@@ -7,8 +7,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use tidegate_core::decide::{Decision, Reason, RuleVerdict};
+use tidegate_core::key::Subject;
+use tidegate_core::policy::Rule;
 use tidegate_core::policy::RuleId;
-use tidegate_core::{Decision, Fate, Leaders, Reason, Subject};
+use tidegate_core::top_k::TopK;
 
 use super::history::Frame;
 use crate::store::SharedMask;
@@ -76,8 +79,8 @@ struct Counts {
     /// Those whose index a reload has given to another.
     displaced: Vec<RuleCounts>,
     latencies: Latencies,
-    busiest: Leaders<Subject>,
-    refused: Leaders<Subject>,
+    busiest: TopK<Subject>,
+    refused: TopK<Subject>,
 }
 
 #[derive(Default)]
@@ -176,9 +179,9 @@ impl Watch<'_> {
         counts.reasons
             [if decision.is_malformed() { REASONS - 1 } else { verdict.reason() as usize }] += 1;
         let mut is_shadowed = false;
-        decision.fates(|rule, fate| {
+        decision.rule_verdicts(|rule, fate| {
             counts.of_rule(rule)[fate as usize] += 1;
-            is_shadowed |= fate == Fate::ShadowRefused;
+            is_shadowed |= fate == RuleVerdict::ShadowRefused;
         });
         counts.shadow_refused += u64::from(is_shadowed);
         for rule in verdict.skipped().filter_map(|name| decision.policy.rule(name)) {
@@ -205,7 +208,7 @@ impl Watch<'_> {
 
 impl Counts {
     #[inline]
-    fn of_rule(&mut self, rule: &tidegate_core::Rule) -> &mut [u64; 5] {
+    fn of_rule(&mut self, rule: &Rule) -> &mut [u64; 5] {
         if self.rules.get(rule.index()).is_none_or(|known| known.id != Some(rule.id())) {
             self.rules.resize_with(self.rules.len().max(rule.index() + 1), RuleCounts::default);
             let fresh =
@@ -248,7 +251,7 @@ impl Default for Recorder {
 
 impl Default for Counts {
     fn default() -> Self {
-        let [busiest, refused] = [(); 2].map(|()| Leaders::new(CLIENTS_KEPT));
+        let [busiest, refused] = [(); 2].map(|()| TopK::new(CLIENTS_KEPT));
         Self {
             reasons: [0; REASONS],
             shadow_refused: 0,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 use parking_lot::Mutex;
-use tidegate_core::{Plan, Reference, Subject};
+use tidegate_core::decide::{Plan, Reference};
+use tidegate_core::key::Subject;
 
 use crate::state::TrafficRow;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Mask, Subject};
+use tidegate_core::key::{Mask, Subject};
 
 use super::Totals;
 use super::history::{Frame, Place, TIERS, places};

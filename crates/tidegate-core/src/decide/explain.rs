@@ -1,0 +1,130 @@
+//! Why a request would be decided as it would.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::charge::{Charge, CounterKind, Op, StoreReply};
+use crate::context::DecisionContext;
+use crate::key::{MAX_VALUES, Mask, Subject};
+use crate::policy::{OnMissing, Policy, Rule};
+use crate::request::facts::Facts;
+use crate::request::{Listing, Request, RequestError, counted_address};
+
+/// How a policy sees a request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Analysis {
+    /// The client's address.
+    pub client: Option<IpAddr>,
+    /// `allow` or `deny`, if the client is on that list, which then decides alone.
+    pub list: Option<String>,
+    /// The attributes that operators have attached to it.
+    pub attrs: BTreeMap<String, String>,
+    /// Every rule, in the order of the file.
+    pub rules: Vec<RuleAnalysis>,
+}
+
+/// How one rule sees a request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RuleAnalysis {
+    /// Its name.
+    pub rule: String,
+    /// Why it does not count the request, if it does not.
+    pub why_not: Option<String>,
+    /// The counters that the request meets.
+    pub keys: Vec<KeyAnalysis>,
+}
+
+/// One counter that a request meets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct KeyAnalysis {
+    /// The key.
+    pub subject: String,
+    /// The count in force.
+    pub limit: u64,
+    /// Where that came from, step by step.
+    pub sources: Vec<String>,
+    /// How much counts now.
+    pub used: u64,
+    /// How much more may be used now.
+    pub remaining: u64,
+}
+
+impl Policy {
+    /// The analysis without its usage, and the looks that will [`fill`](Analysis::fill) that in.
+    pub fn analyse(
+        &self,
+        request: &Request<'_>,
+        context: &DecisionContext<'_>,
+        mask: &Mask,
+    ) -> Result<(Analysis, Vec<Charge<'_>>), RequestError> {
+        let mut facts = Facts::new(request, &self.clients);
+        context.records.map_or(Ok(()), |records| records.attrs().attach(&mut facts))?;
+        let list = match self.clients.listing(facts.client) {
+            Listing::Allowed => Some("allow".into()),
+            Listing::Denied => Some("deny".into()),
+            Listing::Neither => None,
+        };
+        let attrs =
+            facts.attached.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
+        let mut looks = Vec::new();
+        let rules =
+            self.rules.iter().map(|rule| rule.analyse(&facts, context, mask, &mut looks)).collect();
+        Ok((Analysis { client: facts.client.map(counted_address), list, attrs, rules }, looks))
+    }
+}
+
+impl Rule {
+    fn analyse<'p>(
+        &'p self,
+        facts: &Facts<'_>,
+        context: &DecisionContext<'_>,
+        mask: &Mask,
+        looks: &mut Vec<Charge<'p>>,
+    ) -> RuleAnalysis {
+        let mut keys = SmallVec::new();
+        let unmet = self
+            .matcher
+            .as_ref()
+            .and_then(|matcher| matcher.unmet(facts).map(|unmet| (matcher, unmet)));
+        let why_not = if let Some((matcher, unmet)) = unmet {
+            Some(format!("{unmet} does not match: it is for {matcher}"))
+        } else if let Some(exception) =
+            self.exceptions.iter().find(|exception| exception.holds(facts))
+        {
+            Some(format!("it makes an exception of {exception}"))
+        } else if let Err(error) =
+            self.key.read(facts, self.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys)
+        {
+            keys.clear();
+            Some(error.to_string())
+        } else {
+            let fate = if self.on_missing == OnMissing::Deny { "denies it" } else { "is skipped" };
+            keys.is_empty().then(|| format!("the request has no {}, so the rule {fate}", self.key))
+        };
+        let keys = keys.into_iter().map(|key| {
+            let (subject, mut sources) = (mask.name(&Subject::new(&self.key, &key)), Vec::new());
+            let limit = self.count(&key, facts, context, |say| sources.push(say.to_string()));
+            looks.push(self.charge(CounterKind::Usage, key, Op::Look, 0, limit));
+            KeyAnalysis { subject, limit, sources, used: 0, remaining: 0 }
+        });
+        RuleAnalysis { rule: self.name.to_string(), why_not, keys: keys.collect() }
+    }
+}
+
+impl Analysis {
+    /// Fills in the usage.
+    pub fn fill(&mut self, looks: &[Charge<'_>], reply: &StoreReply) {
+        let keys = self.rules.iter_mut().flat_map(|rule| &mut rule.keys);
+        for ((key, look), reading) in keys.zip(looks).zip(&reply.readings) {
+            (key.used, key.remaining) =
+                (reading.used, look.terms.capacity.saturating_sub(reading.used));
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The store's time, in the form that people read.
+
+use jiff::Timestamp;
+
+/// Converts milliseconds since 1970 to a timestamp.
+pub fn timestamp(millis: u64) -> Timestamp {
+    i64::try_from(millis)
+        .ok()
+        .and_then(|millis| Timestamp::from_millisecond(millis).ok())
+        .unwrap_or(Timestamp::MAX)
+}
