@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use tidegate::{Limiter, Reason, Request};
 use tokio::runtime::Runtime;
 
-use crate::faults::Stage;
-use crate::{Fault, eventually};
+use crate::faults::{Fault, Stage};
+use crate::process::eventually;
 
 /// What each key may have in an hour.
 pub const DRILL_LIMIT: u64 = 21;

@@ -1,6 +1,9 @@
 //! Things that go wrong with Redis, on real processes.
 
-use crate::{Cluster, Redis, Relay, Sentinel, eventually};
+use crate::process::eventually;
+use crate::redis::Redis;
+use crate::relay::Relay;
+use crate::topology::{Cluster, Sentinel};
 
 /// One way for Redis to fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::Process;
+use crate::process::Process;
 
 /// One nginx process, with no master, so that killing it leaves nothing.
 pub struct Nginx {

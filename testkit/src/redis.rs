@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use redis::FromRedisValue;
 use tempfile::TempDir;
 
-use crate::Process;
+use crate::process::Process;
 
 /// An empty Redis that keeps nothing on disk.
 pub struct Redis {

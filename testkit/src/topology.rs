@@ -4,7 +4,8 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::{Process, Redis, eventually, free_port};
+use crate::process::{Process, eventually, free_port};
+use crate::redis::Redis;
 
 /// Three primaries and, if asked for, a replica of the first.
 pub struct Cluster {
