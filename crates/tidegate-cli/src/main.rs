@@ -1,28 +1,10 @@
 //! The `tidegate` program.
 
-mod admin;
-mod api;
-mod body;
 mod commands;
 mod demo;
-mod envoy;
-mod gate;
-mod guard;
+mod flag_policy;
 mod logging;
-mod logs;
-mod metrics;
-mod occasional;
-mod openapi;
-mod probes;
-mod proxy;
-mod reload;
-mod replay;
-mod reply;
-mod running;
-mod server;
-mod suggest;
-mod upstream;
-mod webhook;
+mod output;
 
 use std::process::ExitCode;
 

@@ -8,9 +8,8 @@ use serde::Serialize;
 use tidegate::SubjectAttrs;
 use tidegate_core::live::{Amount, Attr};
 use tidegate_core::policy::Lifetime;
-
-use crate::admin::MAX_BODY;
-use crate::admin::messages::OneLimit;
+use tidegate_server::admin::MAX_BODY;
+use tidegate_server::admin::messages::OneLimit;
 
 /// The columns are `key` (once for each part), `count`, and perhaps `for`.
 pub(super) fn limits(file: &Path, usual_length: Option<&String>) -> anyhow::Result<Vec<OneLimit>> {
@@ -40,13 +39,13 @@ pub(super) fn limits(file: &Path, usual_length: Option<&String>) -> anyhow::Resu
             length: cells("for").find(|cell| !cell.is_empty()).or(usual_length.cloned()),
         };
         ensure!(!limit.key.iter().any(String::is_empty), "the key is empty");
-        limit.count.parse::<Amount>().map_err(|error| anyhow!(error))?;
+        limit.count.parse::<Amount>().map_err(|error| anyhow!("{error}"))?;
         limit
             .length
             .as_deref()
             .map(str::parse::<Lifetime>)
             .transpose()
-            .map_err(|error| anyhow!(error))?;
+            .map_err(|error| anyhow!("{error}"))?;
         Ok(limit)
     })
 }
@@ -75,14 +74,15 @@ pub(super) fn attrs(file: &Path) -> anyhow::Result<Vec<SubjectAttrs>> {
         } else {
             format!("{}={}", columns[0], &row[0])
         };
-        let checked = any_policy.subjects(&subject).map_err(|error| anyhow!(error))?.swap_remove(0);
+        let checked =
+            any_policy.subjects(&subject).map_err(|error| anyhow!("{error}"))?.swap_remove(0);
         let attrs = columns.iter().zip(row).skip(1).filter(|(_, value)| !value.is_empty());
         let attrs = attrs.map(|(name, value)| {
             Attr::new(checked.clone(), name, value).map(|_| (name.clone(), value.to_owned()))
         });
         Ok(SubjectAttrs {
             subject,
-            attrs: attrs.collect::<Result<_, _>>().map_err(|error| anyhow!(error))?,
+            attrs: attrs.collect::<Result<_, _>>().map_err(|error| anyhow!("{error}"))?,
         })
     })
 }

@@ -6,9 +6,10 @@ use clap::Args;
 use serde_json::{Value, json};
 use tidegate::{Limiter, Policy, PolicyError};
 use tidegate_core::policy::StoreUrl;
+use tidegate_server::check_tls_files;
 
-use super::{PolicyFile, say};
-use crate::proxy::Sites;
+use super::policy_file::PolicyFile;
+use crate::output::say;
 
 #[derive(Args)]
 pub(super) struct Check {
@@ -40,7 +41,7 @@ fn load(file: &PolicyFile) -> Result<Policy, PolicyError> {
     let policy = file.load()?;
     let invalid = |error: anyhow::Error| PolicyError::new(Some(file.path()), format!("{error:#}"));
     Limiter::builder(policy.clone()).validate().map_err(|error| invalid(error.into()))?;
-    policy.proxy.as_ref().map(Sites::prepare).transpose().map_err(invalid)?;
+    check_tls_files(&policy).map_err(|error| invalid(error.into()))?;
     Ok(policy)
 }
 

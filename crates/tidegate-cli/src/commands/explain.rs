@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use clap::Args;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tidegate::{Analysis, BanEntry, Limiter, Policy, RuleAnalysis};
+use tidegate_core::answer::wait_in_words;
 use tidegate_core::policy::StoreUrl;
+use tidegate_server::api::Described;
 
+use super::policy_file::PolicyFile;
 use super::remote::{RemoteFlags, Unreachable};
-use super::{PolicyFile, show, wording};
-use crate::api::Described;
-use crate::guard;
-use crate::reply::wait_in_words;
+use super::wording;
+use crate::output::show;
 
 /// The parts of a policy file that bear on a decision.
 const DECIDING_TABLES: [&str; 4] = ["rule", "clients", "timezone", "store"];
@@ -87,7 +88,7 @@ impl Explain {
                 );
                 ("file", reply)
             }
-            Ok(reply) if !runs_file(&reply) && file.0.is_some() => {
+            Ok(reply) if !runs_file(&reply) && file.is_named() => {
                 let reply = from_the_file(in_file?, &described).await?;
                 eprintln!(
                     "The gate runs another policy, so this is from {name} alone: {KNOWS_NOTHING}"
@@ -113,8 +114,7 @@ impl Explain {
 async fn from_the_file(mut policy: Policy, described: &Value) -> anyhow::Result<Value> {
     (policy.store.url, policy.store.state_dir) = (StoreUrl::Memory, None);
     let described = described.to_string();
-    let described: Described<'_> =
-        guard::parse(described.as_bytes()).map_err(|fault| anyhow!(fault.cause))?;
+    let described = Described::parse(described.as_bytes())?;
     Ok(json!(Limiter::builder(policy).open().await?.explain(&described.request()).await?))
 }
 

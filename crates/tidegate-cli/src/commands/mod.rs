@@ -3,31 +3,32 @@
 mod bulk;
 mod check;
 mod explain;
+mod flags;
 mod init;
 mod operate;
+mod policy_file;
 mod remote;
-pub(crate) mod serve;
+mod replay;
+mod serve;
+mod suggest;
 mod tune;
-pub(crate) mod wording;
+mod wording;
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
-use serde::Serialize;
-use tidegate::{Policy, PolicyError};
-use tidegate_core::request::printable;
+use tidegate::Policy;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 
 use crate::demo::Demo;
 use crate::logging::{Log, LogFormat};
-use crate::replay::Replay;
-use crate::suggest::Suggest;
-
-const DEFAULT_FILE: &str = "tidegate.toml";
-pub(crate) const STARTER_POLICY: &str = include_str!("init.toml");
+use crate::output::say;
+use policy_file::PolicyFile;
+use replay::Replay;
+use suggest::Suggest;
 
 /// A rate limiter and abuse gate for websites and APIs.
 #[derive(Parser)]
@@ -111,12 +112,9 @@ enum SchemaOf {
     Admin,
 }
 
-/// The `-c` flag.
-pub(crate) struct PolicyFile(Option<PathBuf>);
-
 impl Cli {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
-        let file = PolicyFile(self.config);
+        let file = PolicyFile::new(self.config);
         match self.command {
             Command::Check(check) => return check.run(&file),
             Command::Operate(operate) => return runtime()?.block_on(operate.run(&file)),
@@ -148,51 +146,8 @@ impl SchemaOf {
     fn document(self) -> serde_json::Value {
         match self {
             Self::Policy => Policy::schema().into(),
-            Self::Api => crate::api::spec::document(),
-            Self::Admin => crate::admin::document(),
-        }
-    }
-}
-
-impl PolicyFile {
-    /// Whether none is named, and there is none here.
-    pub(crate) fn is_absent(&self) -> bool {
-        self.0.is_none() && !self.path().exists()
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        self.0.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
-    }
-
-    fn load(&self) -> Result<Policy, PolicyError> {
-        if self.is_absent() {
-            let advice =
-                "there is no such file here: write one with `tidegate init`, or name one with -c";
-            return Err(PolicyError::new(Some(self.path()), advice));
-        }
-        tidegate::load_policy(self.path())
-    }
-}
-
-/// Prints a line. A reader such as `head` may leave early, which is no error.
-pub(crate) fn say(text: impl std::fmt::Display) -> io::Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
-}
-
-/// Prints a reply as JSON, or else in these lines. Clients choose some of their text, so nothing
-/// in them can steer a terminal.
-pub(crate) fn show<T: Serialize>(
-    reply: &T,
-    json: bool,
-    lines: impl FnOnce(&T) -> Vec<String>,
-) -> anyhow::Result<()> {
-    match json {
-        true => Ok(say(serde_json::to_string(reply)?)?),
-        false => {
-            Ok(say(lines(reply).iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))?)
+            Self::Api => tidegate_server::api::document(),
+            Self::Admin => tidegate_server::admin::document(),
         }
     }
 }

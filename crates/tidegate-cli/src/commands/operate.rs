@@ -5,10 +5,14 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use tidegate::{AuditEntry, BanEntry, Forgiveness, Page, Trail, Usage};
+use tidegate_server::admin::messages::{
+    AddBans, Counter, Forgive, ListQuery, OfClient, OfSubject, Status,
+};
 
+use super::flags::{PageFlags, Why};
+use super::policy_file::PolicyFile;
 use super::remote::{Remote, RemoteFlags};
-use super::{PolicyFile, tune, wording};
-use crate::admin::messages::{AddBans, Counter, Forgive, ListQuery, OfClient, OfSubject, Status};
+use super::{tune, wording};
 
 #[derive(Subcommand)]
 pub(super) enum Operate {
@@ -161,26 +165,6 @@ pub(super) struct CounterFlags {
     ip: Option<IpAddr>,
 }
 
-#[derive(Args)]
-pub(super) struct Why {
-    /// Why, for the audit trail
-    #[arg(long, default_value = "", hide_default_value = true)]
-    pub reason: String,
-}
-
-#[derive(Args)]
-pub(super) struct PageFlags {
-    /// How many to show, up to 1000
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=1000))]
-    limit: u16,
-    /// Where to go on from, as the page before says
-    #[arg(long, value_name = "PLACE")]
-    after: Option<String>,
-    /// Show only those that hold this text
-    #[arg(long, value_name = "TEXT")]
-    search: Option<String>,
-}
-
 impl Operate {
     pub(super) async fn run(self, file: &PolicyFile) -> anyhow::Result<ExitCode> {
         match self {
@@ -274,16 +258,5 @@ impl CounterFlags {
             .post(path, &Counter { rule: self.rule, key: self.key, ip: self.ip, reason })
             .await?;
         remote.show(&usage, wording::usage)
-    }
-}
-
-impl From<PageFlags> for ListQuery {
-    fn from(page: PageFlags) -> Self {
-        Self {
-            after: page.after,
-            q: page.search,
-            limit: Some(page.limit.into()),
-            ..Self::default()
-        }
     }
 }

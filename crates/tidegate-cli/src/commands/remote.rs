@@ -10,14 +10,15 @@ use http::request::Builder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tidegate_core::answer::JSON;
 use tidegate_core::policy::{self, Secret};
 use tidegate_core::request::printable;
+use tidegate_server::Upstream;
+use tidegate_server::admin::messages::ListQuery;
+use tidegate_server::admin::{dashboard_link, token};
 
-use super::{PolicyFile, show};
-use crate::admin::messages::ListQuery;
-use crate::admin::{dashboard, token};
-use crate::reply::JSON;
-use crate::upstream::Upstream;
+use super::policy_file::PolicyFile;
+use crate::output::show;
 
 #[derive(Args)]
 #[command(next_help_heading = "Reaching the gate")]
@@ -114,7 +115,7 @@ impl Remote {
     }
 
     pub(super) fn dashboard_link(&self) -> String {
-        dashboard::link(&self.gate.origin.to_string(), self.token.reveal())
+        dashboard_link(&self.gate.origin().to_string(), self.token.reveal())
     }
 
     pub(super) fn show<T: Serialize>(

@@ -1,13 +1,12 @@
 //! `tidegate serve`.
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use clap::Args;
-use tidegate::Policy;
+use tidegate_server::{RunningGate, StartOptions};
 
-use super::PolicyFile;
-use crate::gate::Gate;
-
-pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
+use super::policy_file::PolicyFile;
+use crate::flag_policy::{DEFAULT_LISTEN, proxy_policy, quoted};
+use crate::logging;
 
 #[derive(Args)]
 #[command(next_help_heading = "Without a file")]
@@ -37,7 +36,7 @@ impl Serve {
         let policy = match self.upstream.as_ref().zip(self.limit.as_ref()) {
             Some((upstream, limit)) => {
                 ensure!(
-                    file.0.is_none(),
+                    !file.is_named(),
                     "give either -c or --upstream and --limit: flags do not override a file"
                 );
                 let trusted: Vec<String> =
@@ -60,30 +59,11 @@ impl Serve {
         for warning in policy.warnings() {
             tracing::warn!("{warning}");
         }
-        Gate::start(policy, self.upstream.is_none().then(|| file.path()))
-            .await?
-            .until_stopped()
-            .await
+        let options = StartOptions {
+            policy_file: self.upstream.is_none().then(|| file.path()),
+            lost_log_lines: logging::lost_lines,
+        };
+        let gate = RunningGate::start(policy, options).await?;
+        Ok(gate.until_stopped().await?)
     }
-}
-
-/// A policy from flags, through the same loader and checks as a file.
-pub(crate) fn proxy_policy(
-    listen: &str,
-    upstream: &str,
-    store: &str,
-    prefix: &str,
-    rest: &str,
-) -> anyhow::Result<Policy> {
-    let [listen, upstream, store, prefix] = [listen, upstream, store, prefix].map(quoted);
-    let text = format!(
-        "proxy = {{ listen = {listen}, upstream = {upstream} }}\nstore = {{ url = {store}, prefix = {prefix} }}\n{rest}"
-    );
-    tidegate::parse_policy(&text)
-        .map_err(|error| anyhow!(error.message().replace("`prefix`", "--prefix")))
-}
-
-/// A JSON string is a TOML string too. The shell has expanded any variables already.
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text.replace("${", "$${")).to_string()
 }

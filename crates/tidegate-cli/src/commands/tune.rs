@@ -7,14 +7,14 @@ use clap::Subcommand;
 use serde::Serialize;
 use tidegate::{AttrEntry, LimitEntry, Page, SignalEntry, SubjectAttrs};
 use tidegate_core::live;
-
-use super::operate::{PageFlags, Why};
-use super::remote::Remote;
-use super::{bulk, wording};
-use crate::admin::messages::{
+use tidegate_replay::counted;
+use tidegate_server::admin::messages::{
     Done, ListQuery, OfSignal, OfSubject, OneLimit, SetAttrs, SetLimits, SetSignal, UnsetLimit,
 };
-use crate::replay::counted;
+
+use super::flags::{PageFlags, Why};
+use super::remote::Remote;
+use super::{bulk, wording};
 
 #[derive(Subcommand)]
 pub(super) enum Limit {
@@ -203,7 +203,7 @@ impl Signal {
     pub(super) async fn run(self, remote: &Remote) -> anyhow::Result<()> {
         match self {
             Self::Set { name, number, length, why } => {
-                let value = live::Signal::number(&number).map_err(|error| anyhow!(error))?;
+                let value = live::Signal::number(&number).map_err(|error| anyhow!("{error}"))?;
                 let signal = remote
                     .post("/v1/signals", &SetSignal { name, value, length, reason: why.reason })
                     .await?;

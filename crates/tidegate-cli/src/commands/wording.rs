@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use tidegate::{
-    Action, AttrEffect, AuditEntry, BanEntry, Findings, Forgiveness, LimitEntry, OverrideEffect,
-    Page, SignalEntry, Usage,
+    AttrEffect, AuditEntry, BanEntry, Findings, Forgiveness, LimitEntry, OverrideEffect, Page,
+    SignalEntry, Usage,
 };
-
-use crate::admin::messages::Status;
-use crate::reply::wait_in_words;
+use tidegate_core::answer::wait_in_words;
+use tidegate_server::admin::messages::Status;
+use tidegate_server::describe_change;
 
 pub(super) fn page<T>(
     page: &Page<T>,
@@ -216,7 +216,9 @@ pub(super) fn status(status: &Status) -> Vec<String> {
         format!("bans: {bans}"),
         format!("in memory: {memory_keys} counters, {} KiB", status.memory_bytes.div_ceil(1024)),
     ];
-    lines.extend((status.held > 0).then(|| format!("held by max_delay: {}", status.held)));
+    if status.delayed > 0 {
+        lines.push(format!("held by max_delay: {}", status.delayed));
+    }
     lines.extend(
         status
             .shadow_refused
@@ -240,34 +242,7 @@ pub(super) fn status(status: &Status) -> Vec<String> {
 }
 
 pub(super) fn change(entry: &AuditEntry) -> String {
-    format!("{}  {}", time(entry.time), deed(entry))
-}
-
-pub(crate) fn deed(entry: &AuditEntry) -> String {
-    let AuditEntry { subject, .. } = entry;
-    let [rule, detail] =
-        [&entry.rule, &entry.detail].map(|text| text.as_deref().unwrap_or_default());
-    let what = match entry.action {
-        Action::Ban => match entry.ban.as_ref().and_then(|ban| ban.ends) {
-            Some(ends) => format!("banned {subject} until {}", time(ends)),
-            None => format!("banned {subject} with no end"),
-        },
-        Action::Unban => format!("lifted the ban on {subject}"),
-        Action::Reset => format!("reset {subject} under {rule}"),
-        Action::LimitSet => format!("set {rule} for {subject}: {detail}"),
-        Action::LimitUnset => format!("removed the override of {rule} for {subject}: {detail}"),
-        Action::Throttle => format!("throttled {subject}: {detail}"),
-        Action::AttrSet => format!("set attrs of {subject}: {detail}"),
-        Action::AttrUnset => format!("removed {detail} from {subject}"),
-        Action::SignalSet => format!("set the signal {subject} to {detail}"),
-        Action::SignalUnset => format!("unset the signal {subject}"),
-        _ => format!("ignored {subject}: {detail}"),
-    };
-    format!(
-        "{} {what}{}",
-        entry.by.clone().unwrap_or_else(|| format!("rule {rule}")),
-        because(entry.reason.as_ref())
-    )
+    format!("{}  {}", time(entry.time), describe_change(entry))
 }
 
 fn note(ban: &BanEntry) -> Option<String> {

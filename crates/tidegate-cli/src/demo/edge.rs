@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::anyhow;
+use tidegate_core::answer;
 use tidegate_core::units::Limit;
+use tidegate_server::Upstream;
 use tokio::time::{Instant, sleep_until};
 
-use crate::reply;
-use crate::upstream::Upstream;
+use super::client;
 
 pub(super) struct Experiment {
     gate: Upstream,
@@ -17,8 +17,7 @@ pub(super) struct Experiment {
 
 impl Experiment {
     pub(super) fn new(gate: SocketAddr, limit: Limit) -> anyhow::Result<Self> {
-        let origin = format!("http://{gate}").parse().map_err(|error: String| anyhow!(error))?;
-        Ok(Self { gate: Upstream::new(origin, None, Duration::from_secs(5))?, limit })
+        Ok(Self { gate: client::connect(gate)?, limit })
     }
 
     pub(super) async fn page(&self) -> String {
@@ -37,7 +36,7 @@ impl Experiment {
              <p><a href=\"/edge\">Run it again</a> · <a href=\"/\">Back</a></p>",
             self.limit
         );
-        reply::page("Why the algorithm matters", &content)
+        answer::page("Why the algorithm matters", &content)
     }
 
     /// One request opens the window; the rest of the count comes before its edge, and all of it after.

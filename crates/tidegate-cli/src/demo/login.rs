@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::{Method, Request, StatusCode};
+use tidegate_core::answer;
 use tidegate_core::units::Size;
-
-use crate::server::{Request, Timeouts};
-use crate::{body, reply};
+use tidegate_server::RequestBody;
 
 const PASSWORD: &str = "tide";
 /// As a real password hash would take.
 const HASHING: Duration = Duration::from_millis(200);
 
 /// `rule` is the gate's rule in words.
-pub(super) async fn page(request: Request, rule: &str) -> (StatusCode, String) {
+pub(super) async fn page(request: Request<RequestBody>, rule: &str) -> (StatusCode, String) {
     let (status, title) = if request.method() != Method::POST {
         (StatusCode::OK, "Guess the password")
     } else if has_password(request).await {
@@ -29,13 +28,11 @@ pub(super) async fn page(request: Request, rule: &str) -> (StatusCode, String) {
         <p>The demo's terminal has the commands that show and lift a ban. <a href="/">Back</a></p>"#,
         html_escape::encode_text(rule),
     );
-    (status, reply::page(title, &content))
+    (status, answer::page(title, &content))
 }
 
-async fn has_password(request: Request) -> bool {
-    let form = body::read(request.into_body(), Size(4096), Timeouts::default().client)
-        .await
-        .unwrap_or_default();
+async fn has_password(request: Request<RequestBody>) -> bool {
+    let form = request.into_body().read(Size(4096)).await.unwrap_or_default();
     tokio::time::sleep(HASHING).await;
     form_urlencoded::parse(&form).any(|(name, value)| name == "password" && value == PASSWORD)
 }

@@ -1,5 +1,6 @@
 //! `tidegate demo`: a small site behind a real gate.
 
+mod client;
 mod edge;
 mod login;
 mod players;
@@ -10,12 +11,12 @@ use std::net::Ipv4Addr;
 use anyhow::Context;
 use clap::Args;
 use tidegate_core::policy::Listen;
+use tidegate_server::admin::dashboard_link;
+use tidegate_server::{Listener, RunningGate, StartOptions, random_token};
 
-use crate::admin::{dashboard, token};
-use crate::commands::say;
-use crate::commands::serve::{DEFAULT_LISTEN, proxy_policy};
-use crate::gate::Gate;
-use crate::server::{Listener, Timeouts};
+use crate::flag_policy::{DEFAULT_LISTEN, proxy_policy};
+use crate::logging;
+use crate::output::say;
 use site::Site;
 
 #[derive(Args)]
@@ -37,21 +38,22 @@ pub(crate) struct Demo {
 impl Demo {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let site = Listener::bind(Listen((Ipv4Addr::LOCALHOST, 0).into()))?;
-        let upstream = format!("http://{}", site.address);
-        let token = token::generate();
+        let upstream = format!("http://{}", site.address());
+        let token = random_token();
         let rest =
             format!("admin = {{ listen = 0, token = '{token}' }}\n{}", include_str!("rules.toml"));
         let policy = proxy_policy(&self.listen, &upstream, &self.store, &self.prefix, &rest)?;
-        let running = Gate::start(policy.clone(), None)
+        let options = StartOptions { policy_file: None, lost_log_lines: logging::lost_lines };
+        let running = RunningGate::start(policy.clone(), options)
             .await
             .context("the demo cannot start (--listen picks another port)")?;
-        let (gate, admin) =
-            running.proxy.zip(running.admin).context("the demo has its listeners")?;
-        running.gate.servers.serve(site, None, Timeouts::default(), Site::new(&policy, gate)?);
+        let gate = running.proxy_address().context("the demo has its listeners")?;
+        let admin = running.admin_address().context("the demo has its listeners")?;
+        running.serve_site(site, Site::new(&policy, gate)?);
         if self.play {
-            players::start(&running.gate)?;
+            players::start(&running)?;
         }
-        let link = dashboard::link(&format!("http://{admin}"), &token);
+        let link = dashboard_link(&format!("http://{admin}"), &token);
         let hint = if self.play {
             "A scraper is at work: find it, and ban it."
         } else {
@@ -70,6 +72,6 @@ impl Demo {
              {program} ban list\n  \
              {program} ban remove 127.0.0.1\n"
         ))?;
-        running.until_stopped().await
+        Ok(running.until_stopped().await?)
     }
 }

@@ -3,14 +3,15 @@
 use std::net::SocketAddr;
 
 use anyhow::Context;
-use http::StatusCode;
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
 use tidegate::Policy;
+use tidegate_core::answer::{self, HTML};
 use tidegate_core::units::Limit;
+use tidegate_server::{LocalSite, RequestBody};
 
 use super::edge::Experiment;
 use super::login;
-use crate::reply::{self, HTML, Response};
-use crate::server::{Handler, Peer, Request};
 
 const LINKS: &str = r#"<p><a href="/edge">Why the algorithm matters</a> (takes two seconds)<br><a href="/login">Guess a password, and get banned</a></p>"#;
 
@@ -30,7 +31,7 @@ impl Site {
         })
     }
 
-    fn greeting(&self, request: &Request) -> String {
+    fn greeting(&self, request: &Request<RequestBody>) -> String {
         let query = form_urlencoded::parse(request.uri().query().unwrap_or("").as_bytes());
         let mut users = query
             .filter(|(name, user)| name.eq_ignore_ascii_case("user") && !user.trim().is_empty());
@@ -40,14 +41,14 @@ impl Site {
             .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
         let Some(((_, user), remaining)) = users.next().zip(remaining) else {
             let form = r#"<form><input name="user" aria-label="Your name" placeholder="Your name" required autofocus> <button>Visit</button></form>"#;
-            return reply::page(
+            return answer::page(
                 "Who are you?",
                 &format!("<p>Each name gets {}.</p>{form}{LINKS}", self.visits),
             );
         };
         let (count, next) =
             (self.visits.count, if remaining == 0 { "be refused" } else { "visit again" });
-        reply::page(
+        answer::page(
             &format!("Hello, {}!", html_escape::encode_text(user.trim())),
             &format!(
                 r#"<p>This is visit {} of {count} in a minute. Reload to {next}, or <a href="/">be someone else</a>.</p>{LINKS}"#,
@@ -57,21 +58,21 @@ impl Site {
     }
 }
 
-impl Handler for Site {
-    async fn handle(&self, request: Request, _peer: &Peer) -> Response {
+impl LocalSite for Site {
+    async fn respond(&self, request: Request<RequestBody>) -> Response<Bytes> {
         let (status, page) = match request.uri().path() {
             "/" => (StatusCode::OK, self.greeting(&request)),
             "/login" => login::page(request, &self.login_rule).await,
             "/edge" => (StatusCode::OK, self.experiment.page().await),
             path if path.starts_with("/shop/") => {
-                (StatusCode::OK, reply::page("A page of the shop", ""))
+                (StatusCode::OK, answer::page("A page of the shop", ""))
             }
-            path if path.starts_with("/edge/") => (StatusCode::OK, reply::page("Passed", "")),
+            path if path.starts_with("/edge/") => (StatusCode::OK, answer::page("Passed", "")),
             _ => (
                 StatusCode::NOT_FOUND,
-                reply::page("Not Found", r#"<p><a href="/">Go to the start</a></p>"#),
+                answer::page("Not Found", r#"<p><a href="/">Go to the start</a></p>"#),
             ),
         };
-        reply::whole(status, HTML, page)
+        answer::whole(status, HTML, page)
     }
 }

@@ -140,7 +140,8 @@ async fn the_demos_link_signs_in_and_its_players_bring_it_to_life() {
 
 #[test]
 fn every_text_has_its_chinese_and_no_other() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/dashboard");
+    let folder =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../tidegate-server/src/admin/dashboard");
     let chinese = std::fs::read_to_string(folder.join("chinese.js")).unwrap();
     let scripts = std::fs::read_dir(folder)
         .unwrap()

@@ -1,0 +1,21 @@
+//! Access logs, read as one stream of requests in time order.
+
+mod common;
+mod entry;
+mod fields;
+mod json;
+mod line_error;
+mod lines;
+mod parser;
+mod reader;
+mod report;
+mod scan;
+mod sorter;
+mod template;
+mod text;
+mod time;
+
+pub(crate) use entry::{Entry, HAS_PASSWORD, Wants};
+pub use reader::Logs;
+pub(crate) use report::Reading;
+pub(crate) use scan::lossy;

@@ -1,0 +1,58 @@
+//! The main loop of a replay.
+
+use std::io;
+
+use tidegate::{RequestError, Verdict};
+
+use super::player::{NamedPolicy, Player};
+use super::request::{self, Scratch};
+use super::summary::Summary;
+use super::tally::{Changes, Tally};
+use crate::error::Error;
+use crate::logs::Logs;
+
+/// One request of a log, and what the policy decided about it.
+#[derive(Debug)]
+pub struct ReplayedRequest<'a> {
+    /// The position of the request's log in [`Logs::files`].
+    pub file_index: usize,
+    /// The line number in that log, counted from 1.
+    pub line: u64,
+    /// The limiter's verdict, or why it rejected the request as malformed.
+    pub verdict: Result<&'a Verdict, &'a RequestError>,
+}
+
+/// Decides every request in `logs` under `policy`, in time order, and summarizes the verdicts.
+///
+/// With an `other` policy, the summary also says where the two differ. `on_request` is called with
+/// each verdict of `policy`; if it fails, the replay ends with [`Error::Output`].
+pub fn replay(
+    logs: &Logs,
+    policy: NamedPolicy,
+    other: Option<NamedPolicy>,
+    mut on_request: impl FnMut(ReplayedRequest<'_>) -> io::Result<()>,
+) -> Result<Summary, Error> {
+    let wants =
+        request::fields_read_by([&policy].into_iter().chain(&other).map(|named| &named.policy));
+    let mut scratch = Scratch::default();
+    let mut tally = Tally::default();
+    let mut player = Player::new(policy);
+    let mut other = other.map(|other| (Player::new(other), Changes::default()));
+    let (reading, lacking) = logs.read(&wants, |entry, told| {
+        scratch.describe(entry, &wants, |request, past| {
+            let played = player.play(request, past, || wants.untold(told))?;
+            tally.add(entry, &wants, &played);
+            if let Some((other, changes)) = &mut other {
+                let theirs = other.play(request, past, || wants.untold(told))?;
+                changes.add(entry, &wants, &played, &theirs);
+            }
+            let replayed = ReplayedRequest {
+                file_index: entry.file.into(),
+                line: entry.line,
+                verdict: played.verdict.as_ref(),
+            };
+            on_request(replayed).map_err(Error::Output)
+        })
+    })?;
+    Ok(Summary::new(player, tally, other, reading, &lacking, scratch.forwarded))
+}

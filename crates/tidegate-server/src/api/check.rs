@@ -1,0 +1,198 @@
+//! A request as JSON describes it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::IpAddr;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use tidegate::Request;
+use tidegate_core::request::parse_address;
+
+use crate::guard;
+use crate::http_error::Fault;
+
+/// The most headers, and the most attrs.
+const MAX_PAIRS: usize = 256;
+const MAX_NAME: usize = 1_024;
+
+/// A request to decide. Every field is optional.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Described<'a> {
+    /// The address that it came from. Without one there is none: the caller's is not used.
+    #[serde(default, deserialize_with = "address")]
+    #[schemars(with = "Option<String>", example = &"203.0.113.7")]
+    ip: Option<IpAddr>,
+    #[serde(default, deserialize_with = "method")]
+    #[schemars(with = "Option<String>", example = &"POST", length(min = 1))]
+    method: Option<Method>,
+    #[serde(borrow)]
+    host: Option<Text<'a>>,
+    /// With its query, as it was sent.
+    #[serde(borrow)]
+    path: Option<Text<'a>>,
+    #[serde(default, deserialize_with = "headers")]
+    #[schemars(with = "Option<Pairs>")]
+    headers: HeaderMap,
+    /// What the caller knows, such as the user or the plan.
+    #[serde(borrow)]
+    attrs: Option<Pairs<'a>>,
+    /// For `form` and `json` keys.
+    #[serde(borrow)]
+    body: Option<Text<'a>>,
+    /// 0 looks without charging.
+    cost: Option<u64>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(transparent)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// An object of strings. A name may repeat, or have a list of them.
+#[derive(Default, JsonSchema)]
+#[schemars(transparent)]
+pub(super) struct Pairs<'a>(#[schemars(schema_with = "pairs_schema")] Vec<(Text<'a>, Text<'a>)>);
+
+impl<'a> Described<'a> {
+    /// Parses the JSON body of `POST /v1/check`.
+    pub fn parse(json: &'a [u8]) -> Result<Self, Fault> {
+        guard::parse(json)
+    }
+
+    /// Returns the request in the form that the limiter takes.
+    pub fn request(&self) -> Request<'_> {
+        let mut request = Request::new().headers(&self.headers);
+        if let Some(ip) = self.ip {
+            request = request.ip(ip);
+        }
+        if let Some(method) = &self.method {
+            request = request.method(method.as_str());
+        }
+        if let Some(host) = &self.host {
+            request = request.host(&host.0);
+        }
+        if let Some(path) = &self.path {
+            request = request.path(&path.0);
+        }
+        if let Some(body) = &self.body {
+            request = request.body(body.0.as_bytes());
+        }
+        if let Some(cost) = self.cost {
+            request = request.cost(cost);
+        }
+        let attrs = self.attrs.iter().flat_map(|attrs| &attrs.0);
+        attrs.fold(request, |request, (name, value)| request.attr(&name.0, &value.0))
+    }
+}
+
+fn pairs_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "type": "object", "additionalProperties": { "type": ["string", "array", "null"], "items": { "type": "string" } } })
+}
+
+fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<IpAddr>, D::Error> {
+    parsed(input, "an IP address", parse_address)
+}
+
+fn method<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Method>, D::Error> {
+    parsed(input, "an HTTP method", |text| text.trim().parse().ok())
+}
+
+fn parsed<'de, D: Deserializer<'de>, T>(
+    input: D,
+    what: &str,
+    parse: fn(&str) -> Option<T>,
+) -> Result<Option<T>, D::Error> {
+    let parse = |Text(text)| {
+        parse(&text).ok_or_else(|| D::Error::custom(format!("{text:?} is not {what}")))
+    };
+    Option::deserialize(input)?.map(parse).transpose()
+}
+
+pub(super) fn headers<'de, D: Deserializer<'de>>(input: D) -> Result<HeaderMap, D::Error> {
+    let header = |(Text(name), Text(value)): (Text<'_>, Text<'_>)| {
+        let bad =
+            |part| D::Error::custom(format!("the {part} of {name:?} is not valid in a header"));
+        let value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| bad("value"))?;
+        Ok((name.parse::<HeaderName>().map_err(|_| bad("name"))?, value))
+    };
+    Option::<Pairs<'_>>::deserialize(input)?.unwrap_or_default().0.into_iter().map(header).collect()
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Pairs<'a> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(Pairs::default())
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for Pairs<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of strings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key()? {
+            map.next_value_seed(ValuesOf { name, pairs: &mut self })?;
+        }
+        Ok(self)
+    }
+}
+
+struct ValuesOf<'p, 'a> {
+    name: Text<'a>,
+    pairs: &'p mut Pairs<'a>,
+}
+
+impl<'a> ValuesOf<'_, 'a> {
+    fn add<E: Error>(&mut self, value: Text<'a>) -> Result<(), E> {
+        if self.name.0.len() > MAX_NAME {
+            return Err(E::custom(format!("a name is longer than {MAX_NAME} bytes")));
+        }
+        self.pairs.0.push((self.name.clone(), value));
+        if self.pairs.0.len() > MAX_PAIRS {
+            Err(E::custom(format!("there are more than {MAX_PAIRS} values")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl<'de: 'a, 'a> serde::de::DeserializeSeed<'de> for ValuesOf<'_, 'a> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+        input.deserialize_any(self)
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for ValuesOf<'_, 'a> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string, or a list of strings")
+    }
+
+    fn visit_borrowed_str<E: Error>(mut self, value: &'de str) -> Result<(), E> {
+        self.add(Text(value.into()))
+    }
+
+    fn visit_str<E: Error>(mut self, value: &str) -> Result<(), E> {
+        self.add(Text(value.to_owned().into()))
+    }
+
+    /// Null is how most languages write a value that is missing.
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut values: A) -> Result<(), A::Error> {
+        while let Some(value) = values.next_element()? {
+            self.add(value)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! The body type of the gate's messages, which is either buffered or streamed with a timeout.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use http::StatusCode;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
+use tidegate::Slots;
+use tidegate::tower::{self, BodyWatch};
+
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use crate::http_error::Fault;
+
+pub(crate) enum Body {
+    Whole(Bytes),
+    Stream(Stream),
+    Other(UnsyncBoxBody<Bytes, BodyError>),
+}
+
+/// A body that is passed on as it arrives.
+pub(crate) struct Stream {
+    source: tower::Body<Incoming>,
+    /// How long the source may stall.
+    patience: Option<Duration>,
+    stall: Option<Pin<Box<Sleep>>>,
+    progress: Option<Progress>,
+}
+
+/// When a stream last gave something to its reader, or `None` while it waits for its source.
+#[derive(Clone)]
+pub(crate) struct Progress(Arc<Mutex<Option<Instant>>>);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BodyError {
+    #[error("body did not arrive in time")]
+    Stalled,
+    #[error("body is broken: {0}")]
+    Broken(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Body {
+    pub(crate) fn empty() -> Self {
+        Self::Whole(Bytes::new())
+    }
+
+    pub(crate) fn stream(source: Incoming, patience: Option<Duration>) -> Self {
+        Self::watched(source, patience, None)
+    }
+
+    /// A stream with a `watch` for the fields that rules depend on.
+    pub(crate) fn watched(
+        source: Incoming,
+        patience: Option<Duration>,
+        watch: Option<BodyWatch>,
+    ) -> Self {
+        if source.is_end_stream() {
+            return Self::empty();
+        }
+        Self::Stream(Stream {
+            source: tower::Body::watched(source, watch),
+            patience,
+            stall: None,
+            progress: None,
+        })
+    }
+
+    /// Keeps `slots` until the body ends.
+    pub(crate) async fn holding(self, slots: Slots) -> Self {
+        if !matches!(self, Self::Stream(_)) {
+            slots.free().await;
+            return self;
+        }
+        Self::Other(tower::Body::holding(self, Some(slots)).boxed_unsync())
+    }
+
+    /// The bytes of a body that is held whole; none of a stream.
+    pub(crate) fn held(&self) -> &[u8] {
+        match self {
+            Self::Whole(bytes) => bytes,
+            _ => &[],
+        }
+    }
+
+    /// Takes a little more of a refused upload. Many clients lose the answer if they are cut off
+    /// while they still send.
+    pub(crate) fn discard(self) {
+        if let Self::Stream(stream) = self {
+            let mut rest = Limited::new(stream.source, 4 << 20);
+            tokio::spawn(timeout(Duration::from_secs(2), async move {
+                while let Some(Ok(_)) = rest.frame().await {}
+            }));
+        }
+    }
+
+    /// Starts to follow a stream's progress.
+    pub(crate) fn follow(&mut self) -> Option<Progress> {
+        let Self::Stream(stream) = self else { return None };
+        Some(
+            stream
+                .progress
+                .get_or_insert_with(|| Progress(Arc::new(Mutex::new(Some(Instant::now())))))
+                .clone(),
+        )
+    }
+}
+
+impl Progress {
+    pub(crate) fn latest(&self) -> Instant {
+        self.0.lock().unwrap_or_else(Instant::now)
+    }
+}
+
+impl BodyError {
+    pub(crate) fn as_request_fault(&self) -> Fault {
+        let status = if matches!(self, Self::Stalled) {
+            StatusCode::REQUEST_TIMEOUT
+        } else {
+            StatusCode::BAD_REQUEST
+        };
+        Fault::new(status, format!("the request {self}"))
+    }
+}
+
+impl Stream {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let polled = Pin::new(&mut self.source).poll_frame(context);
+        if let Some(progress) = &self.progress {
+            *progress.0.lock() = polled.is_ready().then(Instant::now);
+        }
+        if let Poll::Ready(frame) = polled {
+            self.stall = None;
+            return Poll::Ready(
+                frame.map(|frame| frame.map_err(|error| BodyError::Broken(error.into()))),
+            );
+        }
+        let Some(patience) = self.patience else { return Poll::Pending };
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
+        Poll::Ready(Some(Err(BodyError::Stalled)))
+    }
+}
+
+impl hyper::body::Body for Body {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        match self.get_mut() {
+            Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Stream(stream) => stream.poll(context),
+            Self::Other(body) => Pin::new(body).poll_frame(context),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Stream(stream) => stream.source.is_end_stream(),
+            Self::Other(body) => body.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Stream(stream) => stream.source.size_hint(),
+            Self::Other(body) => body.size_hint(),
+        }
+    }
+}

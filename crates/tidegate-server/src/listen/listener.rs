@@ -1,0 +1,43 @@
+//! A listening TCP socket.
+
+use std::io;
+use std::net::SocketAddr;
+
+use tidegate_core::policy::Listen;
+use tokio::net::{TcpListener, TcpSocket};
+
+const BACKLOG: u32 = 4096;
+
+/// A TCP socket that is bound and listening.
+pub struct Listener {
+    pub(super) socket: TcpListener,
+    pub(crate) address: SocketAddr,
+}
+
+/// An address could not be bound. Usually it is in use, or is not an address of this machine.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}")]
+pub struct BindError {
+    address: SocketAddr,
+    source: io::Error,
+}
+
+impl Listener {
+    /// Starts to listen on an address. Port 0 picks a free port.
+    pub fn bind(Listen(address): Listen) -> Result<Self, BindError> {
+        Self::open(address).map_err(|source| BindError { address, source })
+    }
+
+    /// Returns the address that the socket is bound to.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn open(address: SocketAddr) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let socket = socket.listen(BACKLOG)?;
+        Ok(Self { address: socket.local_addr()?, socket })
+    }
+}

@@ -1,0 +1,222 @@
+//! The headers that change as a message passes the proxy.
+
+use std::net::IpAddr;
+
+use http::header::{
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
+    TRANSFER_ENCODING, UPGRADE, VIA,
+};
+use http::request::Parts;
+use http::uri::Authority;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
+use hyper::body::Body as _;
+use tidegate::Verdict;
+use tidegate_core::request::forwarding::{
+    is_forwarding_header, is_rerouting_header, is_tidegate_header, stays_behind_the_gate,
+};
+use tidegate_core::request::{Clients, is_header_named};
+
+use crate::body::Body;
+use crate::http_error::Fault;
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+
+/// How a request reached the gate.
+pub(super) struct Hop {
+    pub peer: IpAddr,
+    pub client: IpAddr,
+    pub is_trusted: bool,
+    /// Whether the peer is or may be a proxy, whose connection carries other clients' requests too.
+    pub is_shared: bool,
+    pub secure: bool,
+}
+
+impl Hop {
+    /// Works out who sent a request, and removes the headers that its sender may not set. Neither
+    /// the rules nor the site then see them.
+    pub(super) fn admit(
+        clients: &Clients,
+        peer: IpAddr,
+        secure: bool,
+        headers: &mut HeaderMap,
+    ) -> Self {
+        let is_trusted = clients.trusted_proxies.contains(peer);
+        let client = clients.client(peer, Some(headers));
+        let mut is_shared = is_trusted;
+        let mut forged = Vec::new();
+        for name in headers.keys() {
+            let text = name.as_str();
+            let is_forwarding =
+                is_forwarding_header(text) || is_header_named(text, clients.header.as_str());
+            is_shared |= is_forwarding || name == VIA;
+            // A proxy writes its own headers with dashes, and passes other spellings on unchecked.
+            let is_proxys_own =
+                || is_trusted && (name == clients.header || !text.contains(['_', '.']));
+            if (is_forwarding && !is_proxys_own())
+                || is_tidegate_header(text)
+                || is_rerouting_header(text)
+            {
+                forged.push(name.clone());
+            }
+        }
+        for name in forged {
+            headers.remove(name);
+        }
+        Self { peer, client, is_trusted, is_shared, secure }
+    }
+}
+
+/// Leaves one valid `Host`, so that the rules and the site see the same.
+pub(super) fn settle_host(head: &mut Parts) -> Result<(), Fault> {
+    if let Some(authority) = head.uri.authority() {
+        let host = authority.as_str().rsplit('@').next().unwrap_or_default();
+        head.headers.insert(HOST, value(host));
+    }
+    let mut hosts = head.headers.get_all(HOST).iter();
+    let is_valid = |host: &[u8]| {
+        !host.iter().any(|byte| b"@,".contains(byte)) && Authority::try_from(host).is_ok()
+    };
+    match (hosts.next(), hosts.next()) {
+        (Some(host), None) if is_valid(host.as_bytes()) => Ok(()),
+        (None, _) if head.version <= Version::HTTP_10 => Ok(()),
+        _ => Err(Fault::bad_request("a request needs exactly one valid Host header")),
+    }
+}
+
+/// No other upgrade is passed on: behind one to `h2c`, requests would go uncounted.
+pub(super) fn wants_websocket(head: &Parts) -> bool {
+    head.method == Method::GET
+        && lists(&head.headers, &UPGRADE, "websocket")
+        && lists(&head.headers, &CONNECTION, "upgrade")
+}
+
+pub(super) fn for_upstream(
+    head: &mut Parts,
+    hop: &Hop,
+    verdict: &Verdict,
+    body: &Body,
+    websocket: bool,
+) {
+    let headers = &mut head.headers;
+    let takes_trailers = lists(headers, &TE, "trailers");
+    let chain = hop
+        .is_trusted
+        .then(|| joined(headers, &FORWARDED_FOR, b", "))
+        .filter(|chain| !chain.is_empty());
+    drop_hop_by_hop(headers, |name| name == EXPECT);
+
+    let peer = value(&hop.peer.to_string());
+    headers.insert(
+        REAL_IP,
+        if hop.client == hop.peer { peer.clone() } else { value(&hop.client.to_string()) },
+    );
+    headers.insert(
+        FORWARDED_FOR,
+        chain.map_or_else(
+            || peer.clone(),
+            |chain| bytes([&chain, &b", "[..], peer.as_bytes()].concat()),
+        ),
+    );
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(if hop.secure {
+        "https"
+    } else {
+        "http"
+    }));
+    if let Some(host) = headers.get(HOST).cloned() {
+        headers.entry(FORWARDED_HOST).or_insert(host);
+    }
+    headers.extend(verdict.site_headers());
+    // HTTP/2 lets a client split its cookies; HTTP/1.1 does not.
+    if head.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
+        headers.insert(COOKIE, bytes(joined(headers, &COOKIE, b"; ")));
+    }
+    // Over HTTP/2 a body needs no header to announce it.
+    if !body.is_end_stream() && body.size_hint().exact().is_none() {
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    if websocket {
+        switch_to_websocket(headers);
+    } else if takes_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        headers.insert(CONNECTION, HeaderValue::from_static("te"));
+    }
+    head.version = Version::HTTP_11;
+}
+
+pub(super) fn for_client(headers: &mut HeaderMap, websocket: bool) {
+    // A site may mark a failed login with such a header, for the gate alone.
+    drop_hop_by_hop(headers, |name| stays_behind_the_gate(name.as_str()));
+    if websocket {
+        switch_to_websocket(headers);
+    }
+}
+
+/// The site will not get the headers that `Connection` names, so no rule may go by them.
+pub(super) fn drop_nominated(headers: &mut HeaderMap) {
+    let still_needed = [UPGRADE, TE, CONNECTION, FORWARDED_FOR];
+    for name in nominated(headers).iter().filter(|name| !still_needed.contains(name)) {
+        headers.remove(name);
+    }
+}
+
+fn nominated(headers: &HeaderMap) -> Vec<HeaderName> {
+    let named =
+        tokens(headers, &CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
+    named
+        .filter_map(|token| HeaderName::from_bytes(token).ok())
+        .filter(|name| name != HOST)
+        .collect()
+}
+
+fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
+    let chunked = headers.contains_key(TRANSFER_ENCODING);
+    let mut dropped = nominated(headers);
+    let is_hop_by_hop = |name: &HeaderName| {
+        matches!(
+            *name,
+            CONNECTION
+                | TE
+                | TRANSFER_ENCODING
+                | UPGRADE
+                | PROXY_AUTHENTICATE
+                | PROXY_AUTHORIZATION
+        ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
+            || (chunked && name == CONTENT_LENGTH)
+    };
+    dropped.extend(headers.keys().filter(|name| is_hop_by_hop(name) || also(name)).cloned());
+    for name in dropped {
+        headers.remove(name);
+    }
+}
+
+fn switch_to_websocket(headers: &mut HeaderMap) {
+    headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+fn tokens<'h>(
+    headers: &'h HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'h [u8]> + use<'h> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+fn lists(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+    tokens(headers, name).any(|given| given.eq_ignore_ascii_case(token.as_bytes()))
+}
+
+fn joined(headers: &HeaderMap, name: &HeaderName, separator: &[u8]) -> Vec<u8> {
+    headers.get_all(name).iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(separator)
+}
+
+fn value(text: &str) -> HeaderValue {
+    HeaderValue::from_str(text).expect("hosts and addresses are printable")
+}
+
+fn bytes(joined: Vec<u8>) -> HeaderValue {
+    HeaderValue::try_from(joined).expect("header values joined are a header value")
+}

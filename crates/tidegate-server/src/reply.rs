@@ -1,0 +1,55 @@
+//! The responses that Tidegate makes itself.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http::header::{ALLOW, WWW_AUTHENTICATE};
+use http::{HeaderValue, StatusCode};
+use schemars::JsonSchema;
+use serde::Serialize;
+use tidegate_core::answer::{self, Audience};
+pub(crate) use tidegate_core::answer::{HTML, JSON};
+
+use crate::body::Body;
+use crate::http_error::Fault;
+
+pub(crate) type Response = http::Response<Body>;
+
+/// Why a call was not carried out.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename = "Error")]
+pub(crate) struct ErrorReply {
+    error: Cow<'static, str>,
+}
+
+/// A response that no cache may keep.
+pub(crate) fn whole(
+    status: StatusCode,
+    content_type: &'static str,
+    body: impl Into<Bytes>,
+) -> Response {
+    answer::whole(status, content_type, body).map(Body::Whole)
+}
+
+pub(crate) fn json(status: StatusCode, value: &impl Serialize) -> Response {
+    whole(status, JSON, serde_json::to_vec(value).expect("replies have only string keys"))
+}
+
+impl Fault {
+    /// As a site's clients are answered.
+    pub(crate) fn tell(&self, audience: Audience) -> Response {
+        audience.fault(self.status, &self.cause).map(Body::Whole)
+    }
+
+    /// As the APIs answer.
+    pub(crate) fn into_json(self) -> Response {
+        let mut response = json(self.status, &ErrorReply { error: self.cause });
+        if let Some(allow) = self.allow {
+            response.headers_mut().insert(ALLOW, allow);
+        }
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}

@@ -1,0 +1,240 @@
+//! How a gate starts and stops.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use tidegate::{AuditEntry, Limiter, Policy};
+use tidegate_core::policy::Listen;
+use tidegate_core::request::printable;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use crate::admin::Admin;
+use crate::api::Api;
+use crate::envoy::Envoy;
+use crate::gate::Gate;
+use crate::listen::{Listener, Timeouts};
+use crate::local::{LocalSite, SimulatedClients, SiteHandler};
+use crate::log_throttle::Occasional;
+use crate::metrics::Metrics;
+use crate::proxy::{Proxy, Sites};
+use crate::reload;
+use crate::start_error::StartError;
+use crate::tls::TlsError;
+use crate::webhook::Webhook;
+use crate::wording::describe_change;
+
+/// How many bans and throttles by rules are logged in ten seconds. The audit trail has them all.
+const BANS_LOGGED: u32 = 20;
+
+/// What a gate needs from the program that runs it, apart from its policy.
+#[derive(Clone, Copy, Debug)]
+pub struct StartOptions<'a> {
+    /// The file that the policy came from. The gate reloads it when it changes, and on SIGHUP.
+    pub policy_file: Option<&'a Path>,
+    /// Returns how many log lines could not be written, for the metrics and the warnings.
+    pub lost_log_lines: fn() -> u64,
+}
+
+/// A gate whose store and listeners are open.
+pub struct RunningGate {
+    gate: Arc<Gate>,
+    proxy: Option<SocketAddr>,
+    admin: Option<SocketAddr>,
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+#[derive(PartialEq)]
+enum StopSignal {
+    Terminate,
+    Interrupt,
+}
+
+/// Checks the certificates and keys that `policy` names for the proxy, without using the network.
+pub fn check_tls_files(policy: &Policy) -> Result<(), TlsError> {
+    if let Some(settings) = &policy.proxy {
+        Sites::prepare(settings)?;
+    }
+    Ok(())
+}
+
+impl RunningGate {
+    /// Opens the store and the listeners that `policy` names, and starts to serve.
+    ///
+    /// This also takes over SIGTERM and SIGINT, and raises the process's limit on open files.
+    pub async fn start(policy: Policy, options: StartOptions<'_>) -> Result<Self, StartError> {
+        if !policy.has_listener() {
+            return Err(StartError::NoListener);
+        }
+        let terminate = signal(SignalKind::terminate())?;
+        let interrupt = signal(SignalKind::interrupt())?;
+        let watched = match options.policy_file {
+            Some(file) => Some((file, signal(SignalKind::hangup())?)),
+            None => None,
+        };
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
+        let webhook = policy.webhook.as_ref().map(Webhook::start).transpose()?.map(Arc::new);
+        let limiter = Limiter::builder(policy)
+            .on_change(announcer(webhook.clone()))
+            .keep_traffic()
+            .open()
+            .await?;
+
+        let gate = Arc::new(Gate::new(limiter, webhook, options.lost_log_lines));
+        let mut running = Self { gate, proxy: None, admin: None, terminate, interrupt };
+        if let Err(error) = running.listen(watched).await {
+            // Opening the limiter took the saved counters out of the state folder. Put them back.
+            running.gate.limiter.close().await?;
+            return Err(error);
+        }
+        tracing::info!("ready; the store is {}", running.gate.limiter.policy().store.url);
+        Ok(running)
+    }
+
+    /// Returns the address at which this machine reaches the proxy, if the policy has one.
+    pub fn proxy_address(&self) -> Option<SocketAddr> {
+        self.proxy
+    }
+
+    /// Returns the address at which this machine reaches the admin API, if the policy has one.
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.admin
+    }
+
+    /// Serves `site` on `listener` until the gate stops. No rules apply on that listener.
+    pub fn serve_site(&self, listener: Listener, site: impl LocalSite) {
+        self.gate.servers.serve(listener, None, Timeouts::default(), SiteHandler(site));
+    }
+
+    /// Serves the proxy on `listener` too, where each request names its own client address in
+    /// `header`. Anyone who can reach the listener can pose as any client, so keep it on loopback.
+    pub fn serve_simulated_clients(
+        &self,
+        listener: Listener,
+        header: &'static str,
+    ) -> Result<(), StartError> {
+        let policy = self.gate.limiter.policy();
+        let sites = Arc::new(Sites::prepare(policy.proxy.as_ref().ok_or(StartError::NoProxy)?)?);
+        let proxy = Proxy { gate: self.gate.clone(), sites };
+        self.gate.servers.serve(
+            listener,
+            None,
+            Timeouts::default(),
+            SimulatedClients { proxy, header },
+        );
+        Ok(())
+    }
+
+    /// Runs `task` in the background, and cancels it when the gate starts to shut down.
+    pub fn spawn_until_draining(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.gate.draining.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Opens each listener of the policy, and starts to watch the policy file.
+    async fn listen(&mut self, watched: Option<(&Path, Signal)>) -> Result<(), StartError> {
+        let gate = &self.gate;
+        let (policy, servers) = (gate.limiter.policy(), &gate.servers);
+        if let Some(settings) = &policy.proxy {
+            let sites = Arc::new(Sites::prepare(settings)?);
+            let tls = sites.acceptor()?;
+            let scheme = if tls.is_some() { "https" } else { "http" };
+            let listener = bind("proxy", settings.listen)?;
+            tracing::info!(
+                "proxy listening on {scheme}://{}, for {}",
+                listener.address,
+                settings.sites_in_words()
+            );
+            self.proxy = Some(Listen(listener.address).reachable());
+            let timeouts = Timeouts {
+                client: settings.client_timeout.duration(),
+                idle: settings.idle_timeout.duration(),
+            };
+            servers.serve(listener, tls, timeouts, Proxy { gate: gate.clone(), sites });
+        }
+        if let Some(settings) = &policy.api {
+            let listener = bind("api", settings.listen)?;
+            tracing::info!("api listening on http://{}", listener.address);
+            let api = Api::new(gate.clone(), listener.address);
+            servers.serve(listener, None, Timeouts::default(), api);
+        }
+        if let Some(settings) = &policy.envoy {
+            let listener = bind("envoy", settings.listen)?;
+            tracing::info!("envoy listening on http://{}", listener.address);
+            servers.serve(listener, None, Timeouts::default(), Envoy::new(gate.clone()).await);
+        }
+        if let Some(settings) = &policy.admin {
+            let listener = bind("admin", settings.listen)?;
+            let admin = Admin::new(gate.clone(), &policy, settings, listener.address)?;
+            tracing::info!("admin listening on http://{}", listener.address);
+            self.admin = Some(Listen(listener.address).reachable());
+            servers.serve(listener, None, Timeouts::default(), admin);
+        }
+        if let Some(settings) = &policy.metrics {
+            let listener = bind("metrics", settings.listen)?;
+            tracing::info!("metrics listening on http://{}", listener.address);
+            servers.serve(listener, None, Timeouts::default(), Metrics(gate.clone()));
+        }
+        if let Some((file, hangup)) = watched {
+            reload::watch(gate.clone(), file, hangup)?;
+        }
+        Ok(())
+    }
+
+    /// Serves until SIGTERM or Ctrl-C, then drains, finishes open requests and closes the store.
+    /// Each further signal skips one of the waits.
+    pub async fn until_stopped(mut self) -> Result<(), tidegate::Error> {
+        let terminated = self.next_signal().await == StopSignal::Terminate;
+        let shutdown = self.gate.limiter.policy().shutdown.clone();
+        self.gate.draining.cancel();
+        if terminated {
+            tracing::info!("draining for {}, so that load balancers stop sending", shutdown.drain);
+            tokio::select! {
+                () = sleep(shutdown.drain.duration()) => {}
+                _ = self.next_signal() => {}
+            }
+        }
+        let gate = self.gate.clone();
+        tokio::select! {
+            finished = timeout(shutdown.grace.duration(), gate.servers.stop()) => if finished.is_err() {
+                tracing::warn!("cutting the requests that are still open after {}", shutdown.grace);
+            },
+            _ = self.next_signal() => {}
+        }
+        let closed = gate.limiter.close().await;
+        if let Some(webhook) = &gate.webhook {
+            webhook.finish().await;
+        }
+        tracing::info!("stopped");
+        closed
+    }
+
+    async fn next_signal(&mut self) -> StopSignal {
+        tokio::select! {
+            _ = self.terminate.recv() => StopSignal::Terminate,
+            _ = self.interrupt.recv() => StopSignal::Interrupt,
+        }
+    }
+}
+
+fn bind(table: &'static str, address: Listen) -> Result<Listener, StartError> {
+    Listener::bind(address).map_err(|source| StartError::Bind { table, source })
+}
+
+/// Returns the callback that logs each audit entry and passes it to the webhook.
+fn announcer(webhook: Option<Arc<Webhook>>) -> impl Fn(&AuditEntry) + Send + Sync {
+    let rule_log = Occasional::allowing(BANS_LOGGED);
+    move |entry| {
+        if entry.by.is_some() {
+            tracing::info!("{}", printable(&describe_change(entry)));
+        } else if rule_log.is_due() {
+            tracing::info!(target: "tidegate::bans", "{}", printable(&describe_change(entry)));
+        }
+        if let Some(webhook) = &webhook {
+            webhook.send(entry);
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Pooled connections to the site, or to any other HTTP server.
+
+use std::error::Error;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::uri::{PathAndQuery, Scheme};
+use http::{Request, Response, StatusCode, Uri};
+use hyper::body::{Body as _, Incoming};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self, Client};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tidegate_core::policy;
+use tidegate_core::policy::ProxySettings;
+use tokio::time::{Instant, timeout_at};
+
+use crate::body::{self, Body, BodyError};
+use crate::http_error::Fault;
+use crate::listen::KEEPALIVE;
+use crate::log_throttle::Occasional;
+use crate::tls::{self, TlsError};
+
+const LONGEST_CONNECT: Duration = Duration::from_secs(10);
+/// Below the five seconds after which Node and Apache close a connection, so that a request is
+/// seldom written to one that is closing.
+const LONGEST_IDLE: Duration = Duration::from_secs(4);
+
+type Connector = HttpsConnector<HttpConnector>;
+
+/// An HTTP/1.1 client for one server, with a pool of connections.
+#[derive(Debug)]
+pub struct Upstream {
+    origin: policy::Upstream,
+    connector: Connector,
+    client: Client<Connector, Body>,
+    timeout: Duration,
+    failures: Arc<Occasional>,
+}
+
+/// A server gave no usable response. The message names the server and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("no answer from {origin}: {failure}")]
+pub struct FetchError {
+    origin: String,
+    failure: Failure,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("it does not answer in time")]
+    TimedOut,
+    #[error("{}", root_cause(.0))]
+    Transport(legacy::Error),
+    #[error("its body is broken, slow or too large")]
+    BadBody,
+}
+
+impl Upstream {
+    /// Creates a client that waits up to `timeout` for each response. For HTTPS it trusts the
+    /// certificate authorities in the PEM file `authorities`, or else the system's.
+    pub fn new(
+        origin: policy::Upstream,
+        authorities: Option<&Path>,
+        timeout: Duration,
+    ) -> Result<Self, TlsError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEPALIVE));
+        tcp.set_connect_timeout(Some(LONGEST_CONNECT));
+        let trust = if origin.scheme == Scheme::HTTPS {
+            tls::trusting(authorities)
+        } else {
+            tls::trusting_none()
+        }?;
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(trust)
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(tcp);
+        Ok(Self {
+            origin,
+            client: new_pool(&connector),
+            connector,
+            timeout,
+            failures: Arc::default(),
+        })
+    }
+
+    /// Returns the server's scheme, host and port.
+    pub fn origin(&self) -> &policy::Upstream {
+        &self.origin
+    }
+
+    /// The same server, over connections that are shared with nothing else.
+    pub(crate) fn with_own_pool(&self) -> Self {
+        Self {
+            origin: self.origin.clone(),
+            connector: self.connector.clone(),
+            client: new_pool(&self.connector),
+            timeout: self.timeout,
+            failures: self.failures.clone(),
+        }
+    }
+
+    /// Passes a client's request on, and says what the client is to be told if that fails.
+    pub(crate) async fn forward(
+        &self,
+        head: Parts,
+        body: Body,
+    ) -> Result<Response<Incoming>, Fault> {
+        self.send(head, body).await.map_err(|failure| self.error_for_client(&failure))
+    }
+
+    /// Sends a request that the gate itself makes, and returns the response with its body unread.
+    pub(crate) async fn request(
+        &self,
+        request: Request<Bytes>,
+    ) -> Result<Response<Incoming>, FetchError> {
+        let (head, body) = request.into_parts();
+        self.send(head, Body::Whole(body)).await.map_err(|failure| self.fetch_error(failure))
+    }
+
+    /// Sends `request` to the server, and returns the response's status and buffered body.
+    pub async fn fetch(&self, request: Request<Bytes>) -> Result<(StatusCode, Bytes), FetchError> {
+        let (head, body) = self.request(request).await?.into_parts();
+        let body = body::read(body, ProxySettings::ALL_BODIES, self.timeout)
+            .await
+            .map_err(|_| self.fetch_error(Failure::BadBody))?;
+        Ok((head.status, body))
+    }
+
+    fn fetch_error(&self, failure: Failure) -> FetchError {
+        FetchError { origin: self.origin.to_string(), failure }
+    }
+
+    async fn send(&self, mut head: Parts, body: Body) -> Result<Response<Incoming>, Failure> {
+        let target = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+        let uri = Uri::builder()
+            .scheme(self.origin.scheme.clone())
+            .authority(self.origin.authority.clone())
+            .path_and_query(target);
+        head.uri = uri.build().expect("a scheme, an authority and a target make a URI");
+
+        // The site may close a pooled connection just as it is used. A safe request can go again.
+        let spare = (head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
+        match (self.attempt(head, body).await, spare) {
+            (Err(Failure::Transport(error)), Some(head)) if !error.is_connect() => {
+                self.attempt(head, Body::empty()).await
+            }
+            (answer, _) => answer,
+        }
+    }
+
+    /// The site's time runs from the last that it took of the request, so an upload may be long.
+    async fn attempt(&self, head: Parts, mut body: Body) -> Result<Response<Incoming>, Failure> {
+        let upload = body.follow();
+        let mut response = self.client.request(Request::from_parts(head, body));
+        let mut deadline = Instant::now() + self.timeout;
+        loop {
+            if let Ok(answer) = timeout_at(deadline, &mut response).await {
+                return answer.map_err(Failure::Transport);
+            }
+            let later = upload.as_ref().map(|upload| upload.latest() + self.timeout);
+            deadline = later.filter(|later| *later > deadline).ok_or(Failure::TimedOut)?;
+        }
+    }
+
+    /// Logs a failure to forward a request, and returns the error that the client should get.
+    fn error_for_client(&self, failure: &Failure) -> Fault {
+        if let Some(error) = failure.causes().find_map(|cause| cause.downcast_ref::<BodyError>()) {
+            return error.as_request_fault();
+        }
+        if self.failures.is_due() {
+            tracing::warn!("a request to {} failed: {failure}", self.origin);
+        }
+        let mut io_errors = failure.causes().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        match matches!(failure, Failure::TimedOut)
+            || io_errors.any(|error| error.kind() == io::ErrorKind::TimedOut)
+        {
+            true => Fault::new(StatusCode::GATEWAY_TIMEOUT, "the site did not answer in time"),
+            false => Fault::new(
+                StatusCode::BAD_GATEWAY,
+                "the site cannot be reached, or its answer was broken",
+            ),
+        }
+    }
+}
+
+fn new_pool(connector: &Connector) -> Client<Connector, Body> {
+    Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(LONGEST_IDLE)
+        .http1_writev(false)
+        .build(connector.clone())
+}
+
+impl Failure {
+    fn causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        let first = match self {
+            Self::TimedOut | Self::BadBody => None,
+            Self::Transport(error) => Some(error as &(dyn Error + 'static)),
+        };
+        std::iter::successors(first, |cause| (*cause).source())
+    }
+}
+
+fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
+}

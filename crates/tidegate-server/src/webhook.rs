@@ -1,0 +1,172 @@
+//! Tells a receiver of bans and unbans, off the request path.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{Request, StatusCode, Uri};
+use serde::Serialize;
+use tidegate::{Action, AuditEntry, supervise};
+use tidegate_core::policy::WebhookSettings;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::{sleep, timeout};
+
+use crate::log_throttle::Occasional;
+use crate::random::random_token;
+use crate::reply::JSON;
+use crate::tls::TlsError;
+use crate::upstream::{FetchError, Upstream};
+
+const MOST_WAITING: u32 = 10_000;
+/// Each subject keeps to one lane, so its ban and its unban arrive in order.
+const LANES: usize = 8;
+const PATIENCE: Duration = Duration::from_secs(5);
+/// The pauses before each further try.
+const RETRIES_MS: [u64; 5] = [250, 1_000, 4_000, 15_000, 60_000];
+
+/// Why the `[webhook]` table cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum WebhookError {
+    /// The receiver's URL is not valid. The text says why.
+    #[error("{0}")]
+    InvalidUrl(String),
+    /// The receiver uses HTTPS, and TLS cannot be set up.
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
+/// Why one try at a delivery failed.
+#[derive(Debug, thiserror::Error)]
+enum DeliveryError {
+    #[error("it answers {0}")]
+    Rejected(StatusCode),
+    #[error(transparent)]
+    NoResponse(#[from] FetchError),
+    #[error(transparent)]
+    InvalidRequest(#[from] http::Error),
+}
+
+impl DeliveryError {
+    fn is_worth_retrying(&self) -> bool {
+        match self {
+            Self::Rejected(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) => true,
+            Self::Rejected(status) => status.is_server_error(),
+            Self::NoResponse(_) | Self::InvalidRequest(_) => true,
+        }
+    }
+}
+
+/// The queues of deliveries to the webhook's receiver.
+pub(crate) struct Webhook {
+    lanes: Vec<mpsc::UnboundedSender<(Bytes, OwnedSemaphorePermit)>>,
+    room: Arc<Semaphore>,
+    hasher: RandomState,
+    receiver: Arc<Receiver>,
+}
+
+struct Receiver {
+    upstream: Upstream,
+    url: Uri,
+    key: hmac::Key,
+    lost: AtomicU64,
+    losses: Occasional,
+}
+
+#[derive(Serialize)]
+struct Delivery<'e> {
+    /// The same in every try, so that a receiver can drop repeats.
+    id: String,
+    #[serde(flatten)]
+    entry: &'e AuditEntry,
+}
+
+impl Webhook {
+    pub(crate) fn start(settings: &WebhookSettings) -> Result<Self, WebhookError> {
+        let (origin, url) =
+            settings.target().map_err(|error| WebhookError::InvalidUrl(error.to_string()))?;
+        let receiver = Arc::new(Receiver {
+            upstream: Upstream::new(origin, None, PATIENCE)?,
+            url,
+            key: hmac::Key::new(hmac::HMAC_SHA256, settings.secret.reveal().as_bytes()),
+            lost: 0.into(),
+            losses: Occasional::default(),
+        });
+        let lanes = (0..LANES).map(|_| {
+            let (lane, waiting) = mpsc::unbounded_channel();
+            let state = (receiver.clone(), Arc::new(Mutex::new(waiting)));
+            tokio::spawn(supervise("webhook", state, |(receiver, waiting)| async move {
+                let mut waiting = waiting.lock().await;
+                while let Some((body, _room)) = waiting.recv().await {
+                    receiver.deliver(body).await;
+                }
+            }));
+            lane
+        });
+        Ok(Self {
+            lanes: lanes.collect(),
+            room: Arc::new(Semaphore::new(MOST_WAITING as usize)),
+            hasher: RandomState::new(),
+            receiver,
+        })
+    }
+
+    pub(crate) fn send(&self, entry: &AuditEntry) {
+        if !matches!(entry.action, Action::Ban | Action::Unban) {
+            return;
+        }
+        let Ok(room) = self.room.clone().try_acquire_owned() else {
+            return self.receiver.lose("too many are waiting");
+        };
+        let body = serde_json::to_vec(&Delivery { id: random_token(), entry })
+            .expect("an entry has only string keys");
+        // A lane closes only as the process ends.
+        let _ = self.lanes[self.hasher.hash_one(&entry.subject) as usize % LANES]
+            .send((body.into(), room));
+    }
+
+    /// How many deliveries were given up.
+    pub(crate) fn lost(&self) -> u64 {
+        self.receiver.lost.load(Relaxed)
+    }
+
+    /// Gives the deliveries that are waiting a moment to go out.
+    pub(crate) async fn finish(&self) {
+        if timeout(PATIENCE, self.room.acquire_many(MOST_WAITING)).await.is_err() {
+            tracing::warn!("stopping with webhooks not delivered");
+        }
+    }
+}
+
+impl Receiver {
+    async fn deliver(&self, body: Bytes) {
+        let mut pauses = RETRIES_MS.into_iter().map(Duration::from_millis);
+        while let Err(error) = self.post(&body).await {
+            match pauses.next() {
+                Some(pause) if error.is_worth_retrying() => sleep(pause).await,
+                _ => return self.lose(&error.to_string()),
+            }
+        }
+    }
+
+    async fn post(&self, body: &Bytes) -> Result<(), DeliveryError> {
+        let time = jiff::Timestamp::now().as_second();
+        let signature = hmac::sign(&self.key, &[format!("{time}.").as_bytes(), body].concat());
+        let request = Request::post(&self.url)
+            .header(CONTENT_TYPE, JSON)
+            .header("tidegate-signature", format!("t={time},v1={}", hex::encode(signature)));
+        let status = self.upstream.request(request.body(body.clone())?).await?.status();
+        if status.is_success() { Ok(()) } else { Err(DeliveryError::Rejected(status)) }
+    }
+
+    fn lose(&self, cause: &str) {
+        self.lost.fetch_add(1, Relaxed);
+        if self.losses.is_due() {
+            tracing::warn!("gave up a webhook: {cause}");
+        }
+    }
+}
