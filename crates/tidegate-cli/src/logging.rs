@@ -26,17 +26,16 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-/// Takes whole lines, and never blocks or fails.
-///
-/// `tracing-appender` does not count failed writes, and when its queue is full at the end it prints
-/// to standard output, which may be the same blocked pipe.
+/// A handle to the log's queue. It takes whole lines, and never blocks or fails. `tracing-appender`
+/// is not used because it does not count failed writes, and because at exit it may print to
+/// standard output, which can be the same blocked pipe.
 #[derive(Clone)]
 pub(crate) struct Log(SyncSender<Vec<u8>>);
 
 impl Log {
     /// Sends the events that pass `filter`, and the messages of panics, to standard error.
     pub(crate) fn start(format: LogFormat, filter: Targets) -> io::Result<Self> {
-        // With a descriptor of its own, a blocked write does not hold the standard library's lock.
+        // With a descriptor of its own, a blocked write does not keep `Stderr` locked.
         let output = File::from(io::stderr().as_fd().try_clone_to_owned()?);
         let (sender, lines) = mpsc::sync_channel(QUEUE_LENGTH);
         std::thread::Builder::new()
@@ -84,12 +83,12 @@ impl Write for Log {
     }
 }
 
-/// How many lines could not be written, or were dropped because too many were waiting.
+/// Returns how many lines could not be written, or were dropped because the queue was full.
 pub(crate) fn lost_lines() -> u64 {
     LOST_LINES.load(Relaxed)
 }
 
-/// Gives the lines that are waiting a moment to be written.
+/// Waits up to a second for the queued lines to be written.
 pub(crate) fn flush() {
     let deadline = Instant::now() + FLUSH_TIMEOUT;
     while WAITING_LINES.load(Relaxed) > 0 && Instant::now() < deadline {

@@ -19,7 +19,7 @@ mod wording;
 pub use error::{Error, LogFormatError};
 pub use logs::Logs;
 pub use replay::{
-    NamedPolicy, ReplayedRequest, Summary, cautions, html_report, is_html_report, replay,
+    NamedPolicy, ReplayedRequest, Summary, caveats, html_report, is_html_report, replay,
     text_report,
 };
 pub use suggest::{Suggestion, suggest};

@@ -11,9 +11,9 @@ use tidegate::{Health, Limiter, Policy, Verdict};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::listen::Servers;
-use crate::log_throttle::Occasional;
+use crate::log_throttle::LogThrottle;
 use crate::webhook::Webhook;
 use crate::wording::counted;
 
@@ -31,8 +31,8 @@ pub(crate) struct Gate {
     pub draining: CancellationToken,
     /// Returns how many log lines could not be written.
     pub lost_log_lines: fn() -> u64,
-    shadow_refusal_log: Occasional,
-    rejected_proxy_log: Occasional,
+    shadow_refusal_log: LogThrottle,
+    rejected_proxy_log: LogThrottle,
     untrusted_public_peer: OnceLock<UntrustedPeer>,
     untrusted_private_peer: OnceLock<UntrustedPeer>,
 }
@@ -59,8 +59,8 @@ impl Gate {
             webhook,
             draining: CancellationToken::new(),
             lost_log_lines,
-            shadow_refusal_log: Occasional::default(),
-            rejected_proxy_log: Occasional::default(),
+            shadow_refusal_log: LogThrottle::default(),
+            rejected_proxy_log: LogThrottle::default(),
             untrusted_public_peer: OnceLock::new(),
             untrusted_private_peer: OnceLock::new(),
         }
@@ -122,24 +122,29 @@ impl Gate {
     }
 
     /// Logs that a shadow rule would have refused this request, if one would have.
-    pub(crate) fn notice_shadows(&self, verdict: &Verdict) {
+    pub(crate) fn log_shadow_refusal(&self, verdict: &Verdict) {
         if let Some(rule) = verdict.shadow_refused().next()
-            && self.shadow_refusal_log.is_due()
+            && self.shadow_refusal_log.should_log()
         {
             tracing::info!(target: "tidegate::refusals", rule, "a shadow rule would have refused a request");
         }
     }
 
     /// Logs why a front proxy's call was rejected, since that proxy may not show the reason.
-    pub(crate) fn notice_rejected_proxy(&self, peer: IpAddr, fault: &Fault) {
-        if self.rejected_proxy_log.is_due() {
-            tracing::warn!("turned away a call from {peer}: {}", fault.cause);
+    pub(crate) fn log_rejected_proxy(&self, peer: IpAddr, error: &HttpError) {
+        if self.rejected_proxy_log.should_log() {
+            tracing::warn!("turned away a call from {peer}: {}", error.message);
         }
     }
 
     /// Warns once if an untrusted `peer` sends forwarding headers. It may be a load balancer that
     /// is missing from `trusted_proxies`, in which case all its clients share one counter.
-    pub(crate) fn notice_untrusted(&self, policy: &Policy, peer: IpAddr, headers: &HeaderMap) {
+    pub(crate) fn warn_of_untrusted_peer(
+        &self,
+        policy: &Policy,
+        peer: IpAddr,
+        headers: &HeaderMap,
+    ) {
         let clients = &policy.clients;
         let is_private = match peer {
             IpAddr::V4(peer) => peer.is_private() || peer.is_loopback(),

@@ -5,29 +5,31 @@ use std::borrow::Cow;
 use http::{HeaderValue, StatusCode};
 use tidegate::{Error, RequestError};
 
-/// Why a request could not be decided, or got no response from the upstream.
+/// Why a request could not be served: the status and the message with which to answer it.
 #[derive(Debug, thiserror::Error)]
-#[error("{cause}")]
-pub struct Fault {
+#[error("{message}")]
+pub struct HttpError {
     pub(crate) status: StatusCode,
-    pub(crate) cause: Cow<'static, str>,
+    pub(crate) message: Cow<'static, str>,
     /// The `Allow` header of a 405 response.
     pub(crate) allow: Option<HeaderValue>,
 }
 
-impl Fault {
-    pub(crate) fn new(status: StatusCode, cause: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, cause: cause.into(), allow: None }
+impl HttpError {
+    pub(crate) fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { status, message: message.into(), allow: None }
     }
 
-    pub(crate) fn bad_request(cause: impl Into<Cow<'static, str>>) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, cause)
+    pub(crate) fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    /// Returns the error for a request that arrives, or is cut short, while the gate shuts down.
     pub(crate) fn stopping() -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping")
     }
 
+    /// Returns a 405 error. `allow` lists the accepted methods, such as `GET, POST`.
     pub(crate) fn wrong_method(allow: &str) -> Self {
         Self {
             allow: allow.parse().ok(),
@@ -36,13 +38,13 @@ impl Fault {
     }
 }
 
-impl From<RequestError> for Fault {
+impl From<RequestError> for HttpError {
     fn from(error: RequestError) -> Self {
         Self::new(error.status(), error.to_string())
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
         let status = match &error {
             Error::Invalid(_) => StatusCode::BAD_REQUEST,

@@ -23,6 +23,7 @@ mod envoy;
 mod gate;
 mod guard;
 mod http_error;
+mod json;
 mod listen;
 mod local;
 mod log_throttle;
@@ -40,7 +41,7 @@ mod upstream;
 mod webhook;
 mod wording;
 
-pub use http_error::Fault;
+pub use http_error::HttpError;
 pub use listen::{BindError, Listener};
 pub use local::{LocalSite, RequestBody};
 pub use random::random_token;

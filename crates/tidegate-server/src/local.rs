@@ -5,7 +5,7 @@ use hyper::body::Incoming;
 use tidegate_core::units::Size;
 
 use crate::body::{self, Body};
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::listen::{Handler, Peer, Request, Timeouts};
 use crate::proxy::Proxy;
 use crate::reply::Response;
@@ -24,7 +24,7 @@ pub struct RequestBody(Incoming);
 
 impl RequestBody {
     /// Buffers the body. Fails if it is larger than `max_size`, broken or too slow.
-    pub async fn read(self, max_size: Size) -> Result<Bytes, Fault> {
+    pub async fn read(self, max_size: Size) -> Result<Bytes, HttpError> {
         body::read(self.0, max_size, Timeouts::default().client).await
     }
 }

@@ -1,35 +1,36 @@
-//! Keeps a flood of like events from flooding the log.
+//! Limits how often a repeated event is logged.
 
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-const PAUSE: Duration = Duration::from_secs(10);
+const WINDOW: Duration = Duration::from_secs(10);
 
+/// Allows a fixed number of log lines in each ten-second window. The default is one line.
 #[derive(Debug)]
-pub(crate) struct Occasional {
-    most: u32,
-    /// When the first of the latest was, and how many there have been.
-    latest: Mutex<Option<(Instant, u32)>>,
+pub(crate) struct LogThrottle {
+    max_lines: u32,
+    /// When the current window started, and how many events it has had.
+    window: Mutex<Option<(Instant, u32)>>,
 }
 
-impl Occasional {
-    pub(crate) fn allowing(most: u32) -> Self {
-        Self { most, latest: Mutex::default() }
+impl LogThrottle {
+    pub(crate) fn new(max_lines: u32) -> Self {
+        Self { max_lines, window: Mutex::default() }
     }
 
-    /// True at most so many times in ten seconds: by default, once.
-    pub(crate) fn is_due(&self) -> bool {
-        let mut latest = self.latest.lock();
-        latest.take_if(|(first, _)| first.elapsed() >= PAUSE);
-        let (_, count) = latest.get_or_insert_with(|| (Instant::now(), 0));
+    /// Counts an event, and returns whether it may be logged.
+    pub(crate) fn should_log(&self) -> bool {
+        let mut window = self.window.lock();
+        window.take_if(|(start, _)| start.elapsed() >= WINDOW);
+        let (_, count) = window.get_or_insert_with(|| (Instant::now(), 0));
         *count = count.saturating_add(1);
-        *count <= self.most
+        *count <= self.max_lines
     }
 }
 
-impl Default for Occasional {
+impl Default for LogThrottle {
     fn default() -> Self {
-        Self::allowing(1)
+        Self::new(1)
     }
 }

@@ -9,7 +9,7 @@ use http::StatusCode;
 use tidegate::{Latencies, Totals};
 
 use crate::gate::Gate;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::listen::{Handler, Peer, Request};
 use crate::probes;
 use crate::reply::{self, Response};
@@ -26,16 +26,18 @@ struct Text(String);
 impl Handler for Metrics {
     async fn handle(&self, request: Request, peer: &Peer) -> Response {
         match request.uri().path() {
-            PATH => answer(&self.0),
-            _ => probes::answer(&self.0, &request, peer.address).unwrap_or_else(|| {
-                Fault::new(StatusCode::NOT_FOUND, "there is nothing here; see /metrics").into_json()
+            PATH => respond(&self.0),
+            _ => probes::respond(&self.0, &request, peer.address).unwrap_or_else(|| {
+                HttpError::new(StatusCode::NOT_FOUND, "there is nothing here; see /metrics")
+                    .into_json()
             }),
         }
     }
 }
 
-pub(crate) fn answer(gate: &Gate) -> Response {
-    let (mut text, health) = (Text::default(), gate.limiter.health());
+pub(crate) fn respond(gate: &Gate) -> Response {
+    let mut text = Text::default();
+    let health = gate.limiter.health();
     gate.limiter.totals().into_iter().for_each(|totals| text.decisions(totals, gate));
     let reloads = [("ok", &gate.successful_reloads), ("failed", &gate.failed_reloads)]
         .map(|(result, count)| (format!("{{result=\"{result}\"}}"), count.load(Relaxed)));

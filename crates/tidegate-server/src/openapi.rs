@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::probes::{Alive, Ready};
 use crate::reply::{ErrorReply, JSON};
 
+/// An OpenAPI document that is being built.
 pub(crate) struct Document {
     paths: Map<String, Value>,
     inputs: SchemaGenerator,
@@ -15,7 +16,7 @@ pub(crate) struct Document {
 }
 
 impl Document {
-    /// It starts with the probes.
+    /// Creates a document that already describes `/healthz` and `/readyz`.
     pub(crate) fn new() -> Self {
         let settings = || {
             SchemaSettings::draft2020_12()
@@ -48,11 +49,12 @@ impl Document {
         self.paths.entry(path).or_insert(json!({}))[method] = operation;
     }
 
+    /// Returns the description of a JSON request body of type `T`.
     pub(crate) fn body<T: JsonSchema>(&mut self) -> Value {
         json!({ "required": true, "content": { JSON: { "schema": self.inputs.subschema_for::<T>() } } })
     }
 
-    /// A parameter for each field of `T`.
+    /// Returns the description of a query with one parameter for each field of `T`.
     pub(crate) fn query<T: JsonSchema>(&mut self) -> Value {
         let schema = T::json_schema(&mut self.inputs);
         let fields =
@@ -70,11 +72,12 @@ impl Document {
         parameters.collect()
     }
 
+    /// Returns the description of a JSON response of type `T`.
     pub(crate) fn reply<T: JsonSchema>(&mut self, description: &str) -> Value {
         json!({ "description": description, "content": { JSON: { "schema": self.outputs.subschema_for::<T>() } } })
     }
 
-    /// The errors that any call may get, beside its `own` responses.
+    /// Returns an endpoint's `own` responses together with the errors that any call may get.
     pub(crate) fn responses(&mut self, own: impl IntoIterator<Item = (u16, Value)>) -> Value {
         let errors = [
             (400, "The call is malformed."),

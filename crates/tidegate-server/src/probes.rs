@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::gate::Gate;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::listen::Request;
 use crate::reply::{self, Response};
 
@@ -24,20 +24,23 @@ pub(crate) struct Ready {
     warnings: Vec<String>,
 }
 
-/// Store trouble goes in the body: as a failure, one outage would take every node out of service.
-pub(crate) fn answer(gate: &Gate, request: &Request, peer: IpAddr) -> Option<Response> {
+/// Answers a health probe, or returns `None` for any other path. A store outage is reported in the
+/// body and not by the status, since it would otherwise take every node out of service.
+pub(crate) fn respond(gate: &Gate, request: &Request, peer: IpAddr) -> Option<Response> {
     // HAProxy probes with OPTIONS.
-    let only_asks = matches!(*request.method(), Method::GET | Method::HEAD | Method::OPTIONS);
+    let is_read_only = matches!(*request.method(), Method::GET | Method::HEAD | Method::OPTIONS);
     match request.uri().path() {
-        "/healthz" | "/readyz" if !only_asks => Some(Fault::wrong_method("GET").into_json()),
+        "/healthz" | "/readyz" if !is_read_only => Some(HttpError::wrong_method("GET").into_json()),
         "/healthz" => Some(reply::json(StatusCode::OK, &Alive { alive: true })),
         "/readyz" => {
-            let (ready, health) = (!gate.is_draining(), gate.limiter.health());
+            let ready = !gate.is_draining();
+            let health = gate.limiter.health();
             let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-            // It needs no token, and the details name files and addresses.
-            let (warnings, outage) = match peer.is_loopback() {
-                true => (gate.warnings(&health), health.outage),
-                false => (Vec::new(), health.outage.map(|_| "outage".into())),
+            // Probes need no token, so details that name files and addresses go only to loopback.
+            let (warnings, outage) = if peer.is_loopback() {
+                (gate.warnings(&health), health.outage)
+            } else {
+                (Vec::new(), health.outage.map(|_| "outage".into()))
             };
             Some(reply::json(
                 status,

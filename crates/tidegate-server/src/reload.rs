@@ -1,7 +1,5 @@
-//! Puts the policy file in force again when it changes, or on SIGHUP.
-//!
-//! It looks at what the paths lead to ten times a second. Unlike file notifications, that sees
-//! every way of replacing a file: in place, by a rename, or by Kubernetes' swap of a symlink.
+//! Reloads the policy file when it changes, or on SIGHUP. The file is polled ten times a second,
+//! since file notifications miss some ways of replacing it, such as Kubernetes' swap of a symlink.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,41 +13,54 @@ use tokio::signal::unix::Signal;
 
 use crate::gate::Gate;
 
-const LOOK: Duration = Duration::from_millis(100);
-/// A file that has lost every rule is more likely half written than meant.
-const DOUBT: Duration = Duration::from_secs(3);
-/// A bad policy may have failed for want of a file that is not being watched.
-const RETRY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long to wait before applying a file that has lost all its rules, since it is probably only
+/// half written.
+const EMPTY_POLICY_DELAY: Duration = Duration::from_secs(3);
+/// How often an invalid policy is loaded again. It may only lack a file that is not watched.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// For each file, what changes when it does; `None` if it is missing.
-type Stamps = Vec<Option<[i128; 4]>>;
+/// The stamp of the policy file, followed by those of the files that it names. A missing file has `None`.
+type Stamps = Vec<Option<Stamp>>;
+/// The metadata that changes whenever a file is edited or replaced.
+#[derive(PartialEq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed_seconds: i64,
+    changed_nanos: i64,
+}
 
 struct Watcher {
     gate: Arc<Gate>,
     file: PathBuf,
-    /// As they were at the last look, and since when.
-    seen: (Stamps, Instant),
-    /// As they were when the policy was last read, if it has been read since the start.
-    read: Option<Stamps>,
-    try_again: Option<Instant>,
+    /// The stamps at the last poll.
+    polled_stamps: Stamps,
+    /// When a poll last found that the stamps had changed.
+    changed_at: Instant,
+    /// The stamps when the policy was last reloaded, or `None` before the first reload.
+    loaded_stamps: Option<Stamps>,
+    retry_at: Option<Instant>,
 }
 
+/// Starts a thread that reloads `file` into `gate` when it changes, or when `hangup` fires.
 pub(crate) fn watch(gate: Arc<Gate>, file: &Path, mut hangup: Signal) -> std::io::Result<()> {
-    let (hung_up, signals) = mpsc::channel();
-    tokio::spawn(async move { while hangup.recv().await.is_some() && hung_up.send(()).is_ok() {} });
+    let (sender, signals) = mpsc::channel();
+    tokio::spawn(async move { while hangup.recv().await.is_some() && sender.send(()).is_ok() {} });
     let mut watcher = Watcher {
         gate,
         file: file.into(),
-        seen: (Vec::new(), Instant::now()),
-        read: None,
-        try_again: None,
+        polled_stamps: Vec::new(),
+        changed_at: Instant::now(),
+        loaded_stamps: None,
+        retry_at: None,
     };
     std::thread::Builder::new().name("tidegate-reload".into()).spawn(move || {
         supervise_thread("reload", || {
             loop {
-                match signals.recv_timeout(LOOK) {
+                match signals.recv_timeout(POLL_INTERVAL) {
                     Ok(()) => watcher.reload(true),
-                    Err(RecvTimeoutError::Timeout) => watcher.look(),
+                    Err(RecvTimeoutError::Timeout) => watcher.poll(),
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
             }
@@ -59,89 +70,101 @@ pub(crate) fn watch(gate: Arc<Gate>, file: &Path, mut hangup: Signal) -> std::io
 }
 
 impl Watcher {
-    /// A change is read once it has stood still from one look to the next.
-    fn look(&mut self) {
+    /// Reloads the policy once a changed file has stayed the same for two polls in a row.
+    fn poll(&mut self) {
         let stamps = self.stamps();
-        if stamps != self.seen.0 {
-            self.seen = (stamps, Instant::now());
-        } else if self.read.as_ref() != Some(&stamps)
-            || self.try_again.is_some_and(|time| time <= Instant::now())
+        if stamps != self.polled_stamps {
+            self.polled_stamps = stamps;
+            self.changed_at = Instant::now();
+        } else if self.loaded_stamps.as_ref() != Some(&stamps)
+            || self.retry_at.is_some_and(|time| time <= Instant::now())
         {
             self.reload(false);
         }
     }
 
-    fn reload(&mut self, asked: bool) {
-        let (stamps, running) = (self.stamps(), self.gate.limiter.policy());
+    fn reload(&mut self, is_requested: bool) {
+        let stamps = self.stamps();
+        let running = self.gate.limiter.policy();
         let loaded = tidegate::load_policy(&self.file);
         if self.stamps() != stamps {
             return;
         }
-        let is_news =
-            asked || self.read.as_ref().is_some_and(|read| read.first() != stamps.first());
-        self.read = Some(stamps);
-        self.try_again = Some(Instant::now() + RETRY);
+        let was_edited_or_requested = is_requested
+            || self
+                .loaded_stamps
+                .as_ref()
+                .is_some_and(|loaded_stamps| loaded_stamps.first() != stamps.first());
+        self.loaded_stamps = Some(stamps);
+        self.retry_at = Some(Instant::now() + RETRY_INTERVAL);
         let mut policy = match loaded {
             Ok(policy) if policy.has_listener() => policy,
-            Ok(_) => return self.refuse(format!("{}: it names no listener", self.file.display())),
+            Ok(_) => return self.reject(format!("{}: it names no listener", self.file.display())),
             Err(error) => {
-                return self.refuse(error.to_string().lines().next().unwrap_or_default().into());
+                return self.reject(error.to_string().lines().next().unwrap_or_default().into());
             }
         };
         if policy.rules().is_empty()
             && !running.rules().is_empty()
-            && !asked
-            && self.seen.1.elapsed() < DOUBT
+            && !is_requested
+            && self.changed_at.elapsed() < EMPTY_POLICY_DELAY
         {
             return;
         }
-        self.try_again = None;
-        let kept = keep_what_is_open(&mut policy, &running);
-        let trouble = (!kept.is_empty())
+        self.retry_at = None;
+        let kept = keep_fixed_tables(&mut policy, &running);
+        let problem = (!kept.is_empty())
             .then(|| format!("the changes to {} need a restart", kept.join(" and ")));
         let changed = policy.fingerprint() != running.fingerprint();
         let warnings = if changed { policy.warnings() } else { Vec::new() };
         self.gate.limiter.set_policy(policy);
-        self.report(trouble);
-        if is_news || changed {
+        self.set_problem(problem);
+        if was_edited_or_requested || changed {
             self.gate.successful_reloads.fetch_add(1, Relaxed);
-            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            for warning in warnings {
+                tracing::warn!("{warning}");
+            }
             tracing::info!("reloaded {}", self.file.display());
         }
     }
 
-    fn refuse(&self, cause: String) {
-        let is_new = self.report(Some(format!("keeping the last good policy: {cause}")));
+    fn reject(&self, cause: String) {
+        let is_new = self.set_problem(Some(format!("keeping the last good policy: {cause}")));
         self.gate.failed_reloads.fetch_add(is_new.into(), Relaxed);
     }
 
-    /// True if it is a new trouble.
-    fn report(&self, trouble: Option<String>) -> bool {
-        let earlier = std::mem::replace(&mut *self.gate.reload_problem.lock(), trouble.clone());
-        self.gate.limiter.set_trouble(trouble.clone());
-        trouble
-            .filter(|trouble| earlier.as_ref() != Some(trouble))
-            .inspect(|trouble| tracing::warn!("{trouble}"))
-            .is_some()
+    /// Records why the file is not fully applied, or clears that. Logs a problem that is new, and
+    /// returns whether it was.
+    fn set_problem(&self, problem: Option<String>) -> bool {
+        let earlier = std::mem::replace(&mut *self.gate.reload_problem.lock(), problem.clone());
+        self.gate.limiter.set_trouble(problem.clone());
+        match problem {
+            Some(problem) if earlier.as_ref() != Some(&problem) => {
+                tracing::warn!("{problem}");
+                true
+            }
+            _ => false,
+        }
     }
 
     fn stamps(&self) -> Stamps {
         let stamp = |path: &PathBuf| {
             let file = path.metadata().ok()?;
-            Some([
-                file.ino().into(),
-                file.size().into(),
-                file.ctime().into(),
-                file.ctime_nsec().into(),
-            ])
+            Some(Stamp {
+                inode: file.ino(),
+                size: file.size(),
+                changed_seconds: file.ctime(),
+                changed_nanos: file.ctime_nsec(),
+            })
         };
         [&self.file].into_iter().chain(self.gate.limiter.policy().files()).map(stamp).collect()
     }
 }
 
-/// Keeps the tables that cannot change in a running gate, and names those that the file changed.
-/// A listener's table stays whole: its token must not go while it is still on a public address.
-fn keep_what_is_open(new: &mut Policy, running: &Policy) -> Vec<&'static str> {
+/// Copies into `new` the tables that cannot change without a restart, and returns the names of
+/// those that differed. A listener's table is kept whole, so that a listener on a public address
+/// cannot lose its token.
+fn keep_fixed_tables(new: &mut Policy, running: &Policy) -> Vec<&'static str> {
     fn keep<T: Clone>(new: &mut T, running: &T, same: impl Fn(&T, &T) -> bool) -> bool {
         let differs = !same(new, running);
         if differs {

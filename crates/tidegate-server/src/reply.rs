@@ -11,7 +11,7 @@ use tidegate_core::answer::{self, Audience};
 pub(crate) use tidegate_core::answer::{HTML, JSON};
 
 use crate::body::Body;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 
 pub(crate) type Response = http::Response<Body>;
 
@@ -22,7 +22,7 @@ pub(crate) struct ErrorReply {
     error: Cow<'static, str>,
 }
 
-/// A response that no cache may keep.
+/// Builds a response with a buffered body, marked so that no cache stores it.
 pub(crate) fn whole(
     status: StatusCode,
     content_type: &'static str,
@@ -31,19 +31,20 @@ pub(crate) fn whole(
     answer::whole(status, content_type, body).map(Body::Whole)
 }
 
+/// Builds a JSON response, marked so that no cache stores it.
 pub(crate) fn json(status: StatusCode, value: &impl Serialize) -> Response {
     whole(status, JSON, serde_json::to_vec(value).expect("replies have only string keys"))
 }
 
-impl Fault {
-    /// As a site's clients are answered.
-    pub(crate) fn tell(&self, audience: Audience) -> Response {
-        audience.fault(self.status, &self.cause).map(Body::Whole)
+impl HttpError {
+    /// Builds the response for a site's client, in the format that `audience` understands.
+    pub(crate) fn to_response(&self, audience: Audience) -> Response {
+        audience.fault(self.status, &self.message).map(Body::Whole)
     }
 
-    /// As the APIs answer.
+    /// Builds the response for a caller of a JSON API: `{"error": "..."}`.
     pub(crate) fn into_json(self) -> Response {
-        let mut response = json(self.status, &ErrorReply { error: self.cause });
+        let mut response = json(self.status, &ErrorReply { error: self.message });
         if let Some(allow) = self.allow {
             response.headers_mut().insert(ALLOW, allow);
         }

@@ -16,7 +16,7 @@ use crate::envoy::Envoy;
 use crate::gate::Gate;
 use crate::listen::{Listener, Timeouts};
 use crate::local::{LocalSite, SimulatedClients, SiteHandler};
-use crate::log_throttle::Occasional;
+use crate::log_throttle::LogThrottle;
 use crate::metrics::Metrics;
 use crate::proxy::{Proxy, Sites};
 use crate::reload;
@@ -26,7 +26,7 @@ use crate::webhook::Webhook;
 use crate::wording::describe_change;
 
 /// How many bans and throttles by rules are logged in ten seconds. The audit trail has them all.
-const BANS_LOGGED: u32 = 20;
+const MAX_BANS_LOGGED: u32 = 20;
 
 /// What a gate needs from the program that runs it, apart from its policy.
 #[derive(Clone, Copy, Debug)]
@@ -79,7 +79,7 @@ impl RunningGate {
         }
         let webhook = policy.webhook.as_ref().map(Webhook::start).transpose()?.map(Arc::new);
         let limiter = Limiter::builder(policy)
-            .on_change(announcer(webhook.clone()))
+            .on_change(audit_callback(webhook.clone()))
             .keep_traffic()
             .open()
             .await?;
@@ -137,7 +137,8 @@ impl RunningGate {
     /// Opens each listener of the policy, and starts to watch the policy file.
     async fn listen(&mut self, watched: Option<(&Path, Signal)>) -> Result<(), StartError> {
         let gate = &self.gate;
-        let (policy, servers) = (gate.limiter.policy(), &gate.servers);
+        let policy = gate.limiter.policy();
+        let servers = &gate.servers;
         if let Some(settings) = &policy.proxy {
             let sites = Arc::new(Sites::prepare(settings)?);
             let tls = sites.acceptor()?;
@@ -225,12 +226,12 @@ fn bind(table: &'static str, address: Listen) -> Result<Listener, StartError> {
 }
 
 /// Returns the callback that logs each audit entry and passes it to the webhook.
-fn announcer(webhook: Option<Arc<Webhook>>) -> impl Fn(&AuditEntry) + Send + Sync {
-    let rule_log = Occasional::allowing(BANS_LOGGED);
+fn audit_callback(webhook: Option<Arc<Webhook>>) -> impl Fn(&AuditEntry) + Send + Sync {
+    let rule_log = LogThrottle::new(MAX_BANS_LOGGED);
     move |entry| {
         if entry.by.is_some() {
             tracing::info!("{}", printable(&describe_change(entry)));
-        } else if rule_log.is_due() {
+        } else if rule_log.should_log() {
             tracing::info!(target: "tidegate::bans", "{}", printable(&describe_change(entry)));
         }
         if let Some(webhook) = &webhook {

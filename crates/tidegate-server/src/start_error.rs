@@ -17,11 +17,12 @@ pub enum StartError {
     #[error(
         "the policy names no listener: add a [proxy] table with an `upstream`, or an [api] table"
     )]
+    /// The policy has nothing to serve. Add a listener's table, such as `[proxy]` or `[api]`.
     NoListener,
-    /// Simulated clients need a proxy, and the policy has none.
+    /// Simulated clients need a proxy. Add a `[proxy]` table to the policy.
     #[error("the policy has no [proxy] table")]
     NoProxy,
-    /// A listener's address is in use, or is not an address of this machine.
+    /// A listener's address is in use, or is not an address of this machine. Change its `listen`.
     #[error("[{table}]")]
     Bind {
         /// The policy table that names the listener, such as `proxy`.
@@ -29,22 +30,23 @@ pub enum StartError {
         /// The failure to bind.
         source: BindError,
     },
-    /// The `[webhook]` table cannot be used.
+    /// The `[webhook]` table cannot be used. The source says what to correct.
     #[error("[webhook]")]
     Webhook(#[from] WebhookError),
-    /// A certificate or key of the proxy cannot be used.
+    /// A certificate or key of the proxy cannot be used. The source says what to correct.
     #[error(transparent)]
     Tls(#[from] TlsError),
-    /// The generated admin token cannot be stored or read.
+    /// The generated admin token cannot be stored or read. Setting `admin.token` avoids the file.
     #[error(transparent)]
     AdminToken(#[from] TokenError),
-    /// The store or the state folder cannot be opened.
+    /// The store or the state folder cannot be opened. Check the `[store]` table.
     #[error(transparent)]
     OpenStore(#[from] OpenError),
-    /// A listener failed, and then the store could not be closed again.
+    /// A listener failed, and then the store could not be closed again. Check that the state folder
+    /// is writable and has free space.
     #[error(transparent)]
     CloseStore(#[from] tidegate::Error),
-    /// The operating system refused a signal handler or a thread.
+    /// The operating system refused a signal handler or a thread. Check the process's limits.
     #[error(transparent)]
     System(#[from] io::Error),
 }

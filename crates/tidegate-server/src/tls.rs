@@ -17,19 +17,20 @@ use tokio_rustls::TlsAcceptor;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TlsError {
-    /// This certificate or key file is missing or unreadable.
+    /// This certificate or key file is missing or unreadable. Check its path and permissions.
     #[error("cannot read {}", .0.display())]
     Read(PathBuf, #[source] io::Error),
-    /// This certificate file is not in PEM format.
+    /// This certificate file is not in PEM format. Convert it, for example with `openssl x509`.
     #[error("{} is not a PEM file", .0.display())]
     NotPem(PathBuf, #[source] pem::Error),
-    /// This certificate file has no `CERTIFICATE` section.
+    /// This certificate file has no `CERTIFICATE` section. Check that it is not the key file.
     #[error("{} holds no certificate", .0.display())]
     NoCertificate(PathBuf),
-    /// This key file has no private key in PEM format.
+    /// This key file has no private key in PEM format. Give an unencrypted PEM key.
     #[error("{} holds no private key", .0.display())]
     NoPrivateKey(PathBuf, #[source] pem::Error),
-    /// The key does not belong to the certificate, or is of an unsupported kind.
+    /// The key does not belong to the certificate, or is of an unsupported kind. Give the RSA,
+    /// ECDSA or Ed25519 key for which the certificate was issued.
     #[error("cannot use {} with {}", cert.display(), key.display())]
     UnusableKey {
         /// The certificate file.
@@ -43,8 +44,10 @@ pub enum TlsError {
     #[error(
         "found no certificate authority to trust: install ca-certificates, or set proxy.upstream_ca"
     )]
+    /// There are no root certificates with which to verify an HTTPS server. Install the system's,
+    /// or name a file of your own.
     NoAuthority,
-    /// The cryptography provider supports none of the TLS versions.
+    /// The cryptography provider supports none of the TLS versions. This is a bug; report it.
     #[error(transparent)]
     Protocol(#[from] rustls::Error),
 }
@@ -59,6 +62,7 @@ pub(crate) fn identity(settings: &TlsSettings) -> Result<Arc<CertifiedKey>, TlsE
         .map_err(|source| TlsError::UnusableKey { cert: cert.clone(), key: key.clone(), source })
 }
 
+/// Returns an acceptor for HTTP/2 and HTTP/1.1 that gets its certificates from `identities`.
 pub(crate) fn acceptor(identities: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor, TlsError> {
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
@@ -68,8 +72,8 @@ pub(crate) fn acceptor(identities: Arc<dyn ResolvesServerCert>) -> Result<TlsAcc
     Ok(Arc::new(config).into())
 }
 
-/// Trusts the authorities in `file`, or else the system's.
-pub(crate) fn trusting(file: Option<&Path>) -> Result<ClientConfig, TlsError> {
+/// Returns client settings that trust the certificate authorities in `file`, or else the system's.
+pub(crate) fn client_config(file: Option<&Path>) -> Result<ClientConfig, TlsError> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match file {
         Some(file) => certificates(file)?,
@@ -78,14 +82,15 @@ pub(crate) fn trusting(file: Option<&Path>) -> Result<ClientConfig, TlsError> {
     if roots.is_empty() {
         return Err(TlsError::NoAuthority);
     }
-    client_config(roots)
+    client_config_with(roots)
 }
 
-pub(crate) fn trusting_none() -> Result<ClientConfig, TlsError> {
-    client_config(RootCertStore::empty())
+/// Returns client settings that trust no server, for a client that only uses plain HTTP.
+pub(crate) fn client_config_without_roots() -> Result<ClientConfig, TlsError> {
+    client_config_with(RootCertStore::empty())
 }
 
-fn client_config(roots: RootCertStore) -> Result<ClientConfig, TlsError> {
+fn client_config_with(roots: RootCertStore) -> Result<ClientConfig, TlsError> {
     let config =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(config.with_root_certificates(roots).with_no_client_auth())

@@ -20,15 +20,15 @@ use tidegate_core::policy::ProxySettings;
 use tokio::time::{Instant, timeout_at};
 
 use crate::body::{self, Body, BodyError};
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::listen::KEEPALIVE;
-use crate::log_throttle::Occasional;
+use crate::log_throttle::LogThrottle;
 use crate::tls::{self, TlsError};
 
-const LONGEST_CONNECT: Duration = Duration::from_secs(10);
-/// Below the five seconds after which Node and Apache close a connection, so that a request is
-/// seldom written to one that is closing.
-const LONGEST_IDLE: Duration = Duration::from_secs(4);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Node and Apache close an idle connection after five seconds. Staying below that makes it rare to
+/// write a request to a connection that is closing.
+const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 type Connector = HttpsConnector<HttpConnector>;
 
@@ -39,10 +39,10 @@ pub struct Upstream {
     connector: Connector,
     client: Client<Connector, Body>,
     timeout: Duration,
-    failures: Arc<Occasional>,
+    failure_log: Arc<LogThrottle>,
 }
 
-/// A server gave no usable response. The message names the server and the cause.
+/// A server gave no usable response. Check that the server in the message is running and reachable.
 #[derive(Debug, thiserror::Error)]
 #[error("no answer from {origin}: {failure}")]
 pub struct FetchError {
@@ -72,11 +72,11 @@ impl Upstream {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEPALIVE));
-        tcp.set_connect_timeout(Some(LONGEST_CONNECT));
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let trust = if origin.scheme == Scheme::HTTPS {
-            tls::trusting(authorities)
+            tls::client_config(authorities)
         } else {
-            tls::trusting_none()
+            tls::client_config_without_roots()
         }?;
         let connector = HttpsConnectorBuilder::new()
             .with_tls_config(trust)
@@ -88,7 +88,7 @@ impl Upstream {
             client: new_pool(&connector),
             connector,
             timeout,
-            failures: Arc::default(),
+            failure_log: Arc::default(),
         })
     }
 
@@ -97,23 +97,23 @@ impl Upstream {
         &self.origin
     }
 
-    /// The same server, over connections that are shared with nothing else.
+    /// Returns a client for the same server, with a new pool that no other client shares.
     pub(crate) fn with_own_pool(&self) -> Self {
         Self {
             origin: self.origin.clone(),
             connector: self.connector.clone(),
             client: new_pool(&self.connector),
             timeout: self.timeout,
-            failures: self.failures.clone(),
+            failure_log: self.failure_log.clone(),
         }
     }
 
-    /// Passes a client's request on, and says what the client is to be told if that fails.
+    /// Forwards a client's request. An error is the one to send to that client.
     pub(crate) async fn forward(
         &self,
         head: Parts,
         body: Body,
-    ) -> Result<Response<Incoming>, Fault> {
+    ) -> Result<Response<Incoming>, HttpError> {
         self.send(head, body).await.map_err(|failure| self.error_for_client(&failure))
     }
 
@@ -148,18 +148,19 @@ impl Upstream {
         head.uri = uri.build().expect("a scheme, an authority and a target make a URI");
 
         // The site may close a pooled connection just as it is used. A safe request can go again.
-        let spare = (head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
-        match (self.attempt(head, body).await, spare) {
+        let retry_head = (head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
+        match (self.send_once(head, body).await, retry_head) {
             (Err(Failure::Transport(error)), Some(head)) if !error.is_connect() => {
-                self.attempt(head, Body::empty()).await
+                self.send_once(head, Body::empty()).await
             }
             (answer, _) => answer,
         }
     }
 
-    /// The site's time runs from the last that it took of the request, so an upload may be long.
-    async fn attempt(&self, head: Parts, mut body: Body) -> Result<Response<Incoming>, Failure> {
-        let upload = body.follow();
+    /// Sends a request without retrying. The timeout restarts whenever the server accepts more of
+    /// the body, so that a long upload does not time out.
+    async fn send_once(&self, head: Parts, mut body: Body) -> Result<Response<Incoming>, Failure> {
+        let upload = body.track_progress();
         let mut response = self.client.request(Request::from_parts(head, body));
         let mut deadline = Instant::now() + self.timeout;
         loop {
@@ -172,22 +173,23 @@ impl Upstream {
     }
 
     /// Logs a failure to forward a request, and returns the error that the client should get.
-    fn error_for_client(&self, failure: &Failure) -> Fault {
+    fn error_for_client(&self, failure: &Failure) -> HttpError {
         if let Some(error) = failure.causes().find_map(|cause| cause.downcast_ref::<BodyError>()) {
-            return error.as_request_fault();
+            return error.to_http_error();
         }
-        if self.failures.is_due() {
+        if self.failure_log.should_log() {
             tracing::warn!("a request to {} failed: {failure}", self.origin);
         }
         let mut io_errors = failure.causes().filter_map(|cause| cause.downcast_ref::<io::Error>());
-        match matches!(failure, Failure::TimedOut)
-            || io_errors.any(|error| error.kind() == io::ErrorKind::TimedOut)
-        {
-            true => Fault::new(StatusCode::GATEWAY_TIMEOUT, "the site did not answer in time"),
-            false => Fault::new(
+        let timed_out = matches!(failure, Failure::TimedOut)
+            || io_errors.any(|error| error.kind() == io::ErrorKind::TimedOut);
+        if timed_out {
+            HttpError::new(StatusCode::GATEWAY_TIMEOUT, "the site did not answer in time")
+        } else {
+            HttpError::new(
                 StatusCode::BAD_GATEWAY,
                 "the site cannot be reached, or its answer was broken",
-            ),
+            )
         }
     }
 }
@@ -195,7 +197,7 @@ impl Upstream {
 fn new_pool(connector: &Connector) -> Client<Connector, Body> {
     Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(LONGEST_IDLE)
+        .pool_idle_timeout(POOL_IDLE_TIMEOUT)
         .http1_writev(false)
         .build(connector.clone())
 }

@@ -1,4 +1,4 @@
-//! Tells a receiver of bans and unbans, off the request path.
+//! Posts bans and unbans to the webhook's receiver, in the background.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -15,27 +15,27 @@ use tidegate_core::policy::WebhookSettings;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
-use crate::log_throttle::Occasional;
+use crate::log_throttle::LogThrottle;
 use crate::random::random_token;
 use crate::reply::JSON;
 use crate::tls::TlsError;
 use crate::upstream::{FetchError, Upstream};
 
-const MOST_WAITING: u32 = 10_000;
-/// Each subject keeps to one lane, so its ban and its unban arrive in order.
-const LANES: usize = 8;
-const PATIENCE: Duration = Duration::from_secs(5);
-/// The pauses before each further try.
-const RETRIES_MS: [u64; 5] = [250, 1_000, 4_000, 15_000, 60_000];
+const MAX_PENDING: u32 = 10_000;
+/// Each subject always uses the same queue, so that its ban and its unban arrive in order.
+const QUEUES: usize = 8;
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait before each retry.
+const RETRY_DELAYS_MS: [u64; 5] = [250, 1_000, 4_000, 15_000, 60_000];
 
 /// Why the `[webhook]` table cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum WebhookError {
-    /// The receiver's URL is not valid. The text says why.
+    /// The receiver's URL is not valid. Correct `webhook.url` as the text says.
     #[error("{0}")]
     InvalidUrl(String),
-    /// The receiver uses HTTPS, and TLS cannot be set up.
+    /// The receiver uses HTTPS, and TLS cannot be set up. Install the system's root certificates.
     #[error(transparent)]
     Tls(#[from] TlsError),
 }
@@ -63,8 +63,8 @@ impl DeliveryError {
 
 /// The queues of deliveries to the webhook's receiver.
 pub(crate) struct Webhook {
-    lanes: Vec<mpsc::UnboundedSender<(Bytes, OwnedSemaphorePermit)>>,
-    room: Arc<Semaphore>,
+    queues: Vec<mpsc::UnboundedSender<(Bytes, OwnedSemaphorePermit)>>,
+    capacity: Arc<Semaphore>,
     hasher: RandomState,
     receiver: Arc<Receiver>,
 }
@@ -74,12 +74,12 @@ struct Receiver {
     url: Uri,
     key: hmac::Key,
     lost: AtomicU64,
-    losses: Occasional,
+    loss_log: LogThrottle,
 }
 
 #[derive(Serialize)]
 struct Delivery<'e> {
-    /// The same in every try, so that a receiver can drop repeats.
+    /// An id that stays the same in every retry, so that a receiver can drop duplicates.
     id: String,
     #[serde(flatten)]
     entry: &'e AuditEntry,
@@ -90,53 +90,54 @@ impl Webhook {
         let (origin, url) =
             settings.target().map_err(|error| WebhookError::InvalidUrl(error.to_string()))?;
         let receiver = Arc::new(Receiver {
-            upstream: Upstream::new(origin, None, PATIENCE)?,
+            upstream: Upstream::new(origin, None, TIMEOUT)?,
             url,
             key: hmac::Key::new(hmac::HMAC_SHA256, settings.secret.reveal().as_bytes()),
             lost: 0.into(),
-            losses: Occasional::default(),
+            loss_log: LogThrottle::default(),
         });
-        let lanes = (0..LANES).map(|_| {
-            let (lane, waiting) = mpsc::unbounded_channel();
+        let queues = (0..QUEUES).map(|_| {
+            let (queue, waiting) = mpsc::unbounded_channel();
             let state = (receiver.clone(), Arc::new(Mutex::new(waiting)));
             tokio::spawn(supervise("webhook", state, |(receiver, waiting)| async move {
                 let mut waiting = waiting.lock().await;
-                while let Some((body, _room)) = waiting.recv().await {
+                while let Some((body, _permit)) = waiting.recv().await {
                     receiver.deliver(body).await;
                 }
             }));
-            lane
+            queue
         });
         Ok(Self {
-            lanes: lanes.collect(),
-            room: Arc::new(Semaphore::new(MOST_WAITING as usize)),
+            queues: queues.collect(),
+            capacity: Arc::new(Semaphore::new(MAX_PENDING as usize)),
             hasher: RandomState::new(),
             receiver,
         })
     }
 
+    /// Queues `entry` for delivery if it is a ban or an unban.
     pub(crate) fn send(&self, entry: &AuditEntry) {
         if !matches!(entry.action, Action::Ban | Action::Unban) {
             return;
         }
-        let Ok(room) = self.room.clone().try_acquire_owned() else {
-            return self.receiver.lose("too many are waiting");
+        let Ok(permit) = self.capacity.clone().try_acquire_owned() else {
+            return self.receiver.give_up("too many are waiting");
         };
         let body = serde_json::to_vec(&Delivery { id: random_token(), entry })
             .expect("an entry has only string keys");
-        // A lane closes only as the process ends.
-        let _ = self.lanes[self.hasher.hash_one(&entry.subject) as usize % LANES]
-            .send((body.into(), room));
+        // A queue closes only as the process ends.
+        let _ = self.queues[self.hasher.hash_one(&entry.subject) as usize % QUEUES]
+            .send((body.into(), permit));
     }
 
-    /// How many deliveries were given up.
+    /// Returns how many deliveries have been given up.
     pub(crate) fn lost(&self) -> u64 {
         self.receiver.lost.load(Relaxed)
     }
 
-    /// Gives the deliveries that are waiting a moment to go out.
+    /// Waits up to five seconds for the queued deliveries.
     pub(crate) async fn finish(&self) {
-        if timeout(PATIENCE, self.room.acquire_many(MOST_WAITING)).await.is_err() {
+        if timeout(TIMEOUT, self.capacity.acquire_many(MAX_PENDING)).await.is_err() {
             tracing::warn!("stopping with webhooks not delivered");
         }
     }
@@ -144,11 +145,11 @@ impl Webhook {
 
 impl Receiver {
     async fn deliver(&self, body: Bytes) {
-        let mut pauses = RETRIES_MS.into_iter().map(Duration::from_millis);
+        let mut pauses = RETRY_DELAYS_MS.into_iter().map(Duration::from_millis);
         while let Err(error) = self.post(&body).await {
             match pauses.next() {
                 Some(pause) if error.is_worth_retrying() => sleep(pause).await,
-                _ => return self.lose(&error.to_string()),
+                _ => return self.give_up(&error.to_string()),
             }
         }
     }
@@ -163,9 +164,9 @@ impl Receiver {
         if status.is_success() { Ok(()) } else { Err(DeliveryError::Rejected(status)) }
     }
 
-    fn lose(&self, cause: &str) {
+    fn give_up(&self, cause: &str) {
         self.lost.fetch_add(1, Relaxed);
-        if self.losses.is_due() {
+        if self.loss_log.should_log() {
             tracing::warn!("gave up a webhook: {cause}");
         }
     }

@@ -9,18 +9,21 @@ use tidegate::SubjectAttrs;
 use tidegate_core::live::{Amount, Attr};
 use tidegate_core::policy::Lifetime;
 use tidegate_server::admin::MAX_BODY;
-use tidegate_server::admin::messages::OneLimit;
+use tidegate_server::admin::messages::LimitOverride;
 
-/// The columns are `key` (once for each part), `count`, and perhaps `for`.
-pub(super) fn limits(file: &Path, usual_length: Option<&String>) -> anyhow::Result<Vec<OneLimit>> {
+/// Reads overrides. The columns are `key` (once for each part), `count`, and optionally `for`.
+pub(super) fn limits(
+    file: &Path,
+    default_length: Option<&String>,
+) -> anyhow::Result<Vec<LimitOverride>> {
     let check_header = |columns: &[String]| {
         let times = |name| columns.iter().filter(|column| *column == name).count();
-        let is_right = times("key") > 0
+        let is_valid = times("key") > 0
             && times("count") == 1
             && times("for") <= 1
             && times("key") + times("for") + 1 == columns.len();
         ensure!(
-            is_right,
+            is_valid,
             "the first line must name the columns, parted by commas: key,count and perhaps for"
         );
         Ok(())
@@ -33,10 +36,10 @@ pub(super) fn limits(file: &Path, usual_length: Option<&String>) -> anyhow::Resu
                 .filter(move |(column, _)| *column == name)
                 .map(|(_, cell)| cell.to_owned())
         };
-        let limit = OneLimit {
+        let limit = LimitOverride {
             key: cells("key").collect(),
             count: cells("count").collect(),
-            length: cells("for").find(|cell| !cell.is_empty()).or(usual_length.cloned()),
+            length: cells("for").find(|cell| !cell.is_empty()).or(default_length.cloned()),
         };
         ensure!(!limit.key.iter().any(String::is_empty), "the key is empty");
         limit.count.parse::<Amount>().map_err(|error| anyhow!("{error}"))?;
@@ -50,20 +53,21 @@ pub(super) fn limits(file: &Path, usual_length: Option<&String>) -> anyhow::Resu
     })
 }
 
-/// The first column is `subject`, or a key such as `header.x-api-key`; the others are attrs.
+/// Reads attrs. The first column is `subject`, or a key such as `header.x-api-key`, and each other
+/// column is an attr.
 pub(super) fn attrs(file: &Path) -> anyhow::Result<Vec<SubjectAttrs>> {
     let any_policy = tidegate::parse_policy("")?;
     let check_header = |columns: &[String]| {
         let names = || columns[1..].iter().map(|name| Attr::name(name));
         let is_subject = columns[0] == "subject"
             || any_policy.subjects(&format!("{}=192.0.2.1", columns[0])).is_ok();
-        let is_right = is_subject
+        let is_valid = is_subject
             && columns.len() > 1
             && names().all(|name| {
                 !name.is_empty() && names().filter(|other| *other == name).count() == 1
             });
         ensure!(
-            is_right,
+            is_valid,
             "the first line must name the columns, parted by commas and with the key first, as in header.x-api-key,customer,plan"
         );
         Ok(())
@@ -87,9 +91,10 @@ pub(super) fn attrs(file: &Path) -> anyhow::Result<Vec<SubjectAttrs>> {
     })
 }
 
-/// Parts that each fit in one call of the admin API.
+/// Splits `items` into batches that each fit in one call of the admin API.
 pub(super) fn batches<T: Serialize>(items: Vec<T>) -> Vec<Vec<T>> {
-    let (mut batches, mut bytes) = (vec![Vec::new()], 0);
+    let mut batches = vec![Vec::new()];
+    let mut bytes = 0;
     for item in items {
         bytes += serde_json::to_vec(&item).map_or(0, |json| json.len() + 1);
         if bytes > MAX_BODY.0 / 2 {
@@ -104,7 +109,7 @@ pub(super) fn batches<T: Serialize>(items: Vec<T>) -> Vec<Vec<T>> {
 fn read<T>(
     file: &Path,
     check_header: impl Fn(&[String]) -> anyhow::Result<()>,
-    make: impl Fn(&[String], &StringRecord) -> anyhow::Result<T>,
+    parse_row: impl Fn(&[String], &StringRecord) -> anyhow::Result<T>,
 ) -> anyhow::Result<Vec<T>> {
     let name = file.display();
     let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
@@ -113,7 +118,8 @@ fn read<T>(
         .flexible(true)
         .trim(Trim::All)
         .from_reader(text.as_bytes());
-    let (mut columns, mut items) = (Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut items = Vec::new();
     for row in reader.into_records() {
         let row = row.with_context(|| format!("{name} is not CSV"))?;
         let place = || {
@@ -137,14 +143,15 @@ fn read<T>(
                 columns.len()
             );
         } else if row.iter().map(str::to_lowercase).take(width).ne(columns.iter().cloned()) {
-            items.push(make(&columns, &row).with_context(place)?);
+            items.push(parse_row(&columns, &row).with_context(place)?);
         }
     }
     ensure!(!items.is_empty(), "{name} has no rows");
     Ok(items)
 }
 
-/// The reader's own count is from before any blank lines.
+/// Returns the line number of the row at byte `offset`. The CSV reader's own position is before any
+/// blank lines that precede the row.
 fn line_at(text: &str, offset: usize) -> usize {
     let rest = text.get(offset..).unwrap_or_default().trim_start_matches(['\r', '\n']);
     text[..text.len() - rest.len()].matches('\n').count() + 1

@@ -9,7 +9,7 @@ use tidegate_core::policy::StoreUrl;
 use tidegate_server::check_tls_files;
 
 use super::policy_file::PolicyFile;
-use crate::output::say;
+use crate::output::print_line;
 
 #[derive(Args)]
 pub(super) struct Check {
@@ -22,11 +22,11 @@ impl Check {
     pub(super) fn run(self, file: &PolicyFile) -> anyhow::Result<ExitCode> {
         let name = file.path().display();
         match (load(file), self.json) {
-            (Ok(policy), false) => say(format!("{name} is valid.\n{}", in_words(&policy)))?,
-            (Ok(policy), true) => say(as_json(&policy))?,
+            (Ok(policy), false) => print_line(format!("{name} is valid.\n{}", in_words(&policy)))?,
+            (Ok(policy), true) => print_line(as_json(&policy))?,
             (Err(error), false) => return Err(error.into()),
             (Err(error), true) => {
-                say(
+                print_line(
                     json!({ "valid": false, "error": error.message(), "file": name.to_string(), "line": error.line() }),
                 )?;
                 return Ok(ExitCode::FAILURE);
@@ -36,7 +36,7 @@ impl Check {
     }
 }
 
-/// Does all that `serve` does before it touches the network.
+/// Loads the policy, and runs all the checks of `serve` that need no network.
 fn load(file: &PolicyFile) -> Result<Policy, PolicyError> {
     let policy = file.load()?;
     let invalid = |error: anyhow::Error| PolicyError::new(Some(file.path()), format!("{error:#}"));

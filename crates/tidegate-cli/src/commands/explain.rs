@@ -9,16 +9,16 @@ use serde_json::{Value, json};
 use tidegate::{Analysis, BanEntry, Limiter, Policy, RuleAnalysis};
 use tidegate_core::answer::wait_in_words;
 use tidegate_core::policy::StoreUrl;
-use tidegate_server::api::Described;
+use tidegate_server::api::RequestDescription;
 
 use super::policy_file::PolicyFile;
-use super::remote::{RemoteFlags, Unreachable};
+use super::remote::{AdminFlags, Unreachable};
 use super::wording;
-use crate::output::show;
+use crate::output::print_reply;
 
-/// The parts of a policy file that bear on a decision.
-const DECIDING_TABLES: [&str; 4] = ["rule", "clients", "timezone", "store"];
-const KNOWS_NOTHING: &str = "it knows no usage, bans, overrides, attrs or signals.";
+/// The tables of a policy file that affect a decision.
+const DECISION_TABLES: [&str; 4] = ["rule", "clients", "timezone", "store"];
+const OFFLINE_CAVEAT: &str = "it knows no usage, bans, overrides, attrs or signals.";
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -52,13 +52,14 @@ pub(super) struct Explain {
     #[arg(long)]
     cost: Option<u64>,
     #[command(flatten)]
-    remote: RemoteFlags,
+    remote: AdminFlags,
 }
 
 #[derive(Deserialize)]
 struct Explained {
     verdict: Value,
-    held: bool,
+    #[serde(rename = "held")]
+    delayed: bool,
     ban: Option<BanEntry>,
     #[serde(flatten)]
     analysis: Analysis,
@@ -70,28 +71,29 @@ impl Explain {
             "ip": self.ip, "method": self.method, "host": self.host, "path": self.path, "body": self.body, "cost": self.cost,
             "headers": pairs(&self.header, &[':', '='])?, "attrs": pairs(&self.attr, &['='])?,
         });
-        let (json, names_a_gate) = (self.remote.json, self.remote.admin.is_some());
+        let json = self.remote.json;
+        let names_a_gate = self.remote.admin.is_some();
         let asked = match self.remote.connect(file) {
             Ok(remote) => remote.post::<Value>("/v1/explain", &described).await,
             Err(error) => Err(error.context(Unreachable)),
         };
-        let in_file = tidegate::load_some(file.path(), |table| DECIDING_TABLES.contains(&table));
+        let in_file = tidegate::load_some(file.path(), |table| DECISION_TABLES.contains(&table));
         let runs_file = |reply: &Value| {
             in_file.as_ref().is_ok_and(|policy| reply["policy"] == policy.fingerprint())
         };
         let name = file.path().display();
         let (source, mut reply) = match asked {
             Err(error) if error.is::<Unreachable>() && !names_a_gate => {
-                let reply = from_the_file(file.load()?, &described).await?;
+                let reply = explain_offline(file.load()?, &described).await?;
                 eprintln!(
-                    "No gate could be asked, so this is from the policy alone: {KNOWS_NOTHING}"
+                    "No gate could be asked, so this is from the policy alone: {OFFLINE_CAVEAT}"
                 );
                 ("file", reply)
             }
             Ok(reply) if !runs_file(&reply) && file.is_named() => {
-                let reply = from_the_file(in_file?, &described).await?;
+                let reply = explain_offline(in_file?, &described).await?;
                 eprintln!(
-                    "The gate runs another policy, so this is from {name} alone: {KNOWS_NOTHING}"
+                    "The gate runs another policy, so this is from {name} alone: {OFFLINE_CAVEAT}"
                 );
                 ("file", reply)
             }
@@ -107,39 +109,40 @@ impl Explain {
         };
         reply["source"] = source.into();
         let explained = Explained::deserialize(&reply)?;
-        show(&reply, json, |_| in_words(&explained))
+        print_reply(&reply, json, |_| in_words(&explained))
     }
 }
 
-async fn from_the_file(mut policy: Policy, described: &Value) -> anyhow::Result<Value> {
+/// Explains a request from the policy alone, with an empty memory store.
+async fn explain_offline(mut policy: Policy, described: &Value) -> anyhow::Result<Value> {
     (policy.store.url, policy.store.state_dir) = (StoreUrl::Memory, None);
     let described = described.to_string();
-    let described = Described::parse(described.as_bytes())?;
+    let described = RequestDescription::parse(described.as_bytes())?;
     Ok(json!(Limiter::builder(policy).open().await?.explain(&described.request()).await?))
 }
 
 fn pairs<'t>(
     texts: &'t [String],
-    between: &[char],
+    separators: &[char],
 ) -> anyhow::Result<BTreeMap<&'t str, Vec<&'t str>>> {
     let mut pairs = BTreeMap::<_, Vec<_>>::new();
     for text in texts {
         let (name, value) = text
-            .split_once(between)
-            .with_context(|| format!("{text:?} needs a `{}` after its name", between[0]))?;
+            .split_once(separators)
+            .with_context(|| format!("{text:?} needs a `{}` after its name", separators[0]))?;
         pairs.entry(name.trim()).or_default().push(value.trim());
     }
     Ok(pairs)
 }
 
-fn in_words(Explained { verdict, held, ban, analysis }: &Explained) -> Vec<String> {
+fn in_words(Explained { verdict, delayed, ban, analysis }: &Explained) -> Vec<String> {
     let by = verdict["rule"].as_str().map_or(String::new(), |rule| format!(" by the rule {rule}"));
     let wait = verdict["retry_after_ms"]
         .as_u64()
         .map_or(String::new(), |wait| format!(", for {}", wait_in_words(wait.div_ceil(1000))));
     let mut lines = vec![match verdict["reason"].as_str().unwrap_or_default() {
         "ok" => "This request would pass.".into(),
-        _ if *held => format!("This request would be held{by}{wait}."),
+        _ if *delayed => format!("This request would be held{by}{wait}."),
         reason => format!("This request would be refused{by} as {reason}{wait}."),
     }];
     for (field, words) in

@@ -21,7 +21,7 @@ pub(super) struct LogFlags {
 }
 
 #[derive(Args)]
-pub(super) struct Why {
+pub(super) struct ReasonFlag {
     /// Why, for the audit trail
     #[arg(long, default_value = "", hide_default_value = true)]
     pub reason: String,
@@ -35,7 +35,7 @@ pub(super) struct PageFlags {
     /// Where to go on from, as the page before says
     #[arg(long, value_name = "PLACE")]
     after: Option<String>,
-    /// Show only those that hold this text
+    /// Show only those that contain this text
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
 }

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use anyhow::{Context, bail};
 
 use super::policy_file::PolicyFile;
-use crate::output::say;
+use crate::output::print_line;
 
 pub(super) const STARTER_POLICY: &str = include_str!("init.toml");
 
@@ -20,7 +20,7 @@ pub(super) fn run(file: &PolicyFile) -> anyhow::Result<()> {
         written => written.with_context(|| format!("cannot write {name}"))?,
     }
     let flag = if file.is_named() { format!(" -c {name}") } else { String::new() };
-    Ok(say(format!(
+    Ok(print_line(format!(
         "Wrote {name}. Set `upstream` to your site, then run `tidegate check{flag}` and `tidegate serve{flag}`."
     ))?)
 }

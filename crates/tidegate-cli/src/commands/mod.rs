@@ -25,7 +25,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 
 use crate::demo::Demo;
 use crate::logging::{Log, LogFormat};
-use crate::output::say;
+use crate::output::print_line;
 use policy_file::PolicyFile;
 use replay::Replay;
 use suggest::Suggest;
@@ -122,8 +122,8 @@ impl Cli {
             Command::Init => init::run(&file),
             Command::Replay(replay) => replay.run(&file),
             Command::Suggest(suggest) => suggest.run(),
-            Command::Schema { of } => Ok(say(format_args!("{:#}", of.document()))?),
-            Command::Completions { shell } => Ok(say(completions(shell))?),
+            Command::Schema { of } => Ok(print_line(format_args!("{:#}", of.document()))?),
+            Command::Completions { shell } => Ok(print_line(completions(shell))?),
             Command::Demo(demo) => runtime()?.block_on(demo.run()),
             Command::Serve(serve) => runtime()?.block_on(serve.run(&file)),
         }?;
@@ -158,7 +158,8 @@ fn completions(shell: Shell) -> String {
     String::from_utf8_lossy(&script).into()
 }
 
-/// On one core, handing work between threads only costs.
+/// Builds the async runtime. On one core it is single-threaded, since more threads only add
+/// overhead.
 fn runtime() -> io::Result<tokio::runtime::Runtime> {
     match std::thread::available_parallelism().map_or(1, usize::from) {
         1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),

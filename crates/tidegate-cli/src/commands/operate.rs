@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use tidegate::{AuditEntry, BanEntry, Forgiveness, Page, Trail, Usage};
 use tidegate_server::admin::messages::{
-    AddBans, Counter, Forgive, ListQuery, OfClient, OfSubject, Status,
+    AddBans, ClientQuery, Counter, Forgive, ListQuery, Status, SubjectQuery,
 };
 
-use super::flags::{PageFlags, Why};
+use super::flags::{PageFlags, ReasonFlag};
 use super::policy_file::PolicyFile;
-use super::remote::{Remote, RemoteFlags};
+use super::remote::{AdminClient, AdminFlags};
 use super::{tune, wording};
 
 #[derive(Subcommand)]
@@ -27,7 +27,7 @@ Examples:
         #[command(subcommand)]
         command: Ban,
         #[command(flatten)]
-        remote: RemoteFlags,
+        remote: AdminFlags,
     },
     /// Override a rule's count, for one key or for all
     #[command(after_help = "\
@@ -39,7 +39,7 @@ Examples:
         #[command(subcommand)]
         command: tune::Limit,
         #[command(flatten)]
-        remote: RemoteFlags,
+        remote: AdminFlags,
     },
     /// Attach attributes, such as a plan, to keys and addresses
     #[command(after_help = "\
@@ -49,7 +49,7 @@ Example:
         #[command(subcommand)]
         command: tune::Attr,
         #[command(flatten)]
-        remote: RemoteFlags,
+        remote: AdminFlags,
     },
     /// Tell the fleet numbers that `when` can test
     #[command(after_help = "\
@@ -59,7 +59,7 @@ Example:
         #[command(subcommand)]
         command: tune::Signal,
         #[command(flatten)]
-        remote: RemoteFlags,
+        remote: AdminFlags,
     },
     /// Show how much of a rule's limit a key has used
     #[command(after_help = "\
@@ -69,7 +69,7 @@ Example:
         #[command(flatten)]
         counter: CounterFlags,
         #[command(flatten)]
-        remote: RemoteFlags,
+        remote: AdminFlags,
     },
     /// Clear what a key has used under a rule
     #[command(after_help = "\
@@ -79,9 +79,9 @@ Example:
         #[command(flatten)]
         counter: CounterFlags,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
         #[command(flatten)]
-        remote: RemoteFlags,
+        remote: AdminFlags,
     },
     /// Show all that blocks a client, under any rule
     #[command(after_help = "\
@@ -93,7 +93,7 @@ Examples:
         #[arg(value_name = "REF|SUBJECT")]
         client: String,
         #[command(flatten)]
-        remote: RemoteFlags,
+        remote: AdminFlags,
     },
     /// Lift a client's bans and throttles, and clear the counts that block it, apart from quotas; exit 1 if it stays blocked
     #[command(after_help = "\
@@ -107,14 +107,14 @@ Example:
         #[arg(long)]
         quotas: bool,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
         #[command(flatten)]
-        remote: RemoteFlags,
+        remote: AdminFlags,
     },
     /// Print a link that signs in to the dashboard
-    Dashboard(RemoteFlags),
+    Dashboard(AdminFlags),
     /// Show the gate's health; exit 1 if it cannot use its store
-    Status(RemoteFlags),
+    Status(AdminFlags),
     /// Show who changed what, newest first
     #[command(after_help = "\
 Example:
@@ -126,7 +126,7 @@ Example:
         #[command(flatten)]
         page: PageFlags,
         #[command(flatten)]
-        remote: RemoteFlags,
+        remote: AdminFlags,
     },
 }
 
@@ -140,16 +140,16 @@ pub(super) enum Ban {
         #[arg(long = "for", value_name = "TIME")]
         length: Option<String>,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
     },
     /// Lift the bans on a subject, and clear the counts that led to them
     Remove {
         /// A subject, or the id of a ban
         subject: String,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
     },
-    /// List the bans that hold, newest first
+    /// List the active bans, newest first
     List(PageFlags),
 }
 
@@ -180,8 +180,8 @@ impl Operate {
             }
             Self::Why { client, remote } => {
                 let remote = remote.connect(file)?;
-                remote.show(
-                    &remote.post("/v1/why", &OfClient { client, reason: String::new() }).await?,
+                remote.print_reply(
+                    &remote.post("/v1/why", &ClientQuery { client, reason: String::new() }).await?,
                     wording::findings,
                 )?;
             }
@@ -190,17 +190,17 @@ impl Operate {
                 let forgiven: Forgiveness = remote
                     .post("/v1/forgive", &Forgive { client, quotas, reason: why.reason })
                     .await?;
-                remote.show(&forgiven, wording::forgiveness)?;
+                remote.print_reply(&forgiven, wording::forgiveness)?;
                 return Ok(u8::from(forgiven.now.blocked).into());
             }
             Self::Dashboard(remote) => {
                 let remote = remote.connect(file)?;
-                remote.show(&remote.dashboard_link(), |link| vec![link.clone()])?;
+                remote.print_reply(&remote.dashboard_link(), |link| vec![link.clone()])?;
             }
             Self::Status(remote) => {
                 let remote = remote.connect(file)?;
                 let status: Status = remote.get("/v1/status").await?;
-                remote.show(&status, wording::status)?;
+                remote.print_reply(&status, wording::status)?;
                 return Ok(u8::from(status.outage.is_some()).into());
             }
             Self::Audit { rules, page, remote } => {
@@ -214,7 +214,7 @@ impl Operate {
                         },
                     )
                     .await?;
-                remote.show(&page, |page| {
+                remote.print_reply(&page, |page| {
                     wording::page(page, "Nothing has been changed.", |entry| {
                         vec![wording::change(entry)]
                     })
@@ -226,7 +226,7 @@ impl Operate {
 }
 
 impl Ban {
-    async fn run(self, remote: &Remote) -> anyhow::Result<()> {
+    async fn run(self, remote: &AdminClient) -> anyhow::Result<()> {
         let is_removal = matches!(self, Self::Remove { .. });
         let page: Page<BanEntry> = match self {
             Self::Add { subjects, length, why } => {
@@ -236,13 +236,13 @@ impl Ban {
                 remote
                     .post(
                         "/v1/bans/remove",
-                        &OfSubject { subject, names: Vec::new(), reason: why.reason },
+                        &SubjectQuery { subject, names: Vec::new(), reason: why.reason },
                     )
                     .await
             }
             Self::List(page) => remote.list("/v1/bans", &page.into()).await,
         }?;
-        remote.show(&page, |page| {
+        remote.print_reply(&page, |page| {
             wording::page(
                 page,
                 "Nobody is banned.",
@@ -253,10 +253,10 @@ impl Ban {
 }
 
 impl CounterFlags {
-    async fn run(self, remote: &Remote, path: &str, reason: String) -> anyhow::Result<()> {
+    async fn run(self, remote: &AdminClient, path: &str, reason: String) -> anyhow::Result<()> {
         let usage: Usage = remote
             .post(path, &Counter { rule: self.rule, key: self.key, ip: self.ip, reason })
             .await?;
-        remote.show(&usage, wording::usage)
+        remote.print_reply(&usage, wording::usage)
     }
 }

@@ -1,4 +1,4 @@
-//! How the operator's commands reach the admin API.
+//! The client with which the operator's commands call the admin API.
 
 use std::time::Duration;
 
@@ -18,11 +18,11 @@ use tidegate_server::admin::messages::ListQuery;
 use tidegate_server::admin::{dashboard_link, token};
 
 use super::policy_file::PolicyFile;
-use crate::output::show;
+use crate::output::print_reply;
 
 #[derive(Args)]
 #[command(next_help_heading = "Reaching the gate")]
-pub(super) struct RemoteFlags {
+pub(super) struct AdminFlags {
     /// The admin listener [default: the policy's]
     #[arg(long, global = true, value_name = "URL", env = "TIDEGATE_ADMIN_URL")]
     pub admin: Option<String>,
@@ -34,26 +34,27 @@ pub(super) struct RemoteFlags {
     pub json: bool,
 }
 
-/// No gate answered.
+/// The context of an error when no gate answered. Start the gate, or correct `--admin`.
 #[derive(Debug)]
 pub(super) struct Unreachable;
 
-pub(super) struct Remote {
+pub(super) struct AdminClient {
     gate: Upstream,
     token: Secret,
     json: bool,
 }
 
-impl RemoteFlags {
-    /// The policy is read only for what the flags leave out.
-    pub(super) fn connect(self, file: &PolicyFile) -> anyhow::Result<Remote> {
+impl AdminFlags {
+    /// Creates the client. The policy file is read only if a flag is missing.
+    pub(super) fn connect(self, file: &PolicyFile) -> anyhow::Result<AdminClient> {
         let settings = || {
             // A mistake in a rule must not lock the operator out of the running gate.
-            let only_the_way =
+            let load_admin_tables =
                 || tidegate::load_some(file.path(), |table| ["admin", "store"].contains(&table));
-            let policy = file.load().or_else(|error| only_the_way().map_err(|_| error)).context(
-                "without both --admin and --token, the policy must say where the gate is",
-            )?;
+            let policy =
+                file.load().or_else(|error| load_admin_tables().map_err(|_| error)).context(
+                    "without both --admin and --token, the policy must say where the gate is",
+                )?;
             let admin = policy.admin.clone().with_context(|| {
                 format!(
                     "{} has no [admin] table: add one, and restart the gate",
@@ -81,7 +82,7 @@ impl RemoteFlags {
         let origin: policy::Upstream = url
             .parse()
             .map_err(|_| anyhow!("--admin takes a URL such as http://127.0.0.1:8082"))?;
-        Ok(Remote {
+        Ok(AdminClient {
             gate: Upstream::new(origin, None, Duration::from_secs(60))?,
             token,
             json: self.json,
@@ -89,7 +90,7 @@ impl RemoteFlags {
     }
 }
 
-impl Remote {
+impl AdminClient {
     pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
         self.call(http::Request::get(path), Bytes::new()).await
     }
@@ -118,12 +119,12 @@ impl Remote {
         dashboard_link(&self.gate.origin().to_string(), self.token.reveal())
     }
 
-    pub(super) fn show<T: Serialize>(
+    pub(super) fn print_reply<T: Serialize>(
         &self,
         reply: &T,
         lines: impl FnOnce(&T) -> Vec<String>,
     ) -> anyhow::Result<()> {
-        show(reply, self.json, lines)
+        print_reply(reply, self.json, lines)
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Builder, body: Bytes) -> anyhow::Result<T> {

@@ -8,16 +8,17 @@ use clap::Args;
 use serde::Serialize;
 use tidegate::Verdict;
 use tidegate_replay::{
-    Error, Logs, NamedPolicy, ReplayedRequest, cautions, html_report, is_html_report, replay,
+    Error, Logs, NamedPolicy, ReplayedRequest, caveats, html_report, is_html_report, replay,
     text_report,
 };
 
 use super::flags::LogFlags;
 use super::init::STARTER_POLICY;
 use super::policy_file::PolicyFile;
-use crate::output::{say, show};
+use crate::output::{print_line, print_reply};
 
-/// They bear on no decision, and may name secrets and files that this machine lacks.
+/// The tables that a replay skips. They affect no decision, and may name secrets and files that
+/// this machine lacks.
 const UNUSED_TABLES: [&str; 8] =
     ["store", "proxy", "api", "envoy", "admin", "metrics", "webhook", "shutdown"];
 
@@ -89,11 +90,11 @@ impl Replay {
             summary => summary?,
         };
         if self.decisions {
-            for line in cautions(&summary) {
+            for line in caveats(&summary) {
                 eprintln!("{line}");
             }
         } else {
-            show(&summary, self.json, text_report)?;
+            print_reply(&summary, self.json, text_report)?;
         }
         let Some(page) = &self.html else { return Ok(()) };
         // Check again, since another file may have appeared there during a long replay.
@@ -101,7 +102,7 @@ impl Replay {
         std::fs::write(page, html_report(&summary))
             .with_context(|| format!("cannot write {}", page.display()))?;
         if !self.json && !self.decisions {
-            say(format!("\nWrote {}.", page.display()))?;
+            print_line(format!("\nWrote {}.", page.display()))?;
         }
         Ok(())
     }

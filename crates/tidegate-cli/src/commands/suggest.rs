@@ -4,7 +4,7 @@ use clap::Args;
 use tidegate_core::request::Range;
 
 use super::flags::LogFlags;
-use crate::output::say;
+use crate::output::print_line;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -25,9 +25,9 @@ impl Suggest {
     pub(super) fn run(self) -> anyhow::Result<()> {
         let suggestion = tidegate_replay::suggest(self.logs.into(), self.trusted_proxies)?;
         if self.json {
-            say(serde_json::to_string(&suggestion)?)?;
+            print_line(serde_json::to_string(&suggestion)?)?;
         } else {
-            say(suggestion.policy.trim_end())?;
+            print_line(suggestion.policy.trim_end())?;
         }
         Ok(())
     }

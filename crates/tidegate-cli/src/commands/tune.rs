@@ -1,4 +1,4 @@
-//! The commands that move limits: `limit`, `attr` and `signal`.
+//! The commands that change limits at run time: `limit`, `attr` and `signal`.
 
 use std::path::PathBuf;
 
@@ -9,11 +9,12 @@ use tidegate::{AttrEntry, LimitEntry, Page, SignalEntry, SubjectAttrs};
 use tidegate_core::live;
 use tidegate_replay::counted;
 use tidegate_server::admin::messages::{
-    Done, ListQuery, OfSignal, OfSubject, OneLimit, SetAttrs, SetLimits, SetSignal, UnsetLimit,
+    LimitOverride, ListQuery, SetAttrs, SetLimits, SetOutcome, SetSignal, SubjectQuery, UnsetLimit,
+    UnsetSignal,
 };
 
-use super::flags::{PageFlags, Why};
-use super::remote::Remote;
+use super::flags::{PageFlags, ReasonFlag};
+use super::remote::AdminClient;
 use super::{bulk, wording};
 
 #[derive(Subcommand)]
@@ -35,7 +36,7 @@ pub(super) enum Limit {
         #[arg(long, value_name = "FILE", conflicts_with_all = ["count", "key"])]
         from: Option<PathBuf>,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
     },
     /// Remove the overrides and throttles of one key, or of the whole rule
     Unset {
@@ -48,7 +49,7 @@ pub(super) enum Limit {
         #[arg(long)]
         timed: bool,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
     },
     /// List the overrides and throttles
     List {
@@ -73,7 +74,7 @@ pub(super) enum Attr {
         #[arg(long, value_name = "FILE", conflicts_with = "subject")]
         from: Option<PathBuf>,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
     },
     /// Remove attributes from a subject
     Unset {
@@ -83,7 +84,7 @@ pub(super) enum Attr {
         #[arg(value_name = "NAME")]
         names: Vec<String>,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
     },
     /// List attributes
     List {
@@ -107,26 +108,26 @@ pub(super) enum Signal {
         #[arg(long = "for", value_name = "TIME")]
         length: Option<String>,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
     },
     /// Take a signal's value away
     Unset {
         /// Its name
         name: String,
         #[command(flatten)]
-        why: Why,
+        why: ReasonFlag,
     },
     /// List the signals that have a value
     List(PageFlags),
 }
 
 impl Limit {
-    pub(super) async fn run(self, remote: &Remote) -> anyhow::Result<()> {
+    pub(super) async fn run(self, remote: &AdminClient) -> anyhow::Result<()> {
         let (page, verb): (Page<LimitEntry>, _) = match self {
             Self::Set { rule, count, key, length, from, why } => {
                 let limits = match from {
                     Some(file) => bulk::limits(&file, length.as_ref())?,
-                    None => vec![OneLimit { key, count: count.unwrap_or_default(), length }],
+                    None => vec![LimitOverride { key, count: count.unwrap_or_default(), length }],
                 };
                 let call =
                     |limits| SetLimits { rule: rule.clone(), limits, reason: why.reason.clone() };
@@ -145,7 +146,7 @@ impl Limit {
                 (remote.list("/v1/limits", &ListQuery { rule, ..page.into() }).await?, "")
             }
         };
-        remote.show(&page, |page| {
+        remote.print_reply(&page, |page| {
             wording::page(page, "There are no overrides.", |limit| {
                 vec![format!("{verb}{}", wording::limit(limit))]
             })
@@ -154,7 +155,7 @@ impl Limit {
 }
 
 impl Attr {
-    pub(super) async fn run(self, remote: &Remote) -> anyhow::Result<()> {
+    pub(super) async fn run(self, remote: &AdminClient) -> anyhow::Result<()> {
         let (page, verb): (Page<AttrEntry>, _) = match self {
             Self::Set { subject, attrs, from, why } => {
                 let pair = |text: &String| {
@@ -180,13 +181,13 @@ impl Attr {
             }
             Self::Unset { subject, names, why } => (
                 remote
-                    .post("/v1/attrs/remove", &OfSubject { subject, names, reason: why.reason })
+                    .post("/v1/attrs/remove", &SubjectQuery { subject, names, reason: why.reason })
                     .await?,
                 "Removed ",
             ),
             Self::List { subject: Some(subject), .. } => (
                 remote
-                    .post("/v1/attrs/find", &OfSubject { subject, ..OfSubject::default() })
+                    .post("/v1/attrs/find", &SubjectQuery { subject, ..SubjectQuery::default() })
                     .await?,
                 "",
             ),
@@ -195,29 +196,31 @@ impl Attr {
         let line = |AttrEntry { id, subject, name, value, .. }: &AttrEntry| {
             vec![format!("{verb}{subject}: {name}={value} (id {id})")]
         };
-        remote.show(&page, |page| wording::page(page, "There are no attrs.", line))
+        remote.print_reply(&page, |page| wording::page(page, "There are no attrs.", line))
     }
 }
 
 impl Signal {
-    pub(super) async fn run(self, remote: &Remote) -> anyhow::Result<()> {
+    pub(super) async fn run(self, remote: &AdminClient) -> anyhow::Result<()> {
         match self {
             Self::Set { name, number, length, why } => {
                 let value = live::Signal::number(&number).map_err(|error| anyhow!("{error}"))?;
                 let signal = remote
                     .post("/v1/signals", &SetSignal { name, value, length, reason: why.reason })
                     .await?;
-                remote.show(&signal, wording::signal)
+                remote.print_reply(&signal, wording::signal)
             }
             Self::Unset { name, why } => {
                 let signal: SignalEntry = remote
-                    .post("/v1/signals/remove", &OfSignal { name, reason: why.reason })
+                    .post("/v1/signals/remove", &UnsetSignal { name, reason: why.reason })
                     .await?;
-                remote.show(&signal, |signal| vec![format!("{} now has no value.", signal.name)])
+                remote.print_reply(&signal, |signal| {
+                    vec![format!("{} now has no value.", signal.name)]
+                })
             }
             Self::List(page) => {
                 let page = remote.list("/v1/signals", &page.into()).await?;
-                remote.show(&page, |page| {
+                remote.print_reply(&page, |page| {
                     wording::page(page, "No signal has a value.", wording::signal)
                 })
             }
@@ -225,30 +228,33 @@ impl Signal {
     }
 }
 
+/// Posts `items` to `path` in batches, and prints the combined result. `call` builds each request
+/// body.
 async fn set_all<T: Serialize, C: Serialize>(
-    remote: &Remote,
+    remote: &AdminClient,
     path: &str,
     items: Vec<T>,
     call: impl Fn(Vec<T>) -> C,
     noun: &str,
 ) -> anyhow::Result<()> {
-    let (mut done, mut sent) = (Done::default(), 0);
+    let mut total_outcome = SetOutcome::default();
+    let mut sent = 0;
     for batch in bulk::batches(items) {
         let rows = batch.len();
-        let answer = match remote.post::<Done>(path, &call(batch)).await {
+        let answer = match remote.post::<SetOutcome>(path, &call(batch)).await {
             Err(error) if sent > 0 => {
                 return Err(error.context(format!("after the first {sent} rows were set")));
             }
             answer => answer?,
         };
         if sent == 0 {
-            done.items = answer.items;
-            done.subjects = answer.subjects;
+            total_outcome.items = answer.items;
+            total_outcome.subjects = answer.subjects;
         }
-        done.set += answer.set;
+        total_outcome.set += answer.set;
         sent += rows;
     }
-    remote.show(&done, |Done { set, items, subjects }| {
+    remote.print_reply(&total_outcome, |SetOutcome { set, items, subjects }| {
         let total = format!("Set {}.", counted(*set as u64, noun));
         let effects = items.iter().flat_map(wording::effect).chain(wording::attr_effects(subjects));
         [total].into_iter().chain(effects).collect()

@@ -1,4 +1,4 @@
-//! The admin API's replies, in words.
+//! Formats the admin API's replies as text.
 
 use std::collections::BTreeSet;
 
@@ -67,10 +67,8 @@ pub(super) fn lifted(ban: &BanEntry) -> Vec<String> {
 
 pub(super) fn limit(limit: &LimitEntry) -> String {
     let LimitEntry { id, rule, count, by, .. } = limit;
-    let (subject, kind) = (
-        limit.subject.as_deref().unwrap_or("all keys"),
-        if limit.throttle { "throttled by rule" } else { "by" },
-    );
+    let subject = limit.subject.as_deref().unwrap_or("all keys");
+    let kind = if limit.throttle { "throttled by rule" } else { "by" };
     format!("{rule}: {count} for {subject}{}, {kind} {by} (id {id})", until(limit.ends))
 }
 

@@ -39,15 +39,18 @@ impl Experiment {
         answer::page("Why the algorithm matters", &content)
     }
 
-    /// One request opens the window; the rest of the count comes before its edge, and all of it after.
+    /// Returns the time and the size of each burst. One request opens the window, the rest of the
+    /// limit is sent just before the window ends, and the whole limit again just after.
     fn bursts(&self) -> [(Duration, u64); 3] {
-        let (period, count) = (self.limit.period.duration(), self.limit.count);
+        let period = self.limit.period.duration();
+        let count = self.limit.count;
         [(Duration::ZERO, 1), (period * 3 / 4, count - 1), (period * 11 / 10, count)]
     }
 
     async fn row(&self, algorithm: &str, run: u128) -> String {
-        let (mut row, mut passed, mut opened) =
-            (format!("<tr><td><code>{algorithm}</code>"), 0, None);
+        let mut row = format!("<tr><td><code>{algorithm}</code>");
+        let mut passed = 0;
+        let mut opened = None;
         for (at, requests) in self.bursts() {
             sleep_until(opened.unwrap_or_else(Instant::now) + at).await;
             row += "<td>";

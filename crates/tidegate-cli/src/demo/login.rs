@@ -8,10 +8,10 @@ use tidegate_core::units::Size;
 use tidegate_server::RequestBody;
 
 const PASSWORD: &str = "tide";
-/// As a real password hash would take.
-const HASHING: Duration = Duration::from_millis(200);
+/// How long checking a password takes, to imitate a real password hash.
+const HASHING_TIME: Duration = Duration::from_millis(200);
 
-/// `rule` is the gate's rule in words.
+/// Returns the login page. `rule` describes the gate's login rule, which the page shows.
 pub(super) async fn page(request: Request<RequestBody>, rule: &str) -> (StatusCode, String) {
     let (status, title) = if request.method() != Method::POST {
         (StatusCode::OK, "Guess the password")
@@ -33,6 +33,6 @@ pub(super) async fn page(request: Request<RequestBody>, rule: &str) -> (StatusCo
 
 async fn has_password(request: Request<RequestBody>) -> bool {
     let form = request.into_body().read(Size(4096)).await.unwrap_or_default();
-    tokio::time::sleep(HASHING).await;
+    tokio::time::sleep(HASHING_TIME).await;
     form_urlencoded::parse(&form).any(|(name, value)| name == "password" && value == PASSWORD)
 }

@@ -16,7 +16,7 @@ use tidegate_server::{Listener, RunningGate, StartOptions, random_token};
 
 use crate::flag_policy::{DEFAULT_LISTEN, proxy_policy};
 use crate::logging;
-use crate::output::say;
+use crate::output::print_line;
 use site::Site;
 
 #[derive(Args)]
@@ -60,7 +60,7 @@ impl Demo {
             "With --play, made-up clients bring it to life."
         };
         let program = std::env::args().next().unwrap_or("tidegate".into());
-        say(format!(
+        print_line(format!(
             "\nThe demo is running. Ctrl-C stops it.\n\n  \
              http://{gate}/?user=alice   visit four times in a minute\n  \
              http://{gate}/edge          see why the algorithm matters\n  \

@@ -46,8 +46,8 @@ impl Site {
                 &format!("<p>Each name gets {}.</p>{form}{LINKS}", self.visits),
             );
         };
-        let (count, next) =
-            (self.visits.count, if remaining == 0 { "be refused" } else { "visit again" });
+        let count = self.visits.count;
+        let next = if remaining == 0 { "be refused" } else { "visit again" };
         answer::page(
             &format!("Hello, {}!", html_escape::encode_text(user.trim())),
             &format!(

@@ -6,17 +6,21 @@ use tidegate_core::policy::Need;
 use super::entry::Draft;
 use super::line_error::LineError;
 use super::scan::{Fields, address, last_address, unescaped};
-use super::time::Times;
+use super::time::TimeParser;
 
-const LONGEST_TIME: usize = 40;
+const MAX_TIME_BYTES: usize = 40;
 
 #[inline]
-pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result<(), LineError> {
+pub(super) fn parse(
+    line: &[u8],
+    time_parser: &mut TimeParser,
+    draft: &mut Draft,
+) -> Result<(), LineError> {
     // An IPv6 address, a syslog prefix or a user's name may have brackets too.
     let mut bracketed = memchr_iter(b'[', line).filter_map(|open| {
-        let inside = &line[open + 1..line.len().min(open + LONGEST_TIME)];
+        let inside = &line[open + 1..line.len().min(open + MAX_TIME_BYTES)];
         let time = &inside[..memchr(b']', inside).filter(|length| *length > 18)?];
-        Some((&line[..open], times.read(time)?, &line[open + time.len() + 2..]))
+        Some((&line[..open], time_parser.read(time)?, &line[open + time.len() + 2..]))
     });
     let (before, time, after) = bracketed.next().ok_or(LineError::UnreadableTime)?;
     draft.time = Some(time);
@@ -41,7 +45,7 @@ pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result
     Ok(())
 }
 
-/// Reads `[HOST] CLIENT IDENT USER`. The client may be a forwarded list, whose last is the peer.
+/// Parses `[HOST] CLIENT IDENT USER`. The client may be a forwarded list that ends with the peer.
 #[inline]
 fn client(text: &[u8], draft: &mut Draft) -> Option<()> {
     if let Some(peer) = text.strip_suffix(b" - - ").and_then(address) {
@@ -49,7 +53,9 @@ fn client(text: &[u8], draft: &mut Draft) -> Option<()> {
         return Some(());
     }
     let mut fields = Fields(text);
-    let (mut previous, mut field, mut skipped) = (&[][..], fields.next()?, 0);
+    let mut previous = &[][..];
+    let mut field = fields.next()?;
+    let mut skipped = 0;
     let mut peer = loop {
         match address(field.strip_suffix(b",").unwrap_or(field)).or_else(|| last_address(field)) {
             Some(peer) => break peer,
@@ -57,7 +63,8 @@ fn client(text: &[u8], draft: &mut Draft) -> Option<()> {
         }
     };
     let start = text.len() - fields.0.len() - field.len().min(text.len() - fields.0.len());
-    let (mut is_list, mut end) = (field.contains(&b','), text.len() - fields.0.len());
+    let mut is_list = field.contains(&b',');
+    let mut end = text.len() - fields.0.len();
     // An address before the peer is a forwarded client, unless its port shows it to be a virtual host.
     while let Some(next) = fields.next() {
         let Some(nearer) = last_address(next.strip_suffix(b",").unwrap_or(next)) else { break };

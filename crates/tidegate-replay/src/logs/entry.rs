@@ -1,4 +1,4 @@
-//! One request of a log, packed into bytes while it waits for its turn.
+//! A compact binary form of one logged request, in which it waits to be sorted.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};
@@ -7,36 +7,40 @@ use tidegate_core::policy::Need;
 
 use super::scan::{address, unescaped};
 
-/// A made-up header that says that the request had an `Authorization` header, whose value logs hide.
+/// A synthetic header that records that the request had an `Authorization` header, whose value the
+/// log hides.
 pub(crate) const HAS_PASSWORD: &str = "tidegate-has-password";
 
 const METHOD: u16 = 0;
 const TARGET: u16 = 1;
 const STATUS: u16 = 2;
 const COST: u16 = u16::MAX;
-/// Its time, line, file, status, whether it has an address, and that.
-const HEAD: usize = 8 + 8 + 2 + 2 + 1 + 16;
+/// The size of an entry's fixed part: time, line, file, status, whether it has an address, and the
+/// address.
+const HEADER_BYTES: usize = 8 + 8 + 2 + 2 + 1 + 16;
 
-/// What to keep of each line. The first three are always kept.
+/// The fields to keep from each line. The method, the target and the status are always kept.
 #[derive(Clone)]
-pub(crate) struct Wants {
+pub(crate) struct WantedFields {
     needs: Vec<Need>,
-    /// Whether the method, the target or the host was asked for, and not only kept for examples.
-    pub has_reader_of_line: bool,
+    /// Whether a rule reads the method, the target, the host or the status. If not, the method and
+    /// the target are kept only for the report's examples.
+    pub needs_request_line: bool,
 }
 
-/// The line that is being read.
+/// The fields that have been parsed so far from the current line.
 pub(super) struct Draft {
     pub time: Option<u64>,
     pub peer: Option<IpAddr>,
     status: u16,
-    /// For each part, its want's index, its length and its bytes.
+    /// The kept fields, each encoded as its index in the wanted fields, its length and its bytes.
     parts: Vec<u8>,
-    wants: Wants,
-    /// For each want, whether any line has had a place for it.
-    pub told: Vec<bool>,
+    wanted_fields: WantedFields,
+    /// For each wanted field, whether the format of any line so far has included it.
+    pub present: Vec<bool>,
 }
 
+/// One logged request, decoded from the bytes that [`Draft::write`] wrote.
 pub(crate) struct Entry<'e> {
     pub time: u64,
     pub line: u64,
@@ -46,40 +50,43 @@ pub(crate) struct Entry<'e> {
     parts: &'e [u8],
 }
 
-impl Wants {
+impl WantedFields {
     pub(crate) fn new(needs: impl IntoIterator<Item = Need>) -> Self {
-        let mut wants = vec![Need::Method, Need::Target, Need::Status];
-        let mut has_reader_of_line = false;
+        let mut wanted_fields = vec![Need::Method, Need::Target, Need::Status];
+        let mut needs_request_line = false;
         for need in needs {
-            has_reader_of_line |=
+            needs_request_line |=
                 matches!(need, Need::Method | Need::Target | Need::Host | Need::Status);
-            if !wants.contains(&need) && wants.len() < usize::from(COST) {
-                wants.push(need);
+            if !wanted_fields.contains(&need) && wanted_fields.len() < usize::from(COST) {
+                wanted_fields.push(need);
             }
         }
-        Self { needs: wants, has_reader_of_line }
+        Self { needs: wanted_fields, needs_request_line }
     }
 
-    pub(crate) fn untold<'w>(&'w self, told: &'w [bool]) -> impl Iterator<Item = &'w Need> {
-        self.needs.iter().zip(told).filter(|(_, told)| !**told).map(|(need, _)| need)
+    /// Returns the wanted fields that `present` does not mark.
+    pub(crate) fn missing<'w>(&'w self, present: &'w [bool]) -> impl Iterator<Item = &'w Need> {
+        self.needs.iter().zip(present).filter(|(_, present)| !**present).map(|(need, _)| need)
     }
 }
 
 impl Draft {
-    pub(super) fn new(wants: Wants) -> Self {
+    pub(super) fn new(wanted_fields: WantedFields) -> Self {
         Self {
             time: None,
             peer: None,
             status: 0,
             parts: Vec::new(),
-            told: vec![false; wants.needs.len()],
-            wants,
+            present: vec![false; wanted_fields.needs.len()],
+            wanted_fields,
         }
     }
 
     #[inline]
     pub(super) fn clear(&mut self) {
-        (self.time, self.peer, self.status) = (None, None, 0);
+        self.time = None;
+        self.peer = None;
+        self.status = 0;
         self.parts.clear();
     }
 
@@ -116,7 +123,7 @@ impl Draft {
 
     #[inline]
     pub(super) fn status(&mut self, status: &[u8]) {
-        self.told[usize::from(STATUS)] = true;
+        self.present[usize::from(STATUS)] = true;
         if let [hundreds @ b'1'..=b'5', tens @ b'0'..=b'9', ones @ b'0'..=b'9'] =
             *status.strip_suffix(b".0").unwrap_or(status)
         {
@@ -145,7 +152,8 @@ impl Draft {
         self.put(|need| matches!(need, Need::Header(wanted) if is_same_name(name, wanted)), value);
     }
 
-    /// Some servers list the peer itself, which forwards nobody.
+    /// Records `X-Forwarded-For`. A list with only the peer, as some servers write, counts as
+    /// empty.
     pub(super) fn forwarded(&mut self, list: &[u8]) {
         let list = if address(list) == self.peer { &[] } else { list };
         self.header("x-forwarded-for", || list);
@@ -171,23 +179,28 @@ impl Draft {
         );
     }
 
-    /// Keeps a value if it is wanted. An empty one, or `-`, says only that the format has the field.
+    /// Keeps a value if its field is wanted. An empty value, or `-`, only marks the field as
+    /// present.
     #[inline]
     pub(super) fn put<V: AsRef<[u8]>>(
         &mut self,
-        is_it: impl Fn(&Need) -> bool,
+        is_wanted: impl Fn(&Need) -> bool,
         value: impl FnOnce() -> V,
     ) {
-        if let Some(index) = self.wants.needs.iter().position(is_it) {
+        if let Some(index) = self.wanted_fields.needs.iter().position(is_wanted) {
             self.keep(index as u16, value().as_ref());
         }
     }
 
-    /// Says that the format would have these, if the request had.
-    pub(super) fn could_tell(&mut self, is_one: impl Fn(&Need) -> bool) {
-        self.wants.needs.iter().zip(&mut self.told).for_each(|(need, told)| *told |= is_one(need));
+    /// Marks the matching fields as part of the log's format, even though this line has no value
+    /// for them.
+    pub(super) fn mark_present(&mut self, matches: impl Fn(&Need) -> bool) {
+        for (need, present) in self.wanted_fields.needs.iter().zip(&mut self.present) {
+            *present |= matches(need);
+        }
     }
 
+    /// Appends the draft to `bytes` as one entry.
     #[inline]
     pub(super) fn write(&self, file: u16, line: u64, bytes: &mut Vec<u8>) {
         let address = match self.peer {
@@ -195,8 +208,8 @@ impl Draft {
             Some(IpAddr::V6(address)) => address,
             None => Ipv6Addr::UNSPECIFIED,
         };
-        let mut head = [0; 4 + HEAD];
-        head[..4].copy_from_slice(&((HEAD + self.parts.len()) as u32).to_le_bytes());
+        let mut head = [0; 4 + HEADER_BYTES];
+        head[..4].copy_from_slice(&((HEADER_BYTES + self.parts.len()) as u32).to_le_bytes());
         head[4..12].copy_from_slice(&self.time.unwrap_or(0).to_le_bytes());
         head[12..20].copy_from_slice(&line.to_le_bytes());
         head[20..22].copy_from_slice(&file.to_le_bytes());
@@ -208,12 +221,12 @@ impl Draft {
     }
 
     #[inline]
-    fn keep(&mut self, want: u16, value: &[u8]) {
-        if let Some(told) = self.told.get_mut(usize::from(want)) {
-            *told = true;
+    fn keep(&mut self, field_index: u16, value: &[u8]) {
+        if let Some(present) = self.present.get_mut(usize::from(field_index)) {
+            *present = true;
         }
         if !matches!(value, b"" | b"-") {
-            self.parts.extend_from_slice(&want.to_le_bytes());
+            self.parts.extend_from_slice(&field_index.to_le_bytes());
             self.parts.extend_from_slice(&(value.len() as u32).to_le_bytes());
             self.parts.extend_from_slice(value);
         }
@@ -236,23 +249,26 @@ impl<'e> Entry<'e> {
         })
     }
 
-    /// Each part with what it is; `None` is the cost.
+    /// Iterates over the kept fields and their values. A field of `None` is the request's cost.
     #[inline]
     pub(crate) fn parts<'w>(
         &self,
-        wants: &'w Wants,
+        wanted_fields: &'w WantedFields,
     ) -> impl Iterator<Item = (Option<&'w Need>, &'e [u8])> {
         let mut rest = self.parts;
         std::iter::from_fn(move || {
-            let (want, length) =
-                (u16::from_le_bytes(take(&mut rest)?), u32::from_le_bytes(take(&mut rest)?));
-            Some((wants.needs.get(usize::from(want)), rest.split_off(..length as usize)?))
+            let field_index = u16::from_le_bytes(take(&mut rest)?);
+            let length = u32::from_le_bytes(take(&mut rest)?);
+            Some((
+                wanted_fields.needs.get(usize::from(field_index)),
+                rest.split_off(..length as usize)?,
+            ))
         })
     }
 
-    /// The first value of `need`, as text.
-    pub(crate) fn text(&self, wants: &Wants, need: &Need) -> Option<Cow<'e, str>> {
-        self.parts(wants)
+    /// Returns the first value of the field `need`, as text.
+    pub(crate) fn text(&self, wanted_fields: &WantedFields, need: &Need) -> Option<Cow<'e, str>> {
+        self.parts(wanted_fields)
             .find(|(kind, _)| *kind == Some(need))
             .map(|(_, bytes)| String::from_utf8_lossy(bytes))
     }
@@ -265,9 +281,9 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     Some(*first)
 }
 
-/// nginx writes a header's name with `_`, and others in any case.
+/// Compares header names, ignoring case and treating `_` as `-`, since nginx writes them with `_`.
 #[inline]
 fn is_same_name(name: &str, wanted: &str) -> bool {
-    let plain = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-    name.len() == wanted.len() && name.bytes().map(plain).eq(wanted.bytes().map(plain))
+    let normalize = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    name.len() == wanted.len() && name.bytes().map(normalize).eq(wanted.bytes().map(normalize))
 }

@@ -7,9 +7,10 @@ use tidegate_core::policy::Need;
 use super::entry::Draft;
 use super::line_error::LineError;
 use super::scan::{address, last_address};
-use super::time::Times;
+use super::time::TimeParser;
 
-/// Where several fields tell one thing, the one with the lowest number stands.
+/// The meaning of a named field. A `u8` is a rank: if a line has several fields with the same
+/// meaning, the lowest rank wins.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Field {
     Time(u8),
@@ -20,7 +21,7 @@ pub(super) enum Field {
     Target(u8),
     Query,
     Status,
-    /// In units of so many milliseconds.
+    /// The request's duration. The number is how many milliseconds one unit is.
     Duration(f64),
     Body,
     Cost,
@@ -30,21 +31,22 @@ pub(super) enum Field {
     ResponseHeader(String),
 }
 
-/// The fields of one line that may be told more than once.
+/// Collects the values of one line that several fields may supply, or that must be combined.
 #[derive(Default)]
 pub(super) struct Line<'l> {
-    time: Best<'l>,
-    peer: Best<'l>,
-    host: Best<'l>,
-    target: Best<'l>,
-    forwarded: Best<'l>,
+    time: BestRanked<'l>,
+    peer: BestRanked<'l>,
+    host: BestRanked<'l>,
+    target: BestRanked<'l>,
+    forwarded: BestRanked<'l>,
     query: Option<Cow<'l, [u8]>>,
     request: Option<Cow<'l, [u8]>>,
     method: Option<Cow<'l, [u8]>>,
 }
 
+/// The value with the lowest rank so far. A blank value ranks last.
 #[derive(Default)]
-struct Best<'l>(Option<(u8, Cow<'l, [u8]>)>);
+struct BestRanked<'l>(Option<(u8, Cow<'l, [u8]>)>);
 
 impl Field {
     pub(super) fn named(name: &str) -> Option<Self> {
@@ -119,19 +121,22 @@ impl<'l> Line<'l> {
         }
     }
 
-    /// Only Tidegate's own lines may do without a client.
+    /// Writes the collected values to `draft`. Only Tidegate's own format may leave out the client.
     pub(super) fn finish(
         self,
-        is_own: bool,
-        times: &mut Times,
+        is_tidegate_format: bool,
+        time_parser: &mut TimeParser,
         draft: &mut Draft,
     ) -> Result<(), LineError> {
         draft.time = Some(
-            self.time.value().and_then(|time| times.read(time)).ok_or(LineError::UnreadableTime)?,
+            self.time
+                .value()
+                .and_then(|time| time_parser.read(time))
+                .ok_or(LineError::UnreadableTime)?,
         );
         draft.peer = match self.peer.value().filter(|peer| !is_blank(peer)) {
-            None if is_own => None,
-            Some(peer) if is_own => Some(address(peer).ok_or(LineError::NoClient)?),
+            None if is_tidegate_format => None,
+            Some(peer) if is_tidegate_format => Some(address(peer).ok_or(LineError::NoClient)?),
             peer => Some(
                 peer.and_then(address)
                     .or_else(|| last_address(self.forwarded.value()?))
@@ -148,20 +153,22 @@ impl<'l> Line<'l> {
             }
             (None, None) => {}
         }
-        self.method
-            .filter(|_| self.request.is_none())
-            .into_iter()
-            .for_each(|method| draft.method(&method));
-        self.host
-            .value()
-            .into_iter()
-            .for_each(|host| draft.put(|need| *need == Need::Host, || host));
-        self.forwarded.value().into_iter().for_each(|list| draft.forwarded(list));
+        if let Some(method) = self.method
+            && self.request.is_none()
+        {
+            draft.method(&method);
+        }
+        if let Some(host) = self.host.value() {
+            draft.put(|need| *need == Need::Host, || host);
+        }
+        if let Some(list) = self.forwarded.value() {
+            draft.forwarded(list);
+        }
         Ok(())
     }
 }
 
-impl<'l> Best<'l> {
+impl<'l> BestRanked<'l> {
     fn offer(&mut self, rank: u8, value: Cow<'l, [u8]>) {
         let rank = if is_blank(&value) { u8::MAX } else { rank };
         if self.0.as_ref().is_none_or(|(best, _)| rank < *best) {

@@ -13,9 +13,9 @@ use super::fields::{Field, Line};
 use super::line_error::LineError;
 use super::scan::lossy;
 use super::text;
-use super::time::Times;
+use super::time::TimeParser;
 
-const OWN_FIELDS: [&str; 12] = [
+const TIDEGATE_FIELDS: [&str; 12] = [
     "time",
     "status",
     "ip",
@@ -39,24 +39,29 @@ struct Members<'l>(Vec<(Text<'l>, &'l RawValue)>);
 #[derive(Deserialize)]
 struct Text<'l>(#[serde(borrow)] Cow<'l, str>);
 
-pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result<(), LineError> {
+pub(super) fn parse(
+    line: &[u8],
+    time_parser: &mut TimeParser,
+    draft: &mut Draft,
+) -> Result<(), LineError> {
     let line = lossy(line);
     let members: Members<'_> = serde_json::from_str(&line).map_err(|_| LineError::InvalidJson)?;
     // Docker keeps each line that a container prints inside an object of its own.
     if let Some((printed, _)) = members.get("log").zip(members.get("stream")) {
-        let (is_string, printed) = (printed.get().starts_with('"'), scalar(printed));
-        // Within a string each level doubles its escapes, so this cannot go deep.
+        let is_string = printed.get().starts_with('"');
+        let printed = scalar(printed);
+        // Each level of nesting doubles the escapes, so this recursion cannot go deep.
         let parse = if printed.starts_with(b"{") && is_string { parse } else { text::parse };
-        return parse(printed.trim_ascii(), times, draft);
+        return parse(printed.trim_ascii(), time_parser, draft);
     }
     if members.get("logger").is_some_and(|logger| !scalar(logger).starts_with(b"http.log.access")) {
         return Err(LineError::NotAccessLog);
     }
 
-    let is_own = members
+    let is_tidegate_format = members
         .0
         .iter()
-        .all(|(name, _)| OWN_FIELDS.iter().any(|own| name.0.eq_ignore_ascii_case(own)));
+        .all(|(name, _)| TIDEGATE_FIELDS.iter().any(|own| name.0.eq_ignore_ascii_case(own)));
     if members.get("cost").is_some_and(|cost| {
         !scalar(cost).strip_suffix(b".0").unwrap_or(&scalar(cost)).iter().all(u8::is_ascii_digit)
     }) {
@@ -66,18 +71,18 @@ pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result
     gather(&members, &mut gathered, draft);
     if let Some(request) = members.get("request").and_then(Members::of) {
         gather(&request, &mut gathered, draft);
-        draft.could_tell(|need| matches!(need, Need::Header(name) | Need::ResponseHeader(name) if !REDACTED.contains(&name.as_str())));
+        draft.mark_present(|need| matches!(need, Need::Header(name) | Need::ResponseHeader(name) if !REDACTED.contains(&name.as_str())));
     }
-    gathered.finish(is_own, times, draft)?;
-    // These lines describe a request whole, so a header that they leave out was not sent.
-    draft.could_tell(|need| {
-        is_own && matches!(need, Need::Header(_)) && members.get("headers").is_some()
+    gathered.finish(is_tidegate_format, time_parser, draft)?;
+    // Tidegate's format lists every header, so a header that they leave out was not sent.
+    draft.mark_present(|need| {
+        is_tidegate_format && matches!(need, Need::Header(_)) && members.get("headers").is_some()
     });
     Ok(())
 }
 
 fn gather<'l>(members: &Members<'l>, line: &mut Line<'l>, draft: &mut Draft) {
-    // Each of the three has a `duration`, in a unit of its own.
+    // `duration` is in seconds for Caddy, milliseconds for Envoy and nanoseconds for Traefik.
     let duration_unit = if members.get("ts").is_some() {
         1e3
     } else if members.get("start_time").is_some() {
@@ -92,10 +97,12 @@ fn gather<'l>(members: &Members<'l>, line: &mut Line<'l>, draft: &mut Draft) {
             } else {
                 Field::named(name)
             };
-            let shown = field
-                .map(|field| (field, scalar(value)))
-                .filter(|(_, value)| **value != *b"REDACTED");
-            shown.into_iter().for_each(|(field, value)| line.add(&field, value, draft));
+            if let Some(field) = field {
+                let value = scalar(value);
+                if *value != *b"REDACTED" {
+                    line.add(&field, value, draft);
+                }
+            }
             continue;
         };
         let group = name.to_ascii_lowercase();
@@ -123,9 +130,9 @@ fn gather<'l>(members: &Members<'l>, line: &mut Line<'l>, draft: &mut Draft) {
     }
 }
 
-/// A string's text, or any other value as it is written; null is empty.
+/// Returns a string's text, or any other value as it is written. Null gives an empty slice.
 fn scalar(value: &RawValue) -> Cow<'_, [u8]> {
-    // An error costs more than all the rest.
+    // Check the first character, since a failed parse is far slower than the rest of the line.
     if !value.get().starts_with(['"', 'n']) {
         return value.get().as_bytes().into();
     }

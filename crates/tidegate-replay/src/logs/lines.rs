@@ -10,10 +10,10 @@ use memchr::memchr2;
 
 use crate::error::Error;
 
-/// Of a longer line, only a little more than this is kept.
-pub(super) const LONGEST: usize = 4 << 20;
-const CHUNK: usize = 64 << 10;
-const GZIP: &[u8] = &[0x1f, 0x8b];
+/// The longest line that is parsed. A longer line is cut just past this, and then rejected.
+pub(super) const MAX_LINE_BYTES: usize = 4 << 20;
+const CHUNK_BYTES: usize = 64 << 10;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 pub(super) struct Lines {
     pub name: String,
@@ -23,7 +23,8 @@ pub(super) struct Lines {
     start: usize,
     end: usize,
     number: u64,
-    /// A line feed that comes next ends no line of its own.
+    /// Whether the last line ended with `\r`, so that a `\n` that follows is part of the same
+    /// ending.
     after_return: bool,
 }
 
@@ -33,9 +34,10 @@ impl Lines {
         let open = || {
             let file: Box<dyn Read> =
                 if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-            let (mut file, mut magic) = (progress.wrap_read(file), Vec::new());
-            file.by_ref().take(GZIP.len() as u64).read_to_end(&mut magic)?;
-            let is_gzip = magic == GZIP;
+            let mut file = progress.wrap_read(file);
+            let mut magic = Vec::new();
+            file.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
+            let is_gzip = magic == GZIP_MAGIC;
             let whole = io::Cursor::new(magic).chain(file);
             io::Result::Ok(if is_gzip {
                 Box::new(MultiGzDecoder::new(whole)) as Box<dyn Read>
@@ -47,7 +49,7 @@ impl Lines {
         Ok(Self {
             name,
             input,
-            buffer: vec![0; CHUNK],
+            buffer: vec![0; CHUNK_BYTES],
             start: 0,
             end: 0,
             number: 0,
@@ -55,7 +57,7 @@ impl Lines {
         })
     }
 
-    /// The next line that is not blank, and its number.
+    /// Returns the next line that is not blank, with its line number.
     #[inline]
     pub(super) fn next(&mut self) -> Result<Option<(u64, &[u8])>, Error> {
         let mut searched = 0;
@@ -64,7 +66,7 @@ impl Lines {
             {
                 Some(found) => searched + found,
                 None => {
-                    searched = (self.end - self.start).min(LONGEST + 1);
+                    searched = (self.end - self.start).min(MAX_LINE_BYTES + 1);
                     self.end = self.start + searched;
                     let has_more = self.fill().map_err(|source| Error::Read {
                         file: self.name.clone(),
@@ -79,9 +81,10 @@ impl Lines {
                     searched
                 }
             };
-            let (line, ending) =
-                (self.start..self.start + length, self.buffer[self.start + length]);
-            (self.start, searched) = (self.end.min(line.end + 1), 0);
+            let line = self.start..self.start + length;
+            let ending = self.buffer[self.start + length];
+            self.start = self.end.min(line.end + 1);
+            searched = 0;
             let was_after_return = std::mem::replace(&mut self.after_return, ending == b'\r');
             self.number += u64::from(!(was_after_return && length == 0 && ending == b'\n'));
             if !trimmed(&self.buffer[line.clone()]).is_empty() {
@@ -90,14 +93,15 @@ impl Lines {
         }
     }
 
-    /// False at the end of the input. The buffer is then longer than what it holds.
+    /// Reads more input, and returns false at its end. The buffer then has spare bytes after `end`.
     fn fill(&mut self) -> io::Result<bool> {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
-        if self.buffer.len() < self.end + CHUNK / 2 {
-            self.buffer.resize(self.end + CHUNK, 0);
+        if self.buffer.len() < self.end + CHUNK_BYTES / 2 {
+            self.buffer.resize(self.end + CHUNK_BYTES, 0);
         }
         let count = self.input.read(&mut self.buffer[self.end..])?;
         self.end += count;
@@ -105,7 +109,7 @@ impl Lines {
     }
 }
 
-/// Files that were joined have a byte order mark in the middle.
+/// Removes trailing space and a byte order mark, which joined files can have on any line.
 #[inline]
 fn trimmed(line: &[u8]) -> &[u8] {
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_end()

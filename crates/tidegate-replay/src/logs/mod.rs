@@ -15,7 +15,7 @@ mod template;
 mod text;
 mod time;
 
-pub(crate) use entry::{Entry, HAS_PASSWORD, Wants};
+pub(crate) use entry::{Entry, HAS_PASSWORD, WantedFields};
 pub use reader::Logs;
-pub(crate) use report::Reading;
+pub(crate) use report::ReadReport;
 pub(crate) use scan::lossy;

@@ -1,21 +1,21 @@
 //! Picks the parser for each line. One file may mix formats.
 
-use super::entry::{Draft, Wants};
+use super::entry::{Draft, WantedFields};
 use super::line_error::LineError;
 use super::template::Template;
-use super::time::Times;
+use super::time::TimeParser;
 use super::{json, lines, text};
 
 pub(super) struct Parser {
     template: Option<Template>,
-    times: Times,
+    time_parser: TimeParser,
     /// The fields of the line that was parsed last.
     pub draft: Draft,
 }
 
 impl Parser {
-    pub(super) fn new(template: Option<Template>, wants: Wants) -> Self {
-        Self { template, times: Times::default(), draft: Draft::new(wants) }
+    pub(super) fn new(template: Option<Template>, wanted_fields: WantedFields) -> Self {
+        Self { template, time_parser: TimeParser::default(), draft: Draft::new(wanted_fields) }
     }
 
     /// Parses `line` into the draft, and returns its time. A line that fails is tried again without
@@ -28,8 +28,8 @@ impl Parser {
 
     #[inline]
     fn parse_as_is(&mut self, line: &[u8]) -> Result<u64, LineError> {
-        let Self { template, times, draft } = self;
-        if line.len() > lines::LONGEST {
+        let Self { template, time_parser, draft } = self;
+        if line.len() > lines::MAX_LINE_BYTES {
             return Err(LineError::TooLong);
         }
         draft.clear();
@@ -37,9 +37,9 @@ impl Parser {
         let line = if template.is_some() { line } else { line.trim_ascii_start() };
         let line = text::without_runtime_prefix(line);
         match (template, line.first()) {
-            (Some(template), _) => template.parse(line, times, draft),
-            (None, Some(b'{')) => json::parse(line, times, draft),
-            (None, _) => text::parse(line, times, draft),
+            (Some(template), _) => template.parse(line, time_parser, draft),
+            (None, Some(b'{')) => json::parse(line, time_parser, draft),
+            (None, _) => text::parse(line, time_parser, draft),
         }?;
         draft.time.ok_or(LineError::NoTime)
     }

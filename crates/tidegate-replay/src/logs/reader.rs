@@ -6,10 +6,10 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tidegate_core::policy::Need;
 use tidegate_core::units::Span;
 
-use super::entry::{Entry, Wants};
+use super::entry::{Entry, WantedFields};
 use super::lines::Lines;
 use super::parser::Parser;
-use super::report::Reading;
+use super::report::ReadReport;
 use super::sorter::Sorter;
 use super::template::Template;
 use crate::error::Error;
@@ -43,22 +43,23 @@ impl Logs {
     /// far. Returns a report on the lines, and the wanted fields that no line had.
     pub(crate) fn read(
         &self,
-        wants: &Wants,
+        wanted_fields: &WantedFields,
         mut each: impl FnMut(&Entry<'_>, &[bool]) -> Result<(), Error>,
-    ) -> Result<(Reading, Vec<Need>), Error> {
+    ) -> Result<(ReadReport, Vec<Need>), Error> {
         let template = self.log_format.as_deref().map(Template::from_argument).transpose()?;
-        let mut parser = Parser::new(template, wants.clone());
+        let mut parser = Parser::new(template, wanted_fields.clone());
         let (progress, mut sources) = self.open()?;
         let files = sources.iter().map(|source| source.lines.name.clone()).collect();
-        let mut reading = Reading::new(files, self.late_allowance);
-        let (mut sorter, mut requests, allowance) =
-            (Sorter::default(), 0u64, self.late_allowance.millis());
+        let mut read_report = ReadReport::new(files, self.late_allowance);
+        let mut sorter = Sorter::default();
+        let mut requests = 0u64;
+        let allowance = self.late_allowance.millis();
 
         // Always read the file that is furthest behind, so that overlapping files are merged.
         while let Some(behind) = (0..sources.len()).min_by_key(|index| sources[*index].newest) {
             let source = &mut sources[behind];
             sorter.release(source.newest.saturating_sub(allowance), |entry| {
-                each(entry, &parser.draft.told)
+                each(entry, &parser.draft.present)
             })?;
             for _ in 0..LINES_PER_TURN {
                 let Some((number, line)) = source.lines.next()? else {
@@ -69,22 +70,22 @@ impl Logs {
                     Ok(time) => {
                         requests += 1;
                         if time + allowance < source.newest {
-                            reading.note_late(source.index, number, source.newest - time);
+                            read_report.note_late(source.index, number, source.newest - time);
                         }
                         source.newest = source.newest.max(time);
                         sorter
                             .add(time, |bytes| parser.draft.write(source.index, number, bytes))?;
                     }
-                    Err(error) => reading.note_unparsed(source.index, number, error, line),
+                    Err(error) => read_report.note_unparsed(source.index, number, error, line),
                 }
             }
         }
         if requests == 0 {
-            return Err(reading.into_no_requests_error());
+            return Err(read_report.into_no_requests_error());
         }
-        sorter.release(u64::MAX, |entry| each(entry, &parser.draft.told))?;
+        sorter.release(u64::MAX, |entry| each(entry, &parser.draft.present))?;
         progress.finish_and_clear();
-        Ok((reading, wants.untold(&parser.draft.told).cloned().collect()))
+        Ok((read_report, wanted_fields.missing(&parser.draft.present).cloned().collect()))
     }
 
     fn open(&self) -> Result<(ProgressBar, Vec<Source>), Error> {

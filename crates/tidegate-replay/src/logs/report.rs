@@ -18,7 +18,7 @@ const SECRET_MARKERS: [&str; 8] =
 
 /// Which logs were read, and which of their lines had problems.
 #[derive(Serialize)]
-pub(crate) struct Reading {
+pub(crate) struct ReadReport {
     pub files: Vec<String>,
     /// How many lines could not be parsed.
     pub unparsed: u64,
@@ -39,7 +39,7 @@ pub(crate) struct ProblemLine {
     why: String,
 }
 
-impl Reading {
+impl ReadReport {
     pub(super) fn new(files: Vec<String>, late_allowance: Span) -> Self {
         Self {
             files,

@@ -15,10 +15,13 @@ pub(super) fn address(text: &[u8]) -> Option<IpAddr> {
         .or_else(|| parse_address(str::from_utf8(text).ok().filter(|text| text.len() > 1)?))
 }
 
-/// Most lines start with one, and this takes a third of the time of the general way.
+/// Parses an IPv4 address in a third of the general parser's time. Most lines start with one.
 #[inline]
 fn dotted_quad(text: &[u8]) -> Option<IpAddr> {
-    let (mut bits, mut octet, mut digits, mut dots) = (0u32, 0, 0, 0);
+    let mut bits = 0u32;
+    let mut octet = 0;
+    let mut digits = 0;
+    let mut dots = 0;
     for byte in text {
         match byte {
             b'0'..=b'9' if digits == 0 || (1..=25).contains(&octet) => {
@@ -54,7 +57,7 @@ pub(super) fn unescaped(mut text: &[u8]) -> Cow<'_, [u8]> {
     if plain.is_empty() { text.into() } else { [&plain, text].concat().into() }
 }
 
-/// Where the first quote is that has no backslash before it.
+/// Returns the position of the first quote that is not escaped with a backslash.
 #[inline]
 pub(super) fn closing_quote(text: &[u8]) -> Option<usize> {
     let mut at = 0;
@@ -83,6 +86,7 @@ impl<'l> Iterator for Fields<'l> {
     }
 }
 
+/// Like [`String::from_utf8_lossy`], but faster for valid UTF-8.
 #[inline]
 pub(crate) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     // Checking is much quicker than replacing.

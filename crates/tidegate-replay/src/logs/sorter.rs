@@ -1,4 +1,4 @@
-//! Puts entries in the order of their times. Past a size, those that wait do so on disk.
+//! Sorts entries by time. Above a memory limit, waiting entries are moved to temporary files.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,54 +9,66 @@ use std::rc::Rc;
 use super::entry::Entry;
 use crate::error::Error;
 
-/// Entries are gathered by spans of so many milliseconds, and each span is sorted by itself.
-const SPAN: u64 = 4_096;
-const MOST_IN_MEMORY: usize = 32 << 20;
-const MOST_SPARE: usize = 4;
+/// Entries are grouped into buckets of this many milliseconds, and each bucket is sorted alone.
+const BUCKET_MS: u64 = 4_096;
+const MAX_BYTES_IN_MEMORY: usize = 32 << 20;
+const MAX_SPARE_BUFFERS: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Sorter {
-    spans: BTreeMap<u64, Gathered>,
+    buckets: BTreeMap<u64, Bucket>,
     in_memory: usize,
-    /// Emptied buffers, since new memory is slow to get.
+    /// Empty buffers to reuse, since allocating new ones is slow.
     spare: Vec<Vec<u8>>,
 }
 
 #[derive(Default)]
-struct Gathered {
-    /// Each with its offset and length. A file goes when its last span has.
-    on_disk: Vec<(Rc<File>, u64, usize)>,
+struct Bucket {
+    on_disk: Vec<SpilledBytes>,
     bytes: Vec<u8>,
+}
+
+/// A part of a bucket in a temporary file. The file is deleted when its last part is dropped.
+struct SpilledBytes {
+    file: Rc<File>,
+    offset: u64,
+    length: usize,
 }
 
 impl Sorter {
     #[inline]
     pub(super) fn add(&mut self, time: u64, write: impl FnOnce(&mut Vec<u8>)) -> Result<(), Error> {
-        let span = match self.spans.last_entry() {
-            Some(last) if *last.key() == time / SPAN => last.into_mut(),
-            _ => self.spans.entry(time / SPAN).or_insert_with(|| Gathered {
+        let bucket = match self.buckets.last_entry() {
+            Some(last) if *last.key() == time / BUCKET_MS => last.into_mut(),
+            _ => self.buckets.entry(time / BUCKET_MS).or_insert_with(|| Bucket {
                 on_disk: Vec::new(),
                 bytes: self.spare.pop().unwrap_or_default(),
             }),
         };
-        let before = span.bytes.len();
-        write(&mut span.bytes);
-        self.in_memory += span.bytes.len() - before;
-        if self.in_memory > MOST_IN_MEMORY { self.spill().map_err(Error::Spill) } else { Ok(()) }
+        let before = bucket.bytes.len();
+        write(&mut bucket.bytes);
+        self.in_memory += bucket.bytes.len() - before;
+        if self.in_memory > MAX_BYTES_IN_MEMORY {
+            self.spill().map_err(Error::Spill)
+        } else {
+            Ok(())
+        }
     }
 
-    /// Gives out the spans that end by `time`. Ties go by file, and then by line.
+    /// Calls `each` with the entries of all buckets that end by `time`, in order of time, file and
+    /// line.
     #[inline]
     pub(super) fn release(
         &mut self,
         time: u64,
         mut each: impl FnMut(&Entry<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        while let Some(first) = self.spans.first_entry().filter(|first| *first.key() < time / SPAN)
+        while let Some(first) =
+            self.buckets.first_entry().filter(|first| *first.key() < time / BUCKET_MS)
         {
-            let Gathered { on_disk, mut bytes } = first.remove();
+            let Bucket { on_disk, mut bytes } = first.remove();
             self.in_memory -= bytes.len();
-            for (file, offset, length) in on_disk {
+            for SpilledBytes { file, offset, length } in on_disk {
                 let start = bytes.len();
                 bytes.resize(start + length, 0);
                 file.read_exact_at(&mut bytes[start..], offset).map_err(Error::Spill)?;
@@ -66,7 +78,7 @@ impl Sorter {
                 std::iter::from_fn(|| Entry::take(&mut rest)).collect();
             entries.sort_by_key(|entry| (entry.time, entry.file, entry.line));
             entries.iter().try_for_each(&mut each)?;
-            if self.spare.len() < MOST_SPARE {
+            if self.spare.len() < MAX_SPARE_BUFFERS {
                 bytes.clear();
                 self.spare.push(bytes);
             }
@@ -75,11 +87,12 @@ impl Sorter {
     }
 
     fn spill(&mut self) -> std::io::Result<()> {
-        let (file, mut offset) = (Rc::new(tempfile::tempfile()?), 0);
-        for span in self.spans.values_mut().filter(|span| !span.bytes.is_empty()) {
-            let bytes = std::mem::take(&mut span.bytes);
+        let file = Rc::new(tempfile::tempfile()?);
+        let mut offset = 0;
+        for bucket in self.buckets.values_mut().filter(|bucket| !bucket.bytes.is_empty()) {
+            let bytes = std::mem::take(&mut bucket.bytes);
             (&*file).write_all(&bytes)?;
-            span.on_disk.push((file.clone(), offset, bytes.len()));
+            bucket.on_disk.push(SpilledBytes { file: file.clone(), offset, length: bytes.len() });
             offset += bytes.len() as u64;
         }
         self.in_memory = 0;
@@ -89,18 +102,19 @@ impl Sorter {
 
 #[cfg(test)]
 mod tests {
-    use super::super::entry::{Draft, Wants};
+    use super::super::entry::{Draft, WantedFields};
     use super::*;
 
     #[test]
     fn entries_that_have_waited_on_disk_come_back_in_order() {
-        let (mut sorter, mut draft, mut seen) =
-            (Sorter::default(), Draft::new(Wants::new([])), Vec::new());
+        let mut sorter = Sorter::default();
+        let mut draft = Draft::new(WantedFields::new([]));
+        let mut seen = Vec::new();
         draft.target(&[b'/'; 100_000]);
         for line in 0..1_000 {
             draft.time = Some(line * 7_919 % 20 * 1_000);
             sorter.add(draft.time.unwrap(), |bytes| draft.write(0, line, bytes)).unwrap();
-            assert!(sorter.in_memory <= MOST_IN_MEMORY);
+            assert!(sorter.in_memory <= MAX_BYTES_IN_MEMORY);
         }
         let note = |entry: &Entry<'_>| {
             seen.push((entry.time, entry.line));

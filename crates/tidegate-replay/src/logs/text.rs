@@ -1,4 +1,4 @@
-//! Logs of fields that spaces part: which format a line has, and those of Envoy and AWS ALB.
+//! Logs with space-separated fields. Detects a line's format, and parses Envoy's and AWS ALB's.
 
 use memchr::memchr;
 use tidegate_core::policy::Need;
@@ -7,9 +7,9 @@ use super::common;
 use super::entry::Draft;
 use super::line_error::LineError;
 use super::scan::{Fields, address, last_address, unescaped};
-use super::time::Times;
+use super::time::TimeParser;
 
-/// Container runtimes put a time, the stream and a flag before each line.
+/// Removes the time, the stream name and the flag that container runtimes put before each line.
 #[inline]
 pub(super) fn without_runtime_prefix(line: &[u8]) -> &[u8] {
     let after_time =
@@ -20,26 +20,30 @@ pub(super) fn without_runtime_prefix(line: &[u8]) -> &[u8] {
 }
 
 #[inline]
-pub(super) fn parse(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result<(), LineError> {
+pub(super) fn parse(
+    line: &[u8],
+    time_parser: &mut TimeParser,
+    draft: &mut Draft,
+) -> Result<(), LineError> {
     match line {
-        [b'[', b'0'..=b'9', _, _, _, b'-', ..] => envoy(line, times, draft),
+        [b'[', b'0'..=b'9', _, _, _, b'-', ..] => envoy(line, time_parser, draft),
         [b'a'..=b'z' | b'A'..=b'Z', ..]
             if Fields(line)
                 .nth(1)
                 .is_some_and(|time| time.get(10) == Some(&b'T') && time.ends_with(b"Z")) =>
         {
-            load_balancer(line, times, draft)
+            load_balancer(line, time_parser, draft)
         }
-        _ => common::parse(line, times, draft),
+        _ => common::parse(line, time_parser, draft),
     }
 }
 
-/// Envoy's default format, and Istio's, which has more fields in the middle and at the end.
-fn envoy(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result<(), LineError> {
+/// Parses Envoy's default format, or Istio's, which has more fields in the middle and at the end.
+fn envoy(line: &[u8], time_parser: &mut TimeParser, draft: &mut Draft) -> Result<(), LineError> {
     let fields: Vec<&[u8]> = Fields(line).collect();
     let [time, request, status, rest @ ..] = &fields[..] else { return Err(LineError::NoClient) };
     draft.time = Some(
-        times
+        time_parser
             .read(time.get(1..time.len() - 1).unwrap_or_default())
             .ok_or(LineError::UnreadableTime)?,
     );
@@ -67,13 +71,17 @@ fn envoy(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result<(), LineEr
     Ok(())
 }
 
-fn load_balancer(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result<(), LineError> {
+fn load_balancer(
+    line: &[u8],
+    time_parser: &mut TimeParser,
+    draft: &mut Draft,
+) -> Result<(), LineError> {
     let fields: Vec<&[u8]> = Fields(line).take(14).collect();
     let [_, time, _, client, _, _, duration, _, status, _, _, sent, request, agent] = fields[..]
     else {
         return Err(LineError::NoClient);
     };
-    draft.time = Some(times.read(time).ok_or(LineError::UnreadableTime)?);
+    draft.time = Some(time_parser.read(time).ok_or(LineError::UnreadableTime)?);
     // An IPv6 client has no brackets before its port.
     draft.peer = Some(
         client
@@ -84,7 +92,7 @@ fn load_balancer(line: &[u8], times: &mut Times, draft: &mut Draft) -> Result<()
     );
     draft.request_line(request);
     // The target is a whole URL.
-    draft.could_tell(|need| *need == Need::Host);
+    draft.mark_present(|need| *need == Need::Host);
     draft.status(status);
     draft.duration(duration, 1000.0);
     draft.response_header("content-length", || sent);

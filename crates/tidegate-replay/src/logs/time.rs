@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use jiff::fmt::strtime;
 
-/// Most lines have the time of the line before.
+/// Parses times and caches the last, since most lines have the same time as the line before.
 #[derive(Default)]
-pub(super) struct Times {
+pub(super) struct TimeParser {
     text: Vec<u8>,
     millis: Option<u64>,
 }
 
-impl Times {
+impl TimeParser {
     /// Reads the common log format's time, RFC 3339, or seconds or milliseconds since 1970.
     #[inline]
     pub(super) fn read(&mut self, text: &[u8]) -> Option<u64> {

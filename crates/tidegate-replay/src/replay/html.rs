@@ -12,7 +12,7 @@ use super::tables::{self, Table};
 use super::text;
 use crate::wording::{grouped, percent, time};
 
-const MOST_ROWS: usize = 100;
+const MAX_ROWS: usize = 100;
 
 /// What every report starts with.
 const START: &str = "<!doctype html><html lang='en'><meta charset='utf-8'>\
@@ -38,16 +38,16 @@ pub fn html_report(summary: &Summary) -> String {
     let figures = figures.map(|(class, number, what)| {
         format!("<div class='{class}'><b>{}</b>{what}</div>", grouped(number))
     });
-    let cautions = text::cautions(summary).join("\n");
-    let cautions = if cautions.is_empty() {
-        cautions
+    let caveats = text::caveats(summary).join("\n");
+    let caveats = if caveats.is_empty() {
+        caveats
     } else {
-        format!("<pre role='note'>{}</pre>", escaped(&cautions))
+        format!("<pre role='note'>{}</pre>", escaped(&caveats))
     };
-    let tables: String = tables::all(summary, MOST_ROWS).iter().map(table).collect();
+    let tables: String = tables::all(summary, MAX_ROWS).iter().map(table).collect();
     format!(
         "{START}<style>{}</style>\
-         <h1>What this policy would have done</h1><p>{}</p><div class='figures'>{}</div>{cautions}{}{tables}</html>\n",
+         <h1>What this policy would have done</h1><p>{}</p><div class='figures'>{}</div>{caveats}{}{tables}</html>\n",
         include_str!("report.css"),
         escaped(&text::scope(summary)),
         figures.concat(),
@@ -55,7 +55,7 @@ pub fn html_report(summary: &Summary) -> String {
     )
 }
 
-/// The bars stretch to any width, so the labels are text outside them.
+/// Draws the timeline. The bars stretch to any width, so the labels are HTML outside the SVG.
 fn chart(summary: &Summary) -> String {
     let steps = &summary.timeline;
     let tallest = steps.iter().map(|step| step.allowed + step.refused).max().unwrap_or(1);
@@ -63,7 +63,8 @@ fn chart(summary: &Summary) -> String {
         if count == 0 { 0.0 } else { (count as f64 * 100.0 / tallest as f64).max(0.6) }
     };
     let bars = steps.iter().enumerate().filter(|(_, step)| step.allowed + step.refused > 0).map(|(x, step)| {
-        let (allowed, refused) = (height(step.allowed), height(step.refused));
+        let allowed = height(step.allowed);
+let refused = height(step.refused);
         format!(
             "<g><title>{}: {} allowed, {} refused</title><rect class='hover' x='{x}' width='1' height='100'/>\
              <rect x='{x}.1' y='{:.2}' width='.8' height='{allowed:.2}'/><rect class='refused' x='{x}.1' y='{:.2}' width='.8' height='{refused:.2}'/></g>",
@@ -87,7 +88,7 @@ fn chart(summary: &Summary) -> String {
     )
 }
 
-/// Refusals, and a client's requests, have a bar behind their number.
+/// Renders a table. A `refused` or `requests` column has a bar behind each number.
 fn table(Table { title, columns, rows }: &Table) -> String {
     let number = |cell: &String| cell.replace(',', "").parse::<u64>().unwrap_or(0);
     let charted =
@@ -95,13 +96,16 @@ fn table(Table { title, columns, rows }: &Table) -> String {
     let greatest =
         rows.iter().filter_map(|row| row.get(charted?)).map(number).max().unwrap_or(0).max(1);
     let class = |index: usize| if columns[index].is_numeric { " class='number'" } else { "" };
-    let cell = |(index, cell): (usize, &String)| match charted == Some(index) {
-        true => format!(
-            "<td class='number bar' style='--share:{}%'>{}",
-            number(cell) * 100 / greatest,
-            escaped(cell)
-        ),
-        false => format!("<td{}>{}", class(index), escaped(cell)),
+    let cell = |(index, cell): (usize, &String)| {
+        if charted == Some(index) {
+            format!(
+                "<td class='number bar' style='--share:{}%'>{}",
+                number(cell) * 100 / greatest,
+                escaped(cell)
+            )
+        } else {
+            format!("<td{}>{}", class(index), escaped(cell))
+        }
     };
     let heading: String = columns
         .iter()

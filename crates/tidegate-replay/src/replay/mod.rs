@@ -1,9 +1,9 @@
 //! Works out what a policy would have done to the requests in access logs.
 
 mod html;
-mod player;
 mod request;
 mod run;
+mod runner;
 mod summary;
 mod tables;
 mod tally;
@@ -11,7 +11,7 @@ mod text;
 mod timeline;
 
 pub use html::{html_report, is_html_report};
-pub use player::NamedPolicy;
 pub use run::{ReplayedRequest, replay};
+pub use runner::NamedPolicy;
 pub use summary::Summary;
-pub use text::{cautions, text_report};
+pub use text::{caveats, text_report};

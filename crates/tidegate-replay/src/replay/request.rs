@@ -5,19 +5,19 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tidegate::{Past, Policy, Report, Request};
 use tidegate_core::policy::Need;
 
-use crate::logs::{Entry, HAS_PASSWORD, Wants, lossy};
+use crate::logs::{Entry, HAS_PASSWORD, WantedFields, lossy};
 
-/// What a request's view borrows from, kept from one entry to the next.
+/// The header maps that a request borrows from. They are reused for each entry.
 #[derive(Default)]
-pub(super) struct Scratch {
+pub(super) struct RequestBuffers {
     headers: HeaderMap,
     response_headers: HeaderMap,
-    /// How many entries have named a client behind their peer.
+    /// How many entries have had an `X-Forwarded-For` header.
     pub forwarded: u64,
 }
 
-/// All that the policies read.
-pub(super) fn fields_read_by<'p>(policies: impl Iterator<Item = &'p Policy>) -> Wants {
+/// Returns all the log fields that any of the `policies` reads.
+pub(super) fn fields_read_by<'p>(policies: impl Iterator<Item = &'p Policy>) -> WantedFields {
     let mut needs = vec![Need::Header("x-forwarded-for".into())];
     for policy in policies {
         needs.push(Need::Header(policy.clients.header.to_string()));
@@ -37,27 +37,34 @@ pub(super) fn fields_read_by<'p>(policies: impl Iterator<Item = &'p Policy>) -> 
     if needs.contains(&Need::Body) {
         needs.push(Need::Header("content-type".into()));
     }
-    Wants::new(needs)
+    WantedFields::new(needs)
 }
 
-impl Scratch {
+impl RequestBuffers {
+    /// Calls `then` with the request that `entry` describes, and with how that request ended.
     #[inline]
-    pub(super) fn describe<T>(
+    pub(super) fn with_request<T>(
         &mut self,
         entry: &Entry<'_>,
-        wants: &Wants,
+        wanted_fields: &WantedFields,
         then: impl FnOnce(&Request<'_>, &Past<'_>) -> T,
     ) -> T {
         let Self { headers, response_headers, forwarded } = self;
-        [&mut *headers, response_headers]
-            .into_iter()
-            .filter(|map| !map.is_empty())
-            .for_each(HeaderMap::clear);
-        let (mut method, mut host, mut target, mut attrs) = (None, None, None, Vec::new());
-        let (mut body, mut cost, mut duration) = (&[][..], None, None);
-        for (need, value) in entry.parts(wants) {
+        for map in [&mut *headers, response_headers] {
+            if !map.is_empty() {
+                map.clear();
+            }
+        }
+        let mut method = None;
+        let mut host = None;
+        let mut target = None;
+        let mut attrs = Vec::new();
+        let mut body = &[][..];
+        let mut cost = None;
+        let mut duration = None;
+        for (need, value) in entry.parts(wanted_fields) {
             match need {
-                Some(Need::Method | Need::Target) if !wants.has_reader_of_line => {}
+                Some(Need::Method | Need::Target) if !wanted_fields.needs_request_line => {}
                 Some(Need::Method) => method = Some(lossy(value)),
                 Some(Need::Host) => host = Some(lossy(value)),
                 Some(Need::Target) => target = Some(lossy(value)),
@@ -104,7 +111,7 @@ impl Scratch {
     }
 }
 
-/// No server would have taken a value that is not valid.
+/// Appends a header. An invalid one is skipped, since no server would have accepted it.
 fn append(headers: &mut HeaderMap, name: &str, value: &[u8]) {
     if let Some((name, value)) = name
         .parse::<HeaderName>()

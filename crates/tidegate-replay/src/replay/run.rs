@@ -4,8 +4,8 @@ use std::io;
 
 use tidegate::{RequestError, Verdict};
 
-use super::player::{NamedPolicy, Player};
-use super::request::{self, Scratch};
+use super::request::{self, RequestBuffers};
+use super::runner::{NamedPolicy, PolicyRunner};
 use super::summary::Summary;
 use super::tally::{Changes, Tally};
 use crate::error::Error;
@@ -32,27 +32,27 @@ pub fn replay(
     other: Option<NamedPolicy>,
     mut on_request: impl FnMut(ReplayedRequest<'_>) -> io::Result<()>,
 ) -> Result<Summary, Error> {
-    let wants =
+    let wanted_fields =
         request::fields_read_by([&policy].into_iter().chain(&other).map(|named| &named.policy));
-    let mut scratch = Scratch::default();
+    let mut buffers = RequestBuffers::default();
     let mut tally = Tally::default();
-    let mut player = Player::new(policy);
-    let mut other = other.map(|other| (Player::new(other), Changes::default()));
-    let (reading, lacking) = logs.read(&wants, |entry, told| {
-        scratch.describe(entry, &wants, |request, past| {
-            let played = player.play(request, past, || wants.untold(told))?;
-            tally.add(entry, &wants, &played);
+    let mut runner = PolicyRunner::new(policy);
+    let mut other = other.map(|other| (PolicyRunner::new(other), Changes::default()));
+    let (read_report, lacking) = logs.read(&wanted_fields, |entry, present| {
+        buffers.with_request(entry, &wanted_fields, |request, past| {
+            let outcome = runner.decide(request, past, || wanted_fields.missing(present))?;
+            tally.add(entry, &wanted_fields, &outcome);
             if let Some((other, changes)) = &mut other {
-                let theirs = other.play(request, past, || wants.untold(told))?;
-                changes.add(entry, &wants, &played, &theirs);
+                let theirs = other.decide(request, past, || wanted_fields.missing(present))?;
+                changes.add(entry, &wanted_fields, &outcome, &theirs);
             }
             let replayed = ReplayedRequest {
                 file_index: entry.file.into(),
                 line: entry.line,
-                verdict: played.verdict.as_ref(),
+                verdict: outcome.verdict.as_ref(),
             };
             on_request(replayed).map_err(Error::Output)
         })
     })?;
-    Ok(Summary::new(player, tally, other, reading, &lacking, scratch.forwarded))
+    Ok(Summary::new(runner, tally, other, read_report, &lacking, buffers.forwarded))
 }

@@ -1,4 +1,4 @@
-//! The result of a replay. Its JSON is that of `--json`.
+//! The result of a replay, which serializes to the output of `--json`.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use tidegate::BanEntry;
 use tidegate_core::policy::Need;
 use tidegate_core::timestamp;
 
-use super::player::Player;
+use super::runner::PolicyRunner;
 use super::tally::{Changes, Ranking, Tally};
 use super::timeline::Step;
-use crate::logs::Reading;
+use crate::logs::ReadReport;
 use crate::wording::counted;
 
 /// The result of a replay. It serializes to the output of `tidegate replay --json`.
@@ -25,10 +25,10 @@ pub struct Summary {
     pub(crate) first: Timestamp,
     pub(crate) last: Timestamp,
     #[serde(flatten)]
-    pub(crate) reading: Reading,
+    pub(crate) read_report: ReadReport,
     pub(crate) rules: Vec<RuleSummary>,
     pub(crate) most_refused: Ranking,
-    /// By shadow and flagging rules.
+    /// The clients that were most often over a shadow or flagging rule.
     pub(crate) most_caught: Ranking,
     pub(crate) bans: u64,
     pub(crate) first_bans: Vec<BanEntry>,
@@ -43,16 +43,16 @@ pub struct Summary {
 pub(crate) struct RuleSummary {
     pub name: String,
     pub limit: String,
-    /// What it reads, and the log does not have.
+    /// The fields that the rule reads and the log does not have.
     pub lacks: Vec<String>,
-    /// If not, it has no figures.
+    /// False if the rule was left out of the replay, in which case it has no figures.
     pub replayed: bool,
     #[serde(flatten)]
-    pub figures: Option<Figures>,
+    pub figures: Option<RuleCounts>,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Figures {
+pub(crate) struct RuleCounts {
     pub admitted: u64,
     pub refused: u64,
     pub shadow_refused: u64,
@@ -64,18 +64,18 @@ pub(crate) struct Figures {
 pub(crate) struct Comparison {
     pub policy: String,
     pub refused: u64,
-    /// Refused by the replayed policy, and admitted by the other.
+    /// The requests that the replayed policy refuses and the other policy admits.
     pub newly_refused: Ranking,
     pub newly_admitted: Ranking,
 }
 
 impl Summary {
-    /// `forwarded` is how many lines named a client behind their peer.
+    /// Builds the summary. `forwarded` is how many lines had an `X-Forwarded-For` header.
     pub(super) fn new(
-        player: Player,
+        runner: PolicyRunner,
         tally: Tally,
-        other: Option<(Player, Changes)>,
-        reading: Reading,
+        other: Option<(PolicyRunner, Changes)>,
+        read_report: ReadReport,
         lacking: &[Need],
         forwarded: u64,
     ) -> Self {
@@ -84,7 +84,7 @@ impl Summary {
             .iter()
             .fold((0, 0), |sums, step| (sums.0 + step.allowed, sums.1 + step.refused));
         let (first, last) = tally.timeline.span.unwrap_or_default();
-        let rules = player.rule_summaries(lacking);
+        let rules = runner.rule_summaries(lacking);
         let mut warnings: Vec<String> = rules.iter().filter_map(|rule| rule.warning("")).collect();
         if let Some((other, _)) = &other {
             warnings.extend(
@@ -94,17 +94,17 @@ impl Summary {
                     .filter_map(|rule| rule.warning(&format!(" of {}", other.name))),
             );
         }
-        warnings.extend(player.client_warning(lacking, forwarded));
-        let bans = std::mem::take(&mut *player.bans.lock());
+        warnings.extend(runner.client_warning(lacking, forwarded));
+        let bans = std::mem::take(&mut *runner.bans.lock());
         Self {
-            policy: player.name,
+            policy: runner.name,
             requests: allowed + refused,
             allowed,
             refused,
             reasons: tally.reasons,
             first: timestamp(first),
             last: timestamp(last),
-            reading,
+            read_report,
             rules,
             most_refused: tally.refused.ranking(),
             most_caught: tally.caught.ranking(),
@@ -124,11 +124,12 @@ impl Summary {
 }
 
 impl RuleSummary {
-    fn warning(&self, whose: &str) -> Option<String> {
-        let fate = if self.replayed { "so its figures may be off" } else { "so it was left out" };
+    fn warning(&self, policy_suffix: &str) -> Option<String> {
+        let consequence =
+            if self.replayed { "so its figures may be off" } else { "so it was left out" };
         (!self.lacks.is_empty()).then(|| {
             format!(
-                "rule {:?}{whose} needs {}, which the log lacks, {fate}",
+                "rule {:?}{policy_suffix} needs {}, which the log lacks, {consequence}",
                 self.name,
                 self.lacks.join(" and ")
             )
@@ -136,7 +137,7 @@ impl RuleSummary {
     }
 }
 
-impl Player {
+impl PolicyRunner {
     fn rule_summaries(&self, lacking: &[Need]) -> Vec<RuleSummary> {
         let rules = self.policy.rules().iter().zip(&self.set_aside).zip(&self.fates);
         let summaries =
@@ -151,7 +152,7 @@ impl Player {
                     limit: rule.limit_in_words(),
                     lacks: lacks.map(|need| need.to_string()).collect(),
                     replayed: set_aside.is_empty(),
-                    figures: set_aside.is_empty().then_some(Figures {
+                    figures: set_aside.is_empty().then_some(RuleCounts {
                         admitted,
                         refused,
                         shadow_refused,

@@ -25,19 +25,19 @@ impl Column {
     }
 }
 
-/// Returns the tables of a report. Lists of clients and of bans are cut to `most_rows`.
-pub(super) fn all(summary: &Summary, most_rows: usize) -> Vec<Table> {
+/// Returns the tables of a report. Lists of clients and of bans are cut to `max_rows`.
+pub(super) fn all(summary: &Summary, max_rows: usize) -> Vec<Table> {
     let mut tables = Vec::new();
     if let Some(other) = &summary.against {
         tables.push(clients(
             &format!("Newly refused, where {} admits", other.policy),
             &other.newly_refused,
-            most_rows,
+            max_rows,
         ));
         tables.push(clients(
             &format!("Newly admitted, where {} refuses", other.policy),
             &other.newly_admitted,
-            most_rows,
+            max_rows,
         ));
     }
     let columns = vec![
@@ -57,9 +57,9 @@ pub(super) fn all(summary: &Summary, most_rows: usize) -> Vec<Table> {
         ("Most refused", &summary.most_refused),
         ("Over a shadow or flagging rule", &summary.most_caught),
     ] {
-        tables.extend((ranking.requests > 0).then(|| clients(title, ranking, most_rows)));
+        tables.extend((ranking.requests > 0).then(|| clients(title, ranking, max_rows)));
     }
-    let bans = summary.first_bans.iter().take(most_rows);
+    let bans = summary.first_bans.iter().take(max_rows);
     let rows: Vec<_> = bans
         .map(|ban| {
             vec![
@@ -105,13 +105,13 @@ fn rule(rule: &RuleSummary) -> Vec<String> {
     [rule.name.clone(), rule.limit.clone()].into_iter().chain(cells).collect()
 }
 
-fn clients(title: &str, ranking: &Ranking, most_rows: usize) -> Table {
+fn clients(title: &str, ranking: &Ranking, max_rows: usize) -> Table {
     let from = match ranking.clients {
         Some(0) => String::new(),
         Some(clients) => format!(" from {}", counted(clients as u64, "client")),
         None => " from very many clients, so each count is a lower bound".into(),
     };
-    let rows = ranking.top.iter().take(most_rows).map(|client| {
+    let rows = ranking.top.iter().take(max_rows).map(|client| {
         vec![
             client.client.clone(),
             grouped(client.requests),

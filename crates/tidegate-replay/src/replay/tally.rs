@@ -9,41 +9,42 @@ use tidegate_core::policy::Need;
 use tidegate_core::request::{normal_path, printable};
 use tidegate_core::{Leaders, Subject, timestamp};
 
-use super::player::Played;
+use super::runner::Outcome;
 use super::timeline::Timeline;
-use crate::logs::{Entry, Wants};
+use crate::logs::{Entry, WantedFields};
 
-const CLIENTS_KEPT: usize = 25_000;
-const CLIENTS_LISTED: usize = 20;
-const LONGEST_EXAMPLE: usize = 80;
+const MAX_CLIENTS_TRACKED: usize = 25_000;
+const MAX_CLIENTS_LISTED: usize = 20;
+const MAX_EXAMPLE_BYTES: usize = 80;
 
 #[derive(Default)]
 pub(super) struct Tally {
     pub timeline: Timeline,
     pub reasons: BTreeMap<&'static str, u64>,
-    pub refused: Clients,
-    /// Those whose requests passed, but were over a shadow or flagging rule.
-    pub caught: Clients,
+    pub refused: ClientCounts,
+    /// The clients whose requests passed, but were over a shadow or flagging rule.
+    pub caught: ClientCounts,
 }
 
-/// Where two policies differ.
+/// The requests on which two policies disagree.
 #[derive(Default)]
 pub(super) struct Changes {
     pub other_refused: u64,
-    pub newly_refused: Clients,
-    pub newly_admitted: Clients,
+    pub newly_refused: ClientCounts,
+    pub newly_admitted: ClientCounts,
 }
 
-/// Some requests, by whom they came from.
-pub(super) struct Clients {
+/// Counts requests by client, and keeps the busiest clients.
+pub(super) struct ClientCounts {
     requests: u64,
-    leaders: Leaders<Subject, Client>,
+    top_clients: Leaders<Subject, Client>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct Ranking {
     pub requests: u64,
-    /// Null if there were too many to tell; a client's count may then be too low.
+    /// How many clients there were. It is null if there were too many to count, and each client's
+    /// count is then a lower bound.
     pub clients: Option<usize>,
     pub top: Vec<Client>,
 }
@@ -52,8 +53,9 @@ pub(crate) struct Ranking {
 pub(crate) struct Client {
     pub client: String,
     pub requests: u64,
-    /// The rule, and the request, of the first.
+    /// The rule that applied to this client's first counted request.
     pub rule: Option<String>,
+    /// The method and the path of this client's first counted request.
     pub example: String,
     pub first: Timestamp,
     pub last: Timestamp,
@@ -61,12 +63,17 @@ pub(crate) struct Client {
 
 impl Tally {
     #[inline]
-    pub(super) fn add(&mut self, entry: &Entry<'_>, wants: &Wants, played: &Played) {
-        self.timeline.add(entry.time, played.is_allowed());
-        let reason = match played.verdict.as_ref().map(|verdict| (verdict.reason(), verdict)) {
+    pub(super) fn add(
+        &mut self,
+        entry: &Entry<'_>,
+        wanted_fields: &WantedFields,
+        outcome: &Outcome,
+    ) {
+        self.timeline.add(entry.time, outcome.is_allowed());
+        let reason = match outcome.verdict.as_ref().map(|verdict| (verdict.reason(), verdict)) {
             Ok((Reason::Ok, verdict)) => {
                 if let Some(rule) = verdict.shadow_refused().chain(verdict.flagged()).next() {
-                    self.caught.add(entry, wants, played, Some(rule));
+                    self.caught.add(entry, wanted_fields, outcome, Some(rule));
                 }
                 return;
             }
@@ -74,44 +81,57 @@ impl Tally {
             Err(_) => "malformed",
         };
         *self.reasons.entry(reason).or_default() += 1;
-        self.refused.add(entry, wants, played, None);
+        self.refused.add(entry, wanted_fields, outcome, None);
     }
 }
 
 impl Changes {
-    pub(super) fn add(&mut self, entry: &Entry<'_>, wants: &Wants, ours: &Played, theirs: &Played) {
+    pub(super) fn add(
+        &mut self,
+        entry: &Entry<'_>,
+        wanted_fields: &WantedFields,
+        ours: &Outcome,
+        theirs: &Outcome,
+    ) {
         self.other_refused += u64::from(!theirs.is_allowed());
         match (ours.is_allowed(), theirs.is_allowed()) {
-            (false, true) => self.newly_refused.add(entry, wants, ours, None),
-            (true, false) => self.newly_admitted.add(entry, wants, theirs, None),
+            (false, true) => self.newly_refused.add(entry, wanted_fields, ours, None),
+            (true, false) => self.newly_admitted.add(entry, wanted_fields, theirs, None),
             _ => {}
         }
     }
 }
 
-impl Clients {
-    fn add(&mut self, entry: &Entry<'_>, wants: &Wants, played: &Played, rule: Option<&str>) {
+impl ClientCounts {
+    fn add(
+        &mut self,
+        entry: &Entry<'_>,
+        wanted_fields: &WantedFields,
+        outcome: &Outcome,
+        rule: Option<&str>,
+    ) {
         self.requests += 1;
-        let (Some(subject), time) = (played.who(entry), timestamp(entry.time)) else { return };
+        let Some(subject) = outcome.client_of(entry) else { return };
+        let time = timestamp(entry.time);
         let first = || {
-            let rule = rule.or_else(|| played.verdict.as_ref().ok()?.rule()).map(String::from);
+            let rule = rule.or_else(|| outcome.verdict.as_ref().ok()?.rule()).map(String::from);
             Client {
                 client: String::new(),
                 requests: 0,
                 rule,
-                example: example(entry, wants),
+                example: example(entry, wanted_fields),
                 first: time,
                 last: time,
             }
         };
-        self.leaders.add(subject, 1, first).last = time;
+        self.top_clients.add(subject, 1, first).last = time;
     }
 
     pub(super) fn ranking(self) -> Ranking {
-        let clients = self.leaders.exact_len();
+        let clients = self.top_clients.exact_len();
         let top = self
-            .leaders
-            .top(CLIENTS_LISTED, |subject, client| (client.first, subject.to_string()))
+            .top_clients
+            .top(MAX_CLIENTS_LISTED, |subject, client| (client.first, subject.to_string()))
             .into_iter();
         let top = top.map(|(subject, requests, client)| Client {
             client: subject.to_string(),
@@ -122,19 +142,20 @@ impl Clients {
     }
 }
 
-impl Default for Clients {
+impl Default for ClientCounts {
     fn default() -> Self {
-        Self { requests: 0, leaders: Leaders::new(CLIENTS_KEPT) }
+        Self { requests: 0, top_clients: Leaders::new(MAX_CLIENTS_TRACKED) }
     }
 }
 
-/// Without its query, which may hold a secret.
-fn example(entry: &Entry<'_>, wants: &Wants) -> String {
-    let [method, target] = [Need::Method, Need::Target].map(|need| entry.text(wants, &need));
+/// Returns an entry's method and path. The query is left out, since it may contain a secret.
+fn example(entry: &Entry<'_>, wanted_fields: &WantedFields) -> String {
+    let [method, target] =
+        [Need::Method, Need::Target].map(|need| entry.text(wanted_fields, &need));
     let words = [method, target.as_deref().map(normal_path)]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()
         .join(" ");
-    printable(&words[..words.floor_char_boundary(LONGEST_EXAMPLE)])
+    printable(&words[..words.floor_char_boundary(MAX_EXAMPLE_BYTES)])
 }

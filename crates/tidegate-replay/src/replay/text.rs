@@ -5,12 +5,12 @@ use tidegate_core::units::Span;
 
 use super::summary::Summary;
 use super::tables::{self, Column, Table};
-use crate::logs::Reading;
+use crate::logs::ReadReport;
 use crate::wording::{counted, grouped, percent, time};
 
-const BAR: u64 = 40;
-const MOST_ROWS: usize = 10;
-const MOST_STEPS: usize = 24;
+const MAX_BAR_WIDTH: u64 = 40;
+const MAX_ROWS: usize = 10;
+const MAX_STEPS: usize = 24;
 
 /// Returns the report of a replay as lines of text. They quote the logs, so escape control
 /// characters before printing them.
@@ -39,17 +39,18 @@ pub fn text_report(summary: &Summary) -> Vec<String> {
             .iter()
             .map(|other| format!("{} refused under {}", grouped(other.refused), other.policy)),
     );
-    for table in tables::all(summary, MOST_ROWS).into_iter().chain([timeline(summary)]) {
+    for table in tables::all(summary, MAX_ROWS).into_iter().chain([timeline(summary)]) {
         lines.extend([String::new(), table.title.clone()].into_iter().chain(table.lines()));
     }
-    let cautions = cautions(summary);
-    lines.extend(cautions.first().map(|_| String::new()).into_iter().chain(cautions));
+    let caveats = caveats(summary);
+    lines.extend(caveats.first().map(|_| String::new()).into_iter().chain(caveats));
     lines
 }
 
+/// Returns one line that names the logs, their time range and the policy.
 pub(super) fn scope(summary: &Summary) -> String {
-    let files = match &summary.reading.files[..] {
-        [first, _, _, _, ..] => format!("{first} and {} more", summary.reading.files.len() - 1),
+    let files = match &summary.read_report.files[..] {
+        [first, _, _, _, ..] => format!("{first} and {} more", summary.read_report.files.len() - 1),
         few => few.join(", "),
     };
     format!(
@@ -61,9 +62,9 @@ pub(super) fn scope(summary: &Summary) -> String {
 }
 
 /// Returns lines that say how far to trust a replay's figures, such as which log lines were left out.
-pub fn cautions(summary: &Summary) -> Vec<String> {
-    let Reading { unparsed, unparsed_lines, late, late_lines, late_allowance, .. } =
-        &summary.reading;
+pub fn caveats(summary: &Summary) -> Vec<String> {
+    let ReadReport { unparsed, unparsed_lines, late, late_lines, late_allowance, .. } =
+        &summary.read_report;
     let mut lines: Vec<String> =
         summary.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
     for (count, shown, what) in [
@@ -83,7 +84,7 @@ pub fn cautions(summary: &Summary) -> Vec<String> {
                 if count == 1 { "line is" } else { "lines are" }
             ));
             lines.extend(
-                Reading::describe_lines(shown, count).iter().map(|line| format!("  {line}")),
+                ReadReport::describe_lines(shown, count).iter().map(|line| format!("  {line}")),
             );
         }
     }
@@ -93,7 +94,7 @@ pub fn cautions(summary: &Summary) -> Vec<String> {
 fn timeline(summary: &Summary) -> Table {
     let merged = [1, 2, 4]
         .into_iter()
-        .find(|merged| summary.timeline.len() <= merged * MOST_STEPS)
+        .find(|merged| summary.timeline.len() <= merged * MAX_STEPS)
         .unwrap_or(6);
     let sums = summary.timeline.chunks(merged).map(|steps| {
         (
@@ -103,7 +104,8 @@ fn timeline(summary: &Summary) -> Table {
         )
     });
     let tallest = sums.clone().map(|(_, allowed, refused)| allowed + refused).max().unwrap_or(1);
-    let bar = |mark: &str, count: u64| mark.repeat((count * BAR).div_ceil(tallest) as usize);
+    let bar =
+        |mark: &str, count: u64| mark.repeat((count * MAX_BAR_WIDTH).div_ceil(tallest) as usize);
     let rows = sums.map(|(start, allowed, refused)| {
         vec![
             time(start),

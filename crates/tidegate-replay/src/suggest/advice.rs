@@ -1,23 +1,23 @@
-//! From habits to rules, and their text.
+//! Turns traffic statistics into rules, and writes those as a policy file.
 
 use std::cmp::Reverse;
 
 use tidegate_core::units::Span;
 
 use super::addresses::Addresses;
-use super::traffic::{Habits, POST_PERIOD, Posts};
+use super::traffic::{POST_PERIOD, Posts, VisitStats};
 use crate::replay::Summary;
 use crate::wording::{counted, grouped};
 
 /// A limit is this many times what ordinary visits reach.
 const HEADROOM: u64 = 2;
-const LEAST_PER_MINUTE: u64 = 60;
-const LEAST_POSTS: u64 = 10;
+const MIN_PER_MINUTE: u64 = 60;
+const MIN_POSTS: u64 = 10;
 /// A visit that is no browser's is ordinary up to this many requests a minute, or more where
 /// most visits send more.
-const PLAUSIBLE: u64 = 100;
-const MOST_POST_RULES: usize = 10;
-const LINE: usize = 98;
+const PLAUSIBLE_PER_MINUTE: u64 = 100;
+const MAX_POST_RULES: usize = 10;
+const COMMENT_WIDTH: usize = 98;
 const LOGIN_WORDS: [&str; 22] = [
     "login",
     "logon",
@@ -56,20 +56,20 @@ struct Rule {
 }
 
 impl Advice {
-    /// `None` if there were no visits.
-    pub(super) fn new(mut habits: Habits, addresses: &Addresses) -> Option<Self> {
-        // Where most clients post steadily, that is the site's business.
-        let floods_are_usual = habits.flood_peaks.visits() >= habits.peaks.visits().max(3);
-        if floods_are_usual || habits.peaks.visits() == 0 {
-            habits.peaks.merge(&habits.flood_peaks);
+    /// Chooses rules for the traffic. Returns `None` if there were no visits.
+    pub(super) fn new(mut stats: VisitStats, addresses: &Addresses) -> Option<Self> {
+        // If most visits post steadily, that is normal for this site and not a flood.
+        let floods_are_usual = stats.flood_peaks.visits() >= stats.peaks.visits().max(3);
+        if floods_are_usual || stats.peaks.visits() == 0 {
+            stats.peaks.merge(&stats.flood_peaks);
         }
-        let visits = Some(habits.peaks.visits()).filter(|visits| *visits > 0)?;
-        let plausible =
-            PLAUSIBLE.max((10 * habits.peaks.within(500)).min(2 * habits.peaks.within(900)));
-        let ordinary = habits
+        let visits = Some(stats.peaks.visits()).filter(|visits| *visits > 0)?;
+        let plausible = PLAUSIBLE_PER_MINUTE
+            .max((10 * stats.peaks.percentile(500)).min(2 * stats.peaks.percentile(900)));
+        let ordinary = stats
             .peaks
-            .up_to(plausible.min(habits.peaks.within(999)))
-            .max(habits.browser_peaks.within(990));
+            .max_up_to(plausible.min(stats.peaks.percentile(999)))
+            .max(stats.browser_peaks.percentile(990));
         let mut rules = vec![Rule {
             name: "per-address".into(),
             why: format!(
@@ -77,15 +77,15 @@ impl Advice {
                 counted(visits, "visit"),
                 counted(ordinary, "request")
             ),
-            keys: format!("limit = \"{}/1m\"", rounded(LEAST_PER_MINUTE.max(HEADROOM * ordinary))),
+            keys: format!("limit = \"{}/1m\"", rounded(MIN_PER_MINUTE.max(HEADROOM * ordinary))),
         }];
 
-        let mut posts: Vec<_> = habits.posts.iter().collect();
+        let mut posts: Vec<_> = stats.posts.iter().collect();
         posts.sort_by_key(|(_, posts)| Reverse(posts.all));
         for mut rule in posts
             .into_iter()
             .filter_map(|(route, posts)| post_rule(route, posts, floods_are_usual))
-            .take(MOST_POST_RULES)
+            .take(MAX_POST_RULES)
         {
             if rules.iter().any(|other| other.name == rule.name) {
                 rule.name += &format!("-{}", rules.len());
@@ -105,7 +105,8 @@ impl Advice {
         })
     }
 
-    /// With the `summary` of its replay, it says what it would have refused.
+    /// Writes the policy as TOML. With the `summary` of its replay, comments say what it would have
+    /// refused.
     pub(super) fn policy(&self, summary: Option<&Summary>) -> String {
         let mut parts: Vec<String> =
             summary.map(|summary| comment(&outcome(summary))).into_iter().collect();
@@ -136,11 +137,12 @@ impl Advice {
     }
 }
 
-/// A path is like a login by its name, by how often it turns posts away, or by being flooded.
+/// Returns a rule for posts to `route` if it looks like a login: by its name, by how often posts
+/// fail, or because it is flooded.
 fn post_rule(route: &str, posts: &Posts, floods_are_usual: bool) -> Option<Rule> {
     let words: Vec<&str> =
         route.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    // What lies below an id, as in /sessions/*/events, is named for itself.
+    // Only the words after the last id count, so /sessions/*/events is not a login.
     let last_words: Vec<&str> = route
         .rsplit('*')
         .find(|part| part.len() > 1)
@@ -153,15 +155,15 @@ fn post_rule(route: &str, posts: &Posts, floods_are_usual: bool) -> Option<Rule>
         .map(|word| (*word).to_owned())
         .chain(pairs)
         .any(|word| LOGIN_WORDS.contains(&word.as_str()));
-    let fails = posts.failed >= LEAST_POSTS && posts.failed * 2 >= posts.all;
+    let fails = posts.failed >= MIN_POSTS && posts.failed * 2 >= posts.all;
     let is_flooded = !floods_are_usual && posts.in_floods * 2 >= posts.all;
     if !(is_named || fails || is_flooded) || (posts.unknown == posts.all && posts.floods == 0) {
         return None;
     }
 
-    let ordinary = posts
-        .peaks
-        .up_to(posts.peaks.within(950).min(LEAST_POSTS.max(10 * posts.peaks.within(500))));
+    let ordinary = posts.peaks.max_up_to(
+        posts.peaks.percentile(950).min(MIN_POSTS.max(10 * posts.peaks.percentile(500))),
+    );
     let mut why = format!("{} went to {route}", counted(posts.all, "post"));
     why += if is_named { ", which looks like a login." } else { "." };
     if posts.floods > 0 {
@@ -194,7 +196,7 @@ fn post_rule(route: &str, posts: &Posts, floods_are_usual: bool) -> Option<Rule>
     }
     keys += &format!(
         "limit = \"{}/{}m\"",
-        rounded(LEAST_POSTS.max(HEADROOM * ordinary)),
+        rounded(MIN_POSTS.max(HEADROOM * ordinary)),
         POST_PERIOD / 60_000
     );
     if is_named || fails || posts.peaks.visits() >= posts.floods {
@@ -231,15 +233,15 @@ fn outcome(summary: &Summary) -> String {
         summary.last.strftime("%F %R UTC"),
         grouped(summary.refused),
         if top.is_empty() { "" } else { "; the most refused clients are " },
-        if summary.reading.unparsed > 0 {
-            format!(" It leaves out {}.", counted(summary.reading.unparsed, "unparsed line"))
+        if summary.read_report.unparsed > 0 {
+            format!(" It leaves out {}.", counted(summary.read_report.unparsed, "unparsed line"))
         } else {
             String::new()
         },
     )
 }
 
-/// Up to a number that a person would have picked.
+/// Rounds up to a number that a person would pick, such as 150 for 123.
 fn rounded(count: u64) -> u64 {
     count.next_multiple_of(10u64.pow(count.ilog10()) / 2)
 }
@@ -247,7 +249,7 @@ fn rounded(count: u64) -> u64 {
 fn comment(text: &str) -> String {
     let mut lines = vec!["#".to_owned()];
     for word in text.split(' ') {
-        match lines.last_mut().filter(|line| line.len() + word.len() < LINE) {
+        match lines.last_mut().filter(|line| line.len() + word.len() < COMMENT_WIDTH) {
             Some(line) => line.extend([" ", word]),
             None => lines.push(format!("# {word}")),
         }

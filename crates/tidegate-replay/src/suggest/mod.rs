@@ -14,7 +14,7 @@ use tidegate_core::policy::Need;
 use tidegate_core::request::Range;
 
 use crate::error::Error;
-use crate::logs::{Logs, Wants};
+use crate::logs::{Logs, WantedFields};
 use crate::replay::{NamedPolicy, Summary, replay};
 use addresses::Addresses;
 use advice::Advice;
@@ -44,14 +44,14 @@ pub fn suggest(mut logs: Logs, trusted_proxies: Vec<Range>) -> Result<Suggestion
     }
 
     let forwarded = Need::Header("x-forwarded-for".into());
-    let wants = Wants::new([forwarded.clone()]);
+    let wanted_fields = WantedFields::new([forwarded.clone()]);
     let mut addresses = Addresses::new(trusted_proxies);
     let mut traffic = Traffic::default();
-    logs.read(&wants, |entry, _| {
+    logs.read(&wanted_fields, |entry, _| {
         if let Some(peer) = entry.peer {
-            let method = entry.text(&wants, &Need::Method).unwrap_or_default();
-            let target = entry.text(&wants, &Need::Target).unwrap_or_default();
-            let client = addresses.client(peer, entry.text(&wants, &forwarded).as_deref());
+            let method = entry.text(&wanted_fields, &Need::Method).unwrap_or_default();
+            let target = entry.text(&wanted_fields, &Need::Target).unwrap_or_default();
+            let client = addresses.client(peer, entry.text(&wanted_fields, &forwarded).as_deref());
             traffic.add(entry.time, client, &method, &target, entry.status);
         }
         Ok(())

@@ -1,4 +1,5 @@
-//! How clients behave, visit by visit. Only the visits that are under way are kept whole.
+//! Collects statistics on visits. A visit is one client's requests up to a long pause. Only the
+//! visits in progress are kept in memory.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,11 +10,11 @@ const MINUTE: u64 = 60_000;
 /// The period of the rules for posts.
 pub(super) const POST_PERIOD: u64 = 10 * MINUTE;
 /// A visit ends after this long without a request.
-const QUIET: u64 = 30 * MINUTE;
+const VISIT_TIMEOUT: u64 = 30 * MINUTE;
 /// A visit floods a path if it posts to it more often than this, and does little else.
-const MOST_BY_HAND: u64 = 20;
-const MOST_PATHS: usize = 10_000;
-const MOST_PATHS_PER_VISIT: usize = 16;
+const MAX_HUMAN_POSTS: u64 = 20;
+const MAX_PATHS: usize = 10_000;
+const MAX_PATHS_PER_VISIT: usize = 16;
 const ASSETS: [&str; 14] = [
     "css", "js", "mjs", "png", "jpg", "jpeg", "gif", "svg", "webp", "avif", "ico", "woff", "woff2",
     "ttf",
@@ -23,18 +24,18 @@ const SCRIPTS: [&str; 6] = [".php", ".asp", ".aspx", ".jsp", ".cgi", ".do"];
 #[derive(Default)]
 pub(super) struct Traffic {
     visits: HashMap<Range, Visit>,
-    next_tidy: u64,
-    habits: Habits,
+    next_cleanup: u64,
+    stats: VisitStats,
 }
 
-/// What the visits that have ended add up to.
+/// Statistics on the visits that have ended.
 #[derive(Default)]
-pub(super) struct Habits {
-    /// Their most requests in a minute.
+pub(super) struct VisitStats {
+    /// The peak requests per minute of each visit that was not a flood.
     pub peaks: Histogram,
-    /// The same for floods, which are not among those.
+    /// The peak requests per minute of each visit that flooded a path with posts.
     pub flood_peaks: Histogram,
-    /// The same for those that mostly loaded assets, as a browser does.
+    /// The peak requests per minute of each visit that mostly loaded assets, as a browser does.
     pub browser_peaks: Histogram,
     pub posts: BTreeMap<String, Posts>,
 }
@@ -43,19 +44,21 @@ pub(super) struct Habits {
 #[derive(Default)]
 pub(super) struct Posts {
     pub all: u64,
-    /// Those answered 401 or 403.
+    /// How many posts were answered with 401 or 403.
     pub failed: u64,
-    /// Those of them answered 403.
+    /// How many posts were answered with 403.
     pub forbidden: u64,
-    /// Those answered 404 or 405.
+    /// How many posts were answered with 404 or 405.
     pub unknown: u64,
+    /// How many visits flooded this path.
     pub floods: u64,
+    /// How many posts came from those visits that flooded this path.
     pub in_floods: u64,
-    /// The most in one period, of each other visit.
+    /// The peak posts per period of each visit that was not a flood.
     pub peaks: Histogram,
 }
 
-/// How many visits had each number.
+/// How many visits had each peak rate.
 #[derive(Default)]
 pub(super) struct Histogram(BTreeMap<u64, u64>);
 
@@ -68,7 +71,7 @@ struct Visit {
     posts: Vec<(String, u64, Window)>,
 }
 
-/// Requests by second, within a period, and the most that there have been.
+/// A sliding window of request counts by second, and the highest total that it has reached.
 #[derive(Default)]
 struct Window {
     seconds: VecDeque<(u64, u64)>,
@@ -85,18 +88,20 @@ impl Traffic {
         target: &str,
         status: Option<u16>,
     ) {
-        if time >= self.next_tidy {
-            self.next_tidy = time + QUIET;
-            self.visits
-                .extract_if(|_, visit| visit.last + QUIET <= time)
-                .for_each(|(_, visit)| self.habits.add(visit));
+        if time >= self.next_cleanup {
+            self.next_cleanup = time + VISIT_TIMEOUT;
+            for (_, visit) in self.visits.extract_if(|_, visit| visit.last + VISIT_TIMEOUT <= time)
+            {
+                self.stats.add(visit);
+            }
         }
         let visit = self.visits.entry(client).or_default();
-        if visit.requests > 0 && visit.last + QUIET <= time {
-            self.habits.add(std::mem::take(visit));
+        if visit.requests > 0 && visit.last + VISIT_TIMEOUT <= time {
+            self.stats.add(std::mem::take(visit));
         }
         let path = normal_path(target);
-        (visit.last, visit.requests) = (time.max(visit.last), visit.requests + 1);
+        visit.last = time.max(visit.last);
+        visit.requests += 1;
         visit.recent.add(time, MINUTE);
         visit.assets += u64::from(
             status.is_none_or(|status| status < 400)
@@ -107,18 +112,18 @@ impl Traffic {
         else {
             return;
         };
-        if self.habits.posts.len() >= MOST_PATHS && !self.habits.posts.contains_key(&route) {
+        if self.stats.posts.len() >= MAX_PATHS && !self.stats.posts.contains_key(&route) {
             // Scanners post once to each of many paths.
             let rare =
-                self.habits.posts.values().map(|posts| posts.all).sum::<u64>() / MOST_PATHS as u64;
-            self.habits.posts.retain(|_, posts| posts.all > 2 * rare);
+                self.stats.posts.values().map(|posts| posts.all).sum::<u64>() / MAX_PATHS as u64;
+            self.stats.posts.retain(|_, posts| posts.all > 2 * rare);
         }
-        let posts = self.habits.posts.entry(route.clone()).or_default();
+        let posts = self.stats.posts.entry(route.clone()).or_default();
         posts.all += 1;
         posts.failed += u64::from(matches!(status, Some(401 | 403)));
         posts.forbidden += u64::from(status == Some(403));
         posts.unknown += u64::from(matches!(status, Some(404 | 405)));
-        if visit.posts.len() < MOST_PATHS_PER_VISIT
+        if visit.posts.len() < MAX_PATHS_PER_VISIT
             && visit.posts.iter().all(|(known, ..)| *known != route)
         {
             visit.posts.push((route.clone(), 0, Window::default()));
@@ -130,20 +135,23 @@ impl Traffic {
         }
     }
 
-    pub(super) fn finish(mut self) -> Habits {
-        self.visits.into_values().for_each(|visit| self.habits.add(visit));
-        self.habits
+    pub(super) fn finish(mut self) -> VisitStats {
+        for visit in self.visits.into_values() {
+            self.stats.add(visit);
+        }
+        self.stats
     }
 }
 
-impl Habits {
+impl VisitStats {
     fn add(&mut self, visit: Visit) {
         let mut floods = false;
         for (route, count, window) in visit.posts {
             let Some(posts) = self.posts.get_mut(&route) else { continue };
-            if window.peak > MOST_BY_HAND && count * 5 >= visit.requests * 4 {
-                (posts.floods, posts.in_floods, floods) =
-                    (posts.floods + 1, posts.in_floods + count, true);
+            if window.peak > MAX_HUMAN_POSTS && count * 5 >= visit.requests * 4 {
+                posts.floods += 1;
+                posts.in_floods += count;
+                floods = true;
             } else {
                 posts.peaks.add(window.peak);
             }
@@ -160,9 +168,11 @@ impl Histogram {
         self.0.values().sum()
     }
 
-    /// The number that so many visits in a thousand stay within, or 0 if there are none.
-    pub(super) fn within(&self, per_mille: u64) -> u64 {
-        let (wanted, mut seen) = ((self.visits() * per_mille).div_ceil(1000), 0);
+    /// Returns the rate that `per_mille` visits in a thousand do not exceed, or 0 if there are
+    /// none.
+    pub(super) fn percentile(&self, per_mille: u64) -> u64 {
+        let wanted = (self.visits() * per_mille).div_ceil(1000);
+        let mut seen = 0;
         let reached = self.0.iter().find(|(_, visits)| {
             seen += **visits;
             seen >= wanted
@@ -170,13 +180,15 @@ impl Histogram {
         reached.map_or(0, |(number, _)| *number)
     }
 
-    /// The greatest number up to `most`.
-    pub(super) fn up_to(&self, most: u64) -> u64 {
+    /// Returns the highest recorded rate that is at most `most`, or 0 if there is none.
+    pub(super) fn max_up_to(&self, most: u64) -> u64 {
         self.0.range(..=most).next_back().map_or(0, |(number, _)| *number)
     }
 
     pub(super) fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(number, visits)| *self.0.entry(*number).or_default() += visits);
+        for (number, visits) in &other.0 {
+            *self.0.entry(*number).or_default() += visits;
+        }
     }
 
     fn add(&mut self, number: u64) {
@@ -200,7 +212,8 @@ impl Window {
     }
 }
 
-/// A path as a pattern: up to its script, and with `*` for ids. `None` if no pattern can say it.
+/// Turns a path into a pattern that ends at any script name and has `*` for ids. Returns `None` if
+/// no pattern can express the path.
 fn route(path: &str) -> Option<String> {
     let mut route = String::new();
     for segment in path.split('/').skip(1).take(8) {

@@ -1,4 +1,5 @@
-//! One call of the admin API. Its types give both its parsing and its part of the OpenAPI document.
+//! One endpoint of the admin API. Its input and output types determine both how it is parsed and
+//! how the OpenAPI document describes it.
 
 use std::sync::Arc;
 
@@ -13,24 +14,26 @@ use tidegate_core::policy::Role;
 use tokio::runtime::Handle;
 
 use crate::gate::Gate;
-use crate::guard;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
+use crate::json;
 use crate::openapi::Document;
 use crate::reply::{self, Response};
 
-type Answer = dyn Fn(&Caller) -> Result<Response, Fault> + Send + Sync;
+type BlockingHandler = dyn Fn(&Caller) -> Result<Response, HttpError> + Send + Sync;
 
-pub(super) struct Call {
+/// A method and a path, with the function that handles them.
+pub(super) struct Endpoint {
     pub method: Method,
     pub path: &'static str,
+    /// The lowest role that may call the endpoint.
     pub role: Role,
     summary: &'static str,
-    /// It blocks.
-    answer: Box<Answer>,
+    /// Parses the input, and runs the handler on the current thread until it finishes.
+    handle: Box<BlockingHandler>,
     describe: fn(&mut Document, &Method) -> Value,
 }
 
-/// A user who may make the call, and what they sent.
+/// An authorized user, and the request that they sent.
 pub(super) struct Caller {
     pub gate: Arc<Gate>,
     pub user: String,
@@ -39,43 +42,44 @@ pub(super) struct Caller {
     pub body: Bytes,
 }
 
-impl Call {
-    /// The input of a `GET` is its query, and that of any other call its body.
+impl Endpoint {
+    /// Creates an endpoint. A `GET` takes its input from the query, and any other method from the
+    /// body.
     pub(super) fn new<In: DeserializeOwned + JsonSchema, Out: Serialize + JsonSchema>(
         (method, path, role): (Method, &'static str, Role),
         summary: &'static str,
-        work: impl AsyncFn(&Caller, In) -> Result<Out, Fault> + Send + Sync + 'static,
+        handler: impl AsyncFn(&Caller, In) -> Result<Out, HttpError> + Send + Sync + 'static,
     ) -> Self {
         let is_get = method == Method::GET;
-        let answer = move |caller: &Caller| {
-            let input = match is_get {
-                true => serde_urlencoded::from_str(&caller.query)
-                    .map_err(|error| Fault::bad_request(format!("in the query: {error}")))?,
-                false => guard::parse(&caller.body)?,
+        let handle = move |caller: &Caller| {
+            let input = if is_get {
+                serde_urlencoded::from_str(&caller.query)
+                    .map_err(|error| HttpError::bad_request(format!("in the query: {error}")))?
+            } else {
+                json::parse(&caller.body)?
             };
-            Ok(reply::json(StatusCode::OK, &Handle::current().block_on(work(caller, input))?))
+            Ok(reply::json(StatusCode::OK, &Handle::current().block_on(handler(caller, input))?))
         };
         let describe = |document: &mut Document, method: &Method| {
             let done = [(200, document.reply::<Out>("Done."))];
-            match *method == Method::GET {
-                true => {
-                    json!({ "parameters": document.query::<In>(), "responses": document.responses(done) })
-                }
-                false => {
-                    json!({ "requestBody": document.body::<In>(), "responses": document.responses(done) })
-                }
+            if *method == Method::GET {
+                json!({ "parameters": document.query::<In>(), "responses": document.responses(done) })
+            } else {
+                json!({ "requestBody": document.body::<In>(), "responses": document.responses(done) })
             }
         };
-        Self { method, path, role, summary, answer: Box::new(answer), describe }
+        Self { method, path, role, summary, handle: Box::new(handle), describe }
     }
 
-    /// A bulk change or a long list must not hold up the threads that serve requests.
-    pub(super) async fn answer(&'static self, caller: Caller) -> Result<Response, Fault> {
-        tokio::task::spawn_blocking(move || (self.answer)(&caller))
+    /// Handles a call on the blocking pool, so that a bulk change or a long list does not stall the
+    /// threads that serve requests.
+    pub(super) async fn handle(&'static self, caller: Caller) -> Result<Response, HttpError> {
+        tokio::task::spawn_blocking(move || (self.handle)(&caller))
             .await
-            .map_err(|_| Fault::stopping())?
+            .map_err(|_| HttpError::stopping())?
     }
 
+    /// Adds this endpoint to an OpenAPI document.
     pub(super) fn describe(&self, document: &mut Document) {
         let mut operation = (self.describe)(document, &self.method);
         operation["summary"] = self.summary.into();
@@ -89,7 +93,8 @@ impl Caller {
         &self.gate.limiter
     }
 
-    pub(super) fn because<'c>(&'c self, reason: &'c str) -> Operator<'c> {
+    /// Returns an operator whose changes are audited under this user's name, with `reason`.
+    pub(super) fn operator<'c>(&'c self, reason: &'c str) -> Operator<'c> {
         self.limiter().operator(&self.user).because(reason)
     }
 }

@@ -17,19 +17,20 @@ use tidegate_core::policy::{AdminSettings, Role, Secret};
 use tidegate_core::units::Size;
 
 use crate::gate::Gate;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::listen::{Handler, Peer, Request};
 use crate::reply::{self, Response};
-use crate::{guard, metrics, probes};
+use crate::{guard, json, metrics, probes};
 pub use dashboard::link as dashboard_link;
 use endpoint::Caller;
-use endpoints::CALLS;
+use endpoints::ENDPOINTS;
 pub use endpoints::document;
 use token::TokenError;
 
 /// The largest request body that the admin API accepts. Bulk overrides and attrs need this much.
 pub const MAX_BODY: Size = Size(16 << 20);
 
+/// The handler of the admin listener.
 pub(crate) struct Admin {
     gate: Arc<Gate>,
     generated_token: Option<Secret>,
@@ -48,8 +49,9 @@ impl Admin {
         Ok(Self { gate, generated_token, address })
     }
 
-    /// From the policy in force, so that a reload can revoke a token.
-    fn user(&self, headers: &HeaderMap) -> Option<(String, Role)> {
+    /// Returns the name and the role of the user whose token is in `headers`. It reads the current
+    /// policy, so that a reload can revoke a token.
+    fn authenticate(&self, headers: &HeaderMap) -> Option<(String, Role)> {
         let policy = self.gate.limiter.policy();
         let settings = policy.admin.as_ref()?;
         let owner = settings
@@ -61,53 +63,56 @@ impl Admin {
             .into_iter()
             .chain(settings.users.iter().map(|user| (user.name.as_str(), &user.token, user.role)));
         users
-            .find(|(_, token, _)| guard::bears(headers, token))
+            .find(|(_, token, _)| guard::has_bearer_token(headers, token))
             .map(|(name, _, role)| (name.into(), role))
     }
 
-    async fn route(&self, request: Request, peer: IpAddr) -> Result<Response, Fault> {
+    async fn route(&self, request: Request, peer: IpAddr) -> Result<Response, HttpError> {
         if let Some(response) =
-            probes::answer(&self.gate, &request, peer).or_else(|| dashboard::answer(&request))
+            probes::respond(&self.gate, &request, peer).or_else(|| dashboard::respond(&request))
         {
             return Ok(response);
         }
-        let (user, role) = self.user(request.headers()).ok_or_else(guard::unauthorized)?;
+        let (user, role) = self.authenticate(request.headers()).ok_or_else(guard::unauthorized)?;
         if !guard::is_same_origin(request.headers()) {
             guard::refuse_foreign_origin(request.headers(), self.address)?;
         }
         if request.uri().path() == metrics::PATH {
-            return Ok(metrics::answer(&self.gate));
+            return Ok(metrics::respond(&self.gate));
         }
         if request.uri().path() == "/openapi.json" {
             return Ok(reply::json(StatusCode::OK, &document()));
         }
-        let here = || CALLS.iter().filter(|call| call.path == request.uri().path());
-        let Some(call) = here().find(|call| call.method == request.method()) else {
-            return Err(match here().map(|call| call.method.as_str()).collect::<Vec<_>>() {
-                methods if methods.is_empty() => {
-                    Fault::new(StatusCode::NOT_FOUND, "there is nothing here; see GET /v1/status")
-                }
-                methods => Fault::wrong_method(&methods.join(", ")),
-            });
+        let here = || ENDPOINTS.iter().filter(|endpoint| endpoint.path == request.uri().path());
+        let Some(endpoint) = here().find(|endpoint| endpoint.method == request.method()) else {
+            return Err(
+                match here().map(|endpoint| endpoint.method.as_str()).collect::<Vec<_>>() {
+                    methods if methods.is_empty() => HttpError::new(
+                        StatusCode::NOT_FOUND,
+                        "there is nothing here; see GET /v1/status",
+                    ),
+                    methods => HttpError::wrong_method(&methods.join(", ")),
+                },
+            );
         };
-        if role < call.role {
-            return Err(Fault::new(
+        if role < endpoint.role {
+            return Err(HttpError::new(
                 StatusCode::FORBIDDEN,
-                format!("this needs the role {}, and {user} has the role {role}", call.role),
+                format!("this needs the role {}, and {user} has the role {role}", endpoint.role),
             ));
         }
         let query = request.uri().query().unwrap_or_default().to_owned();
         let body = if request.method() == Method::GET {
             Default::default()
         } else {
-            guard::json_body(request, MAX_BODY).await?
+            json::read_body(request, MAX_BODY).await?
         };
-        call.answer(Caller { gate: self.gate.clone(), user, role, query, body }).await
+        endpoint.handle(Caller { gate: self.gate.clone(), user, role, query, body }).await
     }
 }
 
 impl Handler for Admin {
     async fn handle(&self, request: Request, peer: &Peer) -> Response {
-        self.route(request, peer.address).await.unwrap_or_else(Fault::into_json)
+        self.route(request, peer.address).await.unwrap_or_else(HttpError::into_json)
     }
 }

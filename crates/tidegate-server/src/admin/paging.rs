@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tidegate::Page;
 
 use super::messages::ListQuery;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 
 const DEFAULT_PAGE_LENGTH: usize = 100;
 const MAX_PAGE_LENGTH: usize = 1_000;
@@ -19,7 +19,7 @@ impl ListQuery {
     pub(super) async fn page<T: Serialize>(
         self,
         list: impl AsyncFn(Option<&str>, usize) -> Result<Page<T>, tidegate::Error>,
-    ) -> Result<Page<T>, Fault> {
+    ) -> Result<Page<T>, HttpError> {
         let length = self.limit.unwrap_or(DEFAULT_PAGE_LENGTH).min(MAX_PAGE_LENGTH);
         let search = self.q.unwrap_or_default().trim().to_lowercase();
         if search.is_empty() {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::messages::Status;
 use crate::gate::Gate;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 
-pub(super) async fn collect(gate: &Gate) -> Result<Status, Fault> {
+pub(super) async fn collect(gate: &Gate) -> Result<Status, HttpError> {
     let limiter = &gate.limiter;
     let nodes = limiter.nodes().await;
     let signals = limiter.signals(None, 100).await?.items;

@@ -1,4 +1,4 @@
-//! The admin token that a gate on loopback makes up, and keeps for the operator's commands.
+//! The admin token that a gate on loopback generates, and stores for the operator's commands.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
@@ -14,16 +14,16 @@ use crate::random::random_token;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TokenError {
-    /// The policy has neither an admin token nor a state folder.
+    /// The policy has neither an admin token nor a state folder. Set `admin.token`.
     #[error("set admin.token: there is no state folder to keep one in")]
     NoStateFolder,
-    /// This token file cannot be created.
+    /// This token file cannot be created. Set `admin.token`, or a writable `store.state_dir`.
     #[error("cannot keep an admin token in {}: set admin.token or store.state_dir", .0.display())]
     Write(PathBuf, #[source] io::Error),
-    /// This token file is unreadable, or missing because the gate has never started.
+    /// This token file is missing or unreadable. Start the gate once, and run as its user.
     #[error("cannot read the admin token in {}", .0.display())]
     Read(PathBuf, #[source] io::Error),
-    /// This token file is empty.
+    /// This token file is empty. Delete it, and restart the gate.
     #[error("{} is empty: delete it, and restart the gate", .0.display())]
     Empty(PathBuf),
 }

@@ -1,4 +1,4 @@
-//! A request as JSON describes it.
+//! The JSON body of `POST /v1/check`, which describes a request.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,18 +11,20 @@ use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use tidegate::Request;
 use tidegate_core::request::parse_address;
 
-use crate::guard;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
+use crate::json;
 
-/// The most headers, and the most attrs.
+/// The largest number of headers, and of attrs, in one request.
 const MAX_PAIRS: usize = 256;
-const MAX_NAME: usize = 1_024;
+const MAX_NAME_BYTES: usize = 1_024;
 
 /// A request to decide. Every field is optional.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Described<'a> {
-    /// The address that it came from. Without one there is none: the caller's is not used.
+#[schemars(rename = "Described")]
+pub struct RequestDescription<'a> {
+    /// The client's address. If it is left out, the request has no address: the caller's is not
+    /// used.
     #[serde(default, deserialize_with = "address")]
     #[schemars(with = "Option<String>", example = &"203.0.113.7")]
     ip: Option<IpAddr>,
@@ -31,19 +33,19 @@ pub struct Described<'a> {
     method: Option<Method>,
     #[serde(borrow)]
     host: Option<Text<'a>>,
-    /// With its query, as it was sent.
+    /// The path and the query, as the client sent them.
     #[serde(borrow)]
     path: Option<Text<'a>>,
     #[serde(default, deserialize_with = "headers")]
     #[schemars(with = "Option<Pairs>")]
     headers: HeaderMap,
-    /// What the caller knows, such as the user or the plan.
+    /// What your application knows about the request, such as the user or the plan.
     #[serde(borrow)]
     attrs: Option<Pairs<'a>>,
-    /// For `form` and `json` keys.
+    /// The request's body, from which `form` and `json` keys are read.
     #[serde(borrow)]
     body: Option<Text<'a>>,
-    /// 0 looks without charging.
+    /// What the request costs. A cost of 0 checks the limits without using any of them up.
     cost: Option<u64>,
 }
 
@@ -51,15 +53,15 @@ pub struct Described<'a> {
 #[serde(transparent)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// An object of strings. A name may repeat, or have a list of them.
+/// An object whose values are strings or lists of strings. A name may repeat.
 #[derive(Default, JsonSchema)]
 #[schemars(transparent)]
 pub(super) struct Pairs<'a>(#[schemars(schema_with = "pairs_schema")] Vec<(Text<'a>, Text<'a>)>);
 
-impl<'a> Described<'a> {
+impl<'a> RequestDescription<'a> {
     /// Parses the JSON body of `POST /v1/check`.
-    pub fn parse(json: &'a [u8]) -> Result<Self, Fault> {
-        guard::parse(json)
+    pub fn parse(json: &'a [u8]) -> Result<Self, HttpError> {
+        json::parse(json)
     }
 
     /// Returns the request in the form that the limiter takes.
@@ -142,6 +144,7 @@ impl<'de: 'a, 'a> Visitor<'de> for Pairs<'a> {
     }
 }
 
+/// Deserializes the value or values of one name into `pairs`.
 struct ValuesOf<'p, 'a> {
     name: Text<'a>,
     pairs: &'p mut Pairs<'a>,
@@ -149,8 +152,8 @@ struct ValuesOf<'p, 'a> {
 
 impl<'a> ValuesOf<'_, 'a> {
     fn add<E: Error>(&mut self, value: Text<'a>) -> Result<(), E> {
-        if self.name.0.len() > MAX_NAME {
-            return Err(E::custom(format!("a name is longer than {MAX_NAME} bytes")));
+        if self.name.0.len() > MAX_NAME_BYTES {
+            return Err(E::custom(format!("a name is longer than {MAX_NAME_BYTES} bytes")));
         }
         self.pairs.0.push((self.name.clone(), value));
         if self.pairs.0.len() > MAX_PAIRS {
@@ -184,7 +187,7 @@ impl<'de: 'a, 'a> Visitor<'de> for ValuesOf<'_, 'a> {
         self.add(Text(value.to_owned().into()))
     }
 
-    /// Null is how most languages write a value that is missing.
+    /// Skips a null, which is how most languages write a missing value.
     fn visit_unit<E: Error>(self) -> Result<(), E> {
         Ok(())
     }

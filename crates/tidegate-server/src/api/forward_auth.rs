@@ -1,6 +1,6 @@
 //! Forward-auth: a proxy in front describes each request in headers, and asks whether to pass it.
 //!
-//! Every other header is the client's own, and so is any query, so neither may steer anything.
+//! The client controls the query and every other header, so they must not affect how a call is handled.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
@@ -16,7 +16,7 @@ use tidegate_core::request::parse_address;
 use crate::body::Body;
 use crate::gate::Gate;
 use crate::guard;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::listen::Request;
 use crate::reply::{self, Response};
 
@@ -24,16 +24,17 @@ const TOKEN: HeaderName = HeaderName::from_static("tidegate-token");
 const STATUS: HeaderName = HeaderName::from_static("tidegate-status");
 const MESSAGE: HeaderName = HeaderName::from_static("tidegate-message");
 
+/// The kind of proxy that calls, which determines how a refusal is sent.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Caller {
-    /// Traefik and Caddy pass a refusal on as it is.
+pub(super) enum FrontProxy {
+    /// Traefik and Caddy pass a refusal on to the client unchanged.
     Relaying,
-    /// `auth_request` knows only 2xx, 401 and 403, and drops the body.
+    /// nginx's `auth_request` accepts only 2xx, 401 and 403, and drops the body.
     Nginx,
 }
 
-impl Caller {
-    pub(super) fn at(path: &str) -> Option<Self> {
+impl FrontProxy {
+    pub(super) fn for_path(path: &str) -> Option<Self> {
         match path {
             "/forward-auth" => Some(Self::Relaying),
             "/forward-auth/nginx" => Some(Self::Nginx),
@@ -50,52 +51,60 @@ pub(super) struct ForwardAuth<'g> {
 }
 
 impl ForwardAuth<'_> {
-    pub(super) async fn respond(&self, caller: Caller, request: Request, peer: IpAddr) -> Response {
+    pub(super) async fn respond(
+        &self,
+        caller: FrontProxy,
+        request: Request,
+        peer: IpAddr,
+    ) -> Response {
         if request.method() != Method::GET {
-            return Fault::wrong_method("GET").into_json();
+            return HttpError::wrong_method("GET").into_json();
         }
         let mut headers = request.into_parts().0.headers;
-        if let Err(fault) = self.admit_proxy(&mut headers, peer) {
-            self.gate.notice_rejected_proxy(peer, &fault);
-            return fault.into_json();
+        if let Err(error) = self.admit_proxy(&mut headers, peer) {
+            self.gate.log_rejected_proxy(peer, &error);
+            return error.into_json();
         }
         let decided = self.decide_forwarded(&headers, peer).await;
         match (decided, caller) {
             (Ok(verdict), _) if verdict.is_allowed() => allow(&verdict),
-            (Ok(verdict), Caller::Relaying) => Audience::of(&headers)
+            (Ok(verdict), FrontProxy::Relaying) => Audience::of(&headers)
                 .refusal(&verdict, &self.gate.limiter.policy())
                 .map(Body::Whole),
-            (Ok(verdict), Caller::Nginx) => {
+            (Ok(verdict), FrontProxy::Nginx) => {
                 let mut response =
                     refuse_to_nginx(verdict.status(), &Language::of(&headers).refusal(&verdict));
                 verdict.write_headers(response.headers_mut());
                 response
             }
-            (Err(fault), Caller::Relaying) => fault.tell(Audience::of(&headers)),
-            (Err(fault), Caller::Nginx) => refuse_to_nginx(fault.status, &fault.cause),
+            (Err(error), FrontProxy::Relaying) => error.to_response(Audience::of(&headers)),
+            (Err(error), FrontProxy::Nginx) => refuse_to_nginx(error.status, &error.message),
         }
     }
 
-    /// The client's `Authorization` may be a key, so the listener's token has a header of its own.
-    fn admit_proxy(&self, headers: &mut HeaderMap, peer: IpAddr) -> Result<(), Fault> {
+    /// Checks that the calling proxy may use this listener, and removes its token from `headers`.
+    /// The token has its own header, since the client's `Authorization` may be a rule's key.
+    fn admit_proxy(&self, headers: &mut HeaderMap, peer: IpAddr) -> Result<(), HttpError> {
         let policy = self.gate.limiter.policy();
         guard::admit(policy.api.as_ref(), peer, |token| {
             headers.remove(TOKEN).is_some_and(|given| guard::is_token(given.as_bytes(), token))
-                || (guard::bears(headers, token) && headers.remove(AUTHORIZATION).is_some())
+                || (guard::has_bearer_token(headers, token)
+                    && headers.remove(AUTHORIZATION).is_some())
         })
-        .map_err(|fault| match fault.status {
-            StatusCode::UNAUTHORIZED => {
-                Fault::new(fault.status, "the proxy's Tidegate-Token header is missing or wrong")
-            }
-            _ => fault,
+        .map_err(|error| match error.status {
+            StatusCode::UNAUTHORIZED => HttpError::new(
+                error.status,
+                "the proxy's Tidegate-Token header is missing or wrong",
+            ),
+            _ => error,
         })?;
         if headers.get("x-forwarded-uri").is_none_or(|target| target.is_empty()) {
-            return Err(Fault::bad_request(
+            return Err(HttpError::bad_request(
                 "forward-auth needs the request's path and query in X-Forwarded-Uri",
             ));
         }
-        // The client's Origin passes through, so a page that has rebound its name is told by Host.
-        let is_open = self.address.ip().is_loopback()
+        // The proxy passes on the client's Origin, so DNS rebinding is detected from Host instead.
+        let needs_no_token = self.address.ip().is_loopback()
             && policy.api.as_ref().is_some_and(|api| api.token.is_none());
         let host = || Authority::try_from(headers.get(HOST)?.as_bytes()).ok();
         let is_rebound = |host: Authority| {
@@ -103,12 +112,13 @@ impl ForwardAuth<'_> {
                 && host.host() != "localhost"
                 && parse_address(host.host()).is_none()
         };
-        match is_open && host().is_some_and(is_rebound) {
-            true => Err(Fault::new(
+        if needs_no_token && host().is_some_and(is_rebound) {
+            Err(HttpError::new(
                 StatusCode::FORBIDDEN,
                 "call this listener by its address or as localhost, or give it a token",
-            )),
-            false => Ok(()),
+            ))
+        } else {
+            Ok(())
         }
     }
 
@@ -116,14 +126,14 @@ impl ForwardAuth<'_> {
         &self,
         headers: &HeaderMap,
         caller: IpAddr,
-    ) -> Result<Verdict, Fault> {
+    ) -> Result<Verdict, HttpError> {
         let [target, method, host] = [
             forwarded(headers, "x-forwarded-uri")?,
             forwarded(headers, "x-forwarded-method")?,
             forwarded(headers, "x-forwarded-host")?,
         ];
         let target = target.unwrap_or_default();
-        // The last entry is the proxy's own word on its peer. From there `[clients]` applies.
+        // The proxy itself wrote the last entry, which is its peer. `[clients]` applies to the rest.
         let last = headers
             .get_all("x-forwarded-for")
             .iter()
@@ -137,11 +147,11 @@ impl ForwardAuth<'_> {
         });
 
         let policy = self.gate.limiter.policy();
-        let has_more = || {
+        let has_several_hops = || {
             headers.get_all("x-forwarded-for").iter().any(|line| line.as_bytes().contains(&b','))
         };
-        if has_more() && !policy.clients.trusted_proxies.contains(peer) {
-            self.gate.notice_untrusted(&policy, peer, headers);
+        if has_several_hops() && !policy.clients.trusted_proxies.contains(peer) {
+            self.gate.warn_of_untrusted_peer(&policy, peer, headers);
         }
 
         let request = tidegate::Request::new()
@@ -151,19 +161,20 @@ impl ForwardAuth<'_> {
             .method(method.as_deref().unwrap_or("GET"));
         let request = host.as_deref().into_iter().fold(request, tidegate::Request::host);
         let verdict = self.gate.limiter.check_unreserved(&request).await?;
-        self.gate.notice_shadows(&verdict);
+        self.gate.log_shadow_refusal(&verdict);
         Ok(verdict)
     }
 }
 
+/// Returns the value of an `X-Forwarded-*` header, which must not be given twice.
 fn forwarded<'h>(
     headers: &'h HeaderMap,
     name: &'static str,
-) -> Result<Option<Cow<'h, str>>, Fault> {
+) -> Result<Option<Cow<'h, str>>, HttpError> {
     let mut values = headers.get_all(name).iter().filter(|value| !value.is_empty());
     match (values.next(), values.next()) {
         (only, None) => Ok(only.map(|value| String::from_utf8_lossy(value.as_bytes()))),
-        _ => Err(Fault::bad_request(format!("{name} is given twice"))),
+        _ => Err(HttpError::bad_request(format!("{name} is given twice"))),
     }
 }
 
@@ -182,9 +193,10 @@ fn refuse_to_nginx(status: StatusCode, message: &str) -> Response {
     response
 }
 
-/// With no body, since nginx keeps a connection only after a response that has none.
-fn with_status(sent: StatusCode, meant: StatusCode) -> Response {
+/// Builds a response with the status `sent`, and `intended` in `Tidegate-Status`. It has no body,
+/// since nginx reuses a connection only after a response without one.
+fn with_status(sent: StatusCode, intended: StatusCode) -> Response {
     let mut response = reply::whole(sent, "text/plain", Bytes::new());
-    response.headers_mut().insert(STATUS, meant.as_u16().into());
+    response.headers_mut().insert(STATUS, intended.as_u16().into());
     response
 }

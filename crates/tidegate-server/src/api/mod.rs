@@ -12,16 +12,17 @@ use http::{Method, StatusCode};
 use tidegate_core::units::Size;
 
 use crate::gate::Gate;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::listen::{Handler, Peer, Request};
 use crate::reply::{self, Response};
-use crate::{guard, probes};
-pub use check::Described;
-use forward_auth::{Caller, ForwardAuth};
+use crate::{guard, json, probes};
+pub use check::RequestDescription;
+use forward_auth::{ForwardAuth, FrontProxy};
 pub use spec::document;
 
 const MAX_BODY: Size = Size(1 << 20);
 
+/// The handler of the API listener.
 pub(crate) struct Api {
     gate: Arc<Gate>,
     address: SocketAddr,
@@ -32,47 +33,47 @@ impl Api {
         Self { gate, address }
     }
 
-    async fn route(&self, request: Request, peer: IpAddr) -> Result<Response, Fault> {
-        if let Some(response) = probes::answer(&self.gate, &request, peer) {
+    async fn route(&self, request: Request, peer: IpAddr) -> Result<Response, HttpError> {
+        if let Some(response) = probes::respond(&self.gate, &request, peer) {
             return Ok(response);
         }
-        if let Some(caller) = Caller::at(request.uri().path()) {
+        if let Some(front_proxy) = FrontProxy::for_path(request.uri().path()) {
             let forward_auth = ForwardAuth { gate: &self.gate, address: self.address };
-            return Ok(forward_auth.respond(caller, request, peer).await);
+            return Ok(forward_auth.respond(front_proxy, request, peer).await);
         }
         guard::admit(self.gate.limiter.policy().api.as_ref(), peer, |token| {
-            guard::bears(request.headers(), token)
+            guard::has_bearer_token(request.headers(), token)
         })?;
         guard::refuse_foreign_origin(request.headers(), self.address)?;
         match (request.method(), request.uri().path()) {
             (&Method::POST, "/v1/check") => self.check(request).await,
             (&Method::POST, "/v1/report") => {
-                let body = guard::json_body(request, MAX_BODY).await?;
+                let body = json::read_body(request, MAX_BODY).await?;
                 Ok(reply::json(StatusCode::OK, &report::report(&self.gate.limiter, &body).await?))
             }
             (&Method::GET, "/openapi.json") => Ok(reply::json(StatusCode::OK, &spec::document())),
-            (_, "/v1/check" | "/v1/report") => Err(Fault::wrong_method("POST")),
-            _ => Err(Fault::new(
+            (_, "/v1/check" | "/v1/report") => Err(HttpError::wrong_method("POST")),
+            _ => Err(HttpError::new(
                 StatusCode::NOT_FOUND,
                 "there is nothing here; decisions are at POST /v1/check",
             )),
         }
     }
 
-    async fn check(&self, request: Request) -> Result<Response, Fault> {
-        let body = guard::json_body(request, MAX_BODY).await?;
-        let described: Described<'_> = guard::parse(&body)?;
+    async fn check(&self, request: Request) -> Result<Response, HttpError> {
+        let body = json::read_body(request, MAX_BODY).await?;
+        let described: RequestDescription<'_> = json::parse(&body)?;
         let verdict = self.gate.limiter.check(&described.request()).await?;
         let mut response = reply::json(verdict.status(), &verdict);
         verdict.write_headers(response.headers_mut());
         response.headers_mut().extend(verdict.flagged_header());
-        self.gate.notice_shadows(&verdict);
+        self.gate.log_shadow_refusal(&verdict);
         Ok(response)
     }
 }
 
 impl Handler for Api {
     async fn handle(&self, request: Request, peer: &Peer) -> Response {
-        self.route(request, peer.address).await.unwrap_or_else(Fault::into_json)
+        self.route(request, peer.address).await.unwrap_or_else(HttpError::into_json)
     }
 }

@@ -1,4 +1,4 @@
-//! `POST /v1/report`.
+//! `POST /v1/report`, with which an application says how a request ended.
 
 use http::{HeaderMap, StatusCode};
 use schemars::JsonSchema;
@@ -6,35 +6,36 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tidegate::{Ending, Error, Limiter, Report, Ticket, Verdict};
 
-use super::check::{Described, Pairs, headers};
-use crate::guard;
-use crate::http_error::Fault;
+use super::check::{Pairs, RequestDescription, headers};
+use crate::http_error::HttpError;
+use crate::json;
 
 /// How a request ended. Without a ticket, the fields of a check say which request it was.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Reported {
-    /// From the check.
+    /// The ticket that `/v1/check` returned.
     ticket: Option<String>,
     /// `failure`, `success`, or `unanswered` if the request was never tried.
     outcome: Option<String>,
-    /// In place of `outcome`: the response's status.
+    /// The response's status, which can be given in place of `outcome`.
     #[schemars(range(min = 100, max = 999))]
     status: Option<u16>,
-    /// And its headers.
+    /// The response's headers, which are used together with `status`.
     #[serde(default, deserialize_with = "headers")]
     #[schemars(with = "Option<Pairs>")]
     response_headers: HeaderMap,
     /// What the request really cost.
     cost: Option<u64>,
     #[serde(flatten)]
-    #[schemars(with = "Described")]
+    #[schemars(with = "RequestDescription")]
     request: Map<String, Value>,
 }
 
-/// If the failure was a last chance, the fields of the refusal to answer with follow.
+/// The result of a report. If the failure used up the client's last chance, it also has the fields
+/// of the refusal to send.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Settled {
-    /// False if no rule awaits anything of the request.
+    /// False if no rule was waiting for the outcome of this request.
     settled: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<String>,
@@ -42,19 +43,20 @@ pub(super) struct Settled {
     refusal: Option<Verdict>,
 }
 
-pub(super) async fn report(limiter: &Limiter, body: &[u8]) -> Result<Settled, Fault> {
-    let reported: Reported = guard::parse(body)?;
+pub(super) async fn report(limiter: &Limiter, body: &[u8]) -> Result<Settled, HttpError> {
+    let reported: Reported = json::parse(body)?;
     let refusal = match (&reported.ticket, reported.request.keys().next()) {
         (Some(ticket), None) => {
-            let ticket: Ticket =
-                ticket.parse().map_err(|error| Fault::bad_request(format!("ticket: {error}")))?;
+            let ticket: Ticket = ticket
+                .parse()
+                .map_err(|error| HttpError::bad_request(format!("ticket: {error}")))?;
             limiter
                 .report(&ticket, reported.ending(limiter.policy().needs_outcome(&ticket))?)
                 .await?
         }
         (None, Some(_)) => {
             let fields = Value::from(reported.request.clone()).to_string();
-            let described: Described<'_> = guard::parse(fields.as_bytes())?;
+            let described: RequestDescription<'_> = json::parse(fields.as_bytes())?;
             match limiter
                 .report_unreserved(&described.request(), reported.ending(reported.cost.is_none())?)
                 .await
@@ -66,17 +68,19 @@ pub(super) async fn report(limiter: &Limiter, body: &[u8]) -> Result<Settled, Fa
             }
         }
         (Some(_), Some(field)) => {
-            return Err(Fault::bad_request(format!("unknown field `{field}` beside a ticket")));
+            return Err(HttpError::bad_request(format!("unknown field `{field}` beside a ticket")));
         }
         (None, None) => {
-            return Err(Fault::bad_request("give the `ticket`, or else the fields of the request"));
+            return Err(HttpError::bad_request(
+                "give the `ticket`, or else the fields of the request",
+            ));
         }
     };
     Ok(Settled { settled: true, note: None, refusal })
 }
 
 impl Reported {
-    fn ending(&self, needs_outcome: bool) -> Result<Ending<'_>, Fault> {
+    fn ending(&self, needs_outcome: bool) -> Result<Ending<'_>, HttpError> {
         let outcome = self.outcome.as_ref().map(|outcome| outcome.trim().to_ascii_lowercase());
         let report = match (outcome.as_deref(), self.status.map(StatusCode::from_u16)) {
             (Some("failure"), None) => Report::Failure,
@@ -84,11 +88,11 @@ impl Reported {
             (Some("unanswered"), None) => Report::Unanswered,
             (None, Some(Ok(status))) => Report::Response(status, &self.response_headers),
             (None, Some(Err(_))) => {
-                return Err(Fault::bad_request("status: this is not an HTTP status"));
+                return Err(HttpError::bad_request("status: this is not an HTTP status"));
             }
             (None, None) if !needs_outcome => Report::Untold,
             _ => {
-                return Err(Fault::bad_request(
+                return Err(HttpError::bad_request(
                     "give either `outcome`, as \"failure\", \"success\" or \"unanswered\", or the response's `status`",
                 ));
             }

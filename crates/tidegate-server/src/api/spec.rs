@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 use tidegate::Verdict;
 
-use super::check::Described;
+use super::check::RequestDescription;
 use super::report::{Reported, Settled};
 use crate::openapi::Document;
 use crate::reply::ErrorReply;
 
-/// A refusal of the request, or of the call.
+/// A verdict that refuses the described request, or an error in the call itself.
 #[derive(JsonSchema)]
 #[schemars(untagged)]
 #[expect(dead_code, reason = "only its schema is used")]
@@ -33,7 +33,7 @@ pub fn document() -> Value {
         ),
         (503, document.reply::<VerdictOrError>("Redis gave no answer, and a rule then denies.")),
     ];
-    let check = json!({ "summary": "Decide a request", "requestBody": document.body::<Described<'_>>(), "responses": document.responses(verdicts) });
+    let check = json!({ "summary": "Decide a request", "requestBody": document.body::<RequestDescription<'_>>(), "responses": document.responses(verdicts) });
     document.add(&Method::POST, "/v1/check", check);
 
     let settled = [

@@ -17,8 +17,9 @@ use tidegate::tower::{self, BodyWatch};
 
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 
+/// A request or response body.
 pub(crate) enum Body {
     Whole(Bytes),
     Stream(Stream),
@@ -28,16 +29,17 @@ pub(crate) enum Body {
 /// A body that is passed on as it arrives.
 pub(crate) struct Stream {
     source: tower::Body<Incoming>,
-    /// How long the source may stall.
-    patience: Option<Duration>,
-    stall: Option<Pin<Box<Sleep>>>,
+    /// How long to wait for each frame from the source.
+    stall_timeout: Option<Duration>,
+    stall_timer: Option<Pin<Box<Sleep>>>,
     progress: Option<Progress>,
 }
 
-/// When a stream last gave something to its reader, or `None` while it waits for its source.
+/// When a stream last returned a frame, or `None` while it waits for its source.
 #[derive(Clone)]
 pub(crate) struct Progress(Arc<Mutex<Option<Instant>>>);
 
+/// Why a body could not be read to its end. The sender must send it again.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BodyError {
     #[error("body did not arrive in time")]
@@ -51,14 +53,14 @@ impl Body {
         Self::Whole(Bytes::new())
     }
 
-    pub(crate) fn stream(source: Incoming, patience: Option<Duration>) -> Self {
-        Self::watched(source, patience, None)
+    pub(crate) fn stream(source: Incoming, stall_timeout: Option<Duration>) -> Self {
+        Self::watched(source, stall_timeout, None)
     }
 
-    /// A stream with a `watch` for the fields that rules depend on.
+    /// Streams `source`, while `watch` scans it for the fields that rules depend on.
     pub(crate) fn watched(
         source: Incoming,
-        patience: Option<Duration>,
+        stall_timeout: Option<Duration>,
         watch: Option<BodyWatch>,
     ) -> Self {
         if source.is_end_stream() {
@@ -66,14 +68,14 @@ impl Body {
         }
         Self::Stream(Stream {
             source: tower::Body::watched(source, watch),
-            patience,
-            stall: None,
+            stall_timeout,
+            stall_timer: None,
             progress: None,
         })
     }
 
-    /// Keeps `slots` until the body ends.
-    pub(crate) async fn holding(self, slots: Slots) -> Self {
+    /// Returns the same body, which frees the concurrency `slots` when it ends.
+    pub(crate) async fn with_slots(self, slots: Slots) -> Self {
         if !matches!(self, Self::Stream(_)) {
             slots.free().await;
             return self;
@@ -81,16 +83,16 @@ impl Body {
         Self::Other(tower::Body::holding(self, Some(slots)).boxed_unsync())
     }
 
-    /// The bytes of a body that is held whole; none of a stream.
-    pub(crate) fn held(&self) -> &[u8] {
+    /// Returns the bytes of a buffered body. For a stream it returns an empty slice.
+    pub(crate) fn buffered(&self) -> &[u8] {
         match self {
             Self::Whole(bytes) => bytes,
             _ => &[],
         }
     }
 
-    /// Takes a little more of a refused upload. Many clients lose the answer if they are cut off
-    /// while they still send.
+    /// Reads and drops up to 4 MiB more of a refused upload, in the background. Many clients lose
+    /// the response if the connection closes while they are still sending.
     pub(crate) fn discard(self) {
         if let Self::Stream(stream) = self {
             let mut rest = Limited::new(stream.source, 4 << 20);
@@ -100,8 +102,8 @@ impl Body {
         }
     }
 
-    /// Starts to follow a stream's progress.
-    pub(crate) fn follow(&mut self) -> Option<Progress> {
+    /// Returns a handle that reports a stream's progress, or `None` if the body is not a stream.
+    pub(crate) fn track_progress(&mut self) -> Option<Progress> {
         let Self::Stream(stream) = self else { return None };
         Some(
             stream
@@ -113,19 +115,21 @@ impl Body {
 }
 
 impl Progress {
+    /// Returns when the last frame was read, or the current time while waiting for the source.
     pub(crate) fn latest(&self) -> Instant {
         self.0.lock().unwrap_or_else(Instant::now)
     }
 }
 
 impl BodyError {
-    pub(crate) fn as_request_fault(&self) -> Fault {
+    /// Returns the error for a client whose request body failed in this way.
+    pub(crate) fn to_http_error(&self) -> HttpError {
         let status = if matches!(self, Self::Stalled) {
             StatusCode::REQUEST_TIMEOUT
         } else {
             StatusCode::BAD_REQUEST
         };
-        Fault::new(status, format!("the request {self}"))
+        HttpError::new(status, format!("the request {self}"))
     }
 }
 
@@ -136,13 +140,18 @@ impl Stream {
             *progress.0.lock() = polled.is_ready().then(Instant::now);
         }
         if let Poll::Ready(frame) = polled {
-            self.stall = None;
+            self.stall_timer = None;
             return Poll::Ready(
                 frame.map(|frame| frame.map_err(|error| BodyError::Broken(error.into()))),
             );
         }
-        let Some(patience) = self.patience else { return Poll::Pending };
-        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context));
+        let Some(stall_timeout) = self.stall_timeout else { return Poll::Pending };
+        ready!(
+            self.stall_timer
+                .get_or_insert_with(|| Box::pin(sleep(stall_timeout)))
+                .as_mut()
+                .poll(context)
+        );
         Poll::Ready(Some(Err(BodyError::Stalled)))
     }
 }

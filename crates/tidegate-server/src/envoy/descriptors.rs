@@ -1,4 +1,4 @@
-//! Envoy's descriptors as one request.
+//! Combines Envoy's descriptors into one request.
 
 use std::borrow::Cow;
 
@@ -7,14 +7,14 @@ use tidegate::Request;
 use tidegate_core::request::{lossless_text, parse_address};
 
 use super::messages::{Call, Descriptor, Pair};
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 
-/// An entry with this key marks a descriptor that Envoy sends after the response. Nothing else in
-/// a call tells it from one that is sent before.
+/// An entry with this key marks a descriptor that Envoy sends after the response. Nothing else
+/// distinguishes it from one that is sent before.
 const TRUE_COST: &str = "tidegate.true_cost";
 const MAX_ENTRIES: usize = 256;
 
-/// Why a call's descriptors do not describe a request.
+/// Why a call's descriptors do not describe a request. Correct Envoy's `rate_limits` actions.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum DescriptorError {
     #[error("remote_address is not an IP address")]
@@ -27,7 +27,7 @@ pub(super) enum DescriptorError {
     InvalidHeader(String),
 }
 
-impl From<DescriptorError> for Fault {
+impl From<DescriptorError> for HttpError {
     fn from(error: DescriptorError) -> Self {
         Self::bad_request(error.to_string())
     }
@@ -41,14 +41,14 @@ pub(super) enum Purpose {
     Refund,
 }
 
-/// The descriptors of one purpose. They are decided together, so each rule is charged once.
+/// Descriptors with the same purpose. They are decided together, so each rule is charged once.
 #[derive(Default)]
-pub(super) struct Described<'c> {
+pub(super) struct DescriptorGroup<'c> {
     pub headers: HeaderMap,
     attrs: Vec<(&'c str, Cow<'c, str>)>,
-    /// For the attrs of descriptors that have hits of their own.
+    /// The cost for each attr whose descriptor sets its own `hits_addend`.
     attr_costs: Vec<(&'c str, u64)>,
-    /// That of the first descriptor, unless it leaves the cost to the rules.
+    /// The cost of the first descriptor, or `None` if the rules' own costs apply.
     pub cost: Option<u64>,
 }
 
@@ -62,29 +62,32 @@ impl Purpose {
     }
 }
 
-impl<'c> Described<'c> {
+impl<'c> DescriptorGroup<'c> {
     pub(super) fn new(
         call: &'c Call,
         descriptors: impl IntoIterator<Item = &'c Descriptor>,
     ) -> Result<Self, DescriptorError> {
-        let mut described = Self::default();
+        let mut group = Self::default();
         // Envoy sends 1 where nothing has set a cost, and 0 means the same.
-        let usual = (call.hits_addend > 1).then_some(u64::from(call.hits_addend));
+        let call_cost = (call.hits_addend > 1).then_some(u64::from(call.hits_addend));
         for (index, descriptor) in descriptors.into_iter().enumerate() {
-            let own = descriptor.hits_addend.map(|hits| hits.value);
+            let descriptor_cost = descriptor.hits_addend.map(|hits| hits.value);
             if index == 0 {
-                described.cost = own.or(usual);
+                group.cost = descriptor_cost.or(call_cost);
             }
-            let cost = own.or((described.cost != usual).then_some(usual.unwrap_or(1)));
-            descriptor.entries.iter().try_for_each(|entry| described.add(entry, cost))?;
+            let cost =
+                descriptor_cost.or((group.cost != call_cost).then_some(call_cost.unwrap_or(1)));
+            for entry in &descriptor.entries {
+                group.add(entry, cost)?;
+            }
         }
-        if !described.attrs.iter().any(|(name, _)| *name == "domain") {
-            described.attrs.push(("domain", lossless_text(&call.domain)));
+        if !group.attrs.iter().any(|(name, _)| *name == "domain") {
+            group.attrs.push(("domain", lossless_text(&call.domain)));
         }
-        Ok(described)
+        Ok(group)
     }
 
-    /// With the rules' own costs.
+    /// Returns the request without Envoy's costs, so that the rules' own costs apply.
     pub(super) fn request(&self) -> Result<Request<'_>, DescriptorError> {
         self.attrs.iter().try_fold(
             Request::new().headers(&self.headers),
@@ -103,6 +106,7 @@ impl<'c> Described<'c> {
         )
     }
 
+    /// Returns the request with the costs that Envoy sent.
     pub(super) fn costed_request(&self) -> Result<Request<'_>, DescriptorError> {
         Ok(self.request()?.attr_costs(&self.attr_costs, self.cost))
     }

@@ -1,7 +1,7 @@
 //! The fields of `envoy.service.ratelimit.v3` that the gate uses.
 //!
-//! Envoy puts a header's bytes into a `string` as they came. Generated types would fail such a call,
-//! and Envoy lets a request through on an error, so here they are bytes.
+//! Envoy copies a header's bytes into `string` fields even if they are not UTF-8. Generated types
+//! would reject such a call, and Envoy lets a request through on an error, so these types use bytes.
 
 use bytes::Bytes;
 use prost::Message;
@@ -9,6 +9,7 @@ use prost::Message;
 pub(super) const OK: i32 = 1;
 pub(super) const OVER_LIMIT: i32 = 2;
 
+/// Envoy's `RateLimitRequest`.
 #[derive(Clone, Message)]
 pub(super) struct Call {
     #[prost(bytes = "bytes", tag = "1")]
@@ -45,6 +46,7 @@ pub(super) struct Number {
     pub value: u64,
 }
 
+/// Envoy's `RateLimitResponse`.
 #[derive(Clone, Message)]
 pub(super) struct Answer {
     #[prost(int32, tag = "1")]

@@ -24,14 +24,15 @@ use crate::guard;
 use crate::listen::{Handler, Peer, Request, Timeouts};
 use crate::reply::Response;
 use messages::{Answer, Call};
-use service::Limits;
+use service::RateLimitService;
 
 const SERVICE: &str = "envoy.service.ratelimit.v3.RateLimitService";
 const METHOD: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
-const MAX_CALL: usize = 1 << 20;
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// Health checks need no token, so their messages must be small.
-const MAX_HEALTH_CALL: usize = 1 << 10;
+const MAX_HEALTH_MESSAGE_BYTES: usize = 1 << 10;
 
+/// The handler of the Envoy listener.
 pub(crate) struct Envoy {
     gate: Arc<Gate>,
     health: HealthServer<HealthService>,
@@ -47,21 +48,22 @@ impl Codec for SmallBuffers {
     type Decoder = ProstDecoder<Call>;
 
     fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::new(BufferSettings::new(512, MAX_CALL))
+        ProstEncoder::new(BufferSettings::new(512, MAX_MESSAGE_BYTES))
     }
 
     fn decoder(&mut self) -> Self::Decoder {
-        ProstDecoder::new(BufferSettings::new(512, MAX_CALL))
+        ProstDecoder::new(BufferSettings::new(512, MAX_MESSAGE_BYTES))
     }
 }
 
 impl Envoy {
-    /// Like `/readyz`, its health fails only while the gate drains.
+    /// Creates the handler. Like `/readyz`, its health check fails only while the gate drains.
     pub(crate) async fn new(gate: Arc<Gate>) -> Self {
-        let (reporter, draining) = (HealthReporter::new(), gate.draining.clone());
+        let reporter = HealthReporter::new();
+        let draining = gate.draining.clone();
         reporter.set_service_status(SERVICE, ServingStatus::Serving).await;
         let health = HealthServer::new(HealthService::from_health_reporter(reporter.clone()))
-            .max_decoding_message_size(MAX_HEALTH_CALL);
+            .max_decoding_message_size(MAX_HEALTH_MESSAGE_BYTES);
         tokio::spawn(async move {
             draining.cancelled().await;
             for service in ["", SERVICE] {
@@ -76,7 +78,7 @@ impl Handler for Envoy {
     async fn handle(&self, request: Request, peer: &Peer) -> Response {
         let answered =
             timeout(Timeouts::default().client, self.answer(request, peer.address)).await;
-        answered.unwrap_or_else(|_| BodyError::Stalled.as_request_fault().tell(Audience::Grpc))
+        answered.unwrap_or_else(|_| BodyError::Stalled.to_http_error().to_response(Audience::Grpc))
     }
 }
 
@@ -84,19 +86,19 @@ impl Envoy {
     async fn answer(&self, request: Request, peer: IpAddr) -> Response {
         let admitted = || {
             guard::admit(self.gate.limiter.policy().envoy.as_ref(), peer, |token| {
-                guard::bears(request.headers(), token)
+                guard::has_bearer_token(request.headers(), token)
             })
         };
         let response = if request.uri().path() != METHOD {
             let Ok(response) = self.health.clone().call(request).await;
             response
-        } else if let Err(fault) = admitted() {
-            self.gate.notice_rejected_proxy(peer, &fault);
-            return fault.tell(Audience::Grpc);
+        } else if let Err(error) = admitted() {
+            self.gate.log_rejected_proxy(peer, &error);
+            return error.to_response(Audience::Grpc);
         } else {
             Grpc::new(SmallBuffers)
-                .max_decoding_message_size(MAX_CALL)
-                .unary(Limits(&self.gate), request)
+                .max_decoding_message_size(MAX_MESSAGE_BYTES)
+                .unary(RateLimitService(&self.gate), request)
                 .await
         };
         response.map(|body| {

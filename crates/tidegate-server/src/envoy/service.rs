@@ -9,23 +9,25 @@ use tidegate_core::answer::Audience;
 use tonic::Status;
 use tonic::server::UnaryService;
 
-use super::descriptors::{Described, Purpose};
+use super::descriptors::{DescriptorGroup, Purpose};
 use super::messages::{Answer, Call, DescriptorStatus, Number, OK, OVER_LIMIT, Pair};
 use crate::gate::Gate;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 
 const MAX_DESCRIPTORS: usize = 256;
 
+/// Answers `ShouldRateLimit` calls from a gate's limiter.
 #[derive(Clone, Copy)]
-pub(super) struct Limits<'g>(pub &'g Gate);
+pub(super) struct RateLimitService<'g>(pub &'g Gate);
 
-impl<'g> UnaryService<Call> for Limits<'g> {
+impl<'g> UnaryService<Call> for RateLimitService<'g> {
     type Response = Answer;
     type Future =
         Pin<Box<dyn Future<Output = Result<tonic::Response<Answer>, Status>> + Send + 'g>>;
 
     fn call(&mut self, call: tonic::Request<Call>) -> Self::Future {
-        let (limits, call) = (*self, call.into_inner());
+        let limits = *self;
+        let call = call.into_inner();
         Box::pin(async move {
             if !(1..=MAX_DESCRIPTORS).contains(&call.descriptors.len()) {
                 return Err(Status::invalid_argument(format!(
@@ -33,9 +35,9 @@ impl<'g> UnaryService<Call> for Limits<'g> {
                 )));
             }
             // Envoy may let a request through on an error, so one that cannot be read is refused.
-            let refuse = |fault: Fault| {
+            let refuse = |error: HttpError| {
                 (
-                    refusal(Audience::Program.fault(fault.status, &fault.cause)),
+                    refusal(Audience::Program.fault(error.status, &error.message)),
                     DescriptorStatus::default(),
                 )
             };
@@ -50,15 +52,15 @@ impl<'g> UnaryService<Call> for Limits<'g> {
     }
 }
 
-impl Limits<'_> {
-    async fn answer(self, call: &Call) -> Result<(Answer, DescriptorStatus), Fault> {
+impl RateLimitService<'_> {
+    async fn answer(self, call: &Call) -> Result<(Answer, DescriptorStatus), HttpError> {
         let Self(gate) = self;
         let is_decision = |descriptor: &_| Purpose::of(descriptor) == Purpose::Decision;
         for descriptor in call.descriptors.iter().filter(|descriptor| !is_decision(descriptor)) {
-            let described = Described::new(call, [descriptor])?;
+            let group = DescriptorGroup::new(call, [descriptor])?;
             let (request, true_cost) = match Purpose::of(descriptor) {
-                Purpose::Refund => (described.costed_request(), None),
-                _ => (described.request(), described.cost.or(Some(1))),
+                Purpose::Refund => (group.costed_request(), None),
+                _ => (group.request(), group.cost.or(Some(1))),
             };
             Box::pin(gate.limiter.correct(&request?, true_cost)).await?;
         }
@@ -67,18 +69,18 @@ impl Limits<'_> {
             return Ok((answer, DescriptorStatus::default()));
         }
 
-        let described = Described::new(
+        let group = DescriptorGroup::new(
             call,
             call.descriptors.iter().filter(|descriptor| is_decision(descriptor)),
         )?;
-        let verdict = gate.limiter.check_unreserved_at_once(&described.costed_request()?).await?;
+        let verdict = gate.limiter.check_unreserved_at_once(&group.costed_request()?).await?;
         if !verdict.is_allowed() {
             return Ok((
-                refusal(Audience::of(&described.headers).refusal(&verdict, &gate.limiter.policy())),
+                refusal(Audience::of(&group.headers).refusal(&verdict, &gate.limiter.policy())),
                 status(&verdict),
             ));
         }
-        gate.notice_shadows(&verdict);
+        gate.log_shadow_refusal(&verdict);
         answer.response_headers_to_add =
             verdict.limit_headers().map(|(name, value)| Pair { key: name.into(), value }).collect();
         answer.request_headers_to_add =
@@ -87,7 +89,7 @@ impl Limits<'_> {
     }
 }
 
-/// Envoy picks the status of a refusal itself.
+/// Converts a refusal's headers and body to Envoy's format. Envoy picks the status itself.
 fn refusal(response: http::Response<Bytes>) -> Answer {
     Answer {
         overall_code: OVER_LIMIT,
@@ -97,7 +99,7 @@ fn refusal(response: http::Response<Bytes>) -> Answer {
     }
 }
 
-/// Envoy drops the nanoseconds of a wait, so it is rounded up.
+/// Converts a verdict to a descriptor status. Waits are rounded up, since Envoy drops nanoseconds.
 fn status(verdict: &Verdict) -> DescriptorStatus {
     let wait = verdict.retry_after().or_else(|| verdict.standings().first()?.reset_after());
     DescriptorStatus {

@@ -14,7 +14,7 @@ pub struct Listener {
     pub(crate) address: SocketAddr,
 }
 
-/// An address could not be bound. Usually it is in use, or is not an address of this machine.
+/// An address is in use, or is not an address of this machine. Free it, or choose another.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}")]
 pub struct BindError {

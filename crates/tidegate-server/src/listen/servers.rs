@@ -26,10 +26,10 @@ use super::handler::{ConnectionState, Handler, Peer, Request};
 use super::listener::Listener;
 use super::watchdog::{Activity, Timeouts};
 use crate::body::Body;
-use crate::log_throttle::Occasional;
+use crate::log_throttle::LogThrottle;
 
-/// The largest request line and headers together.
-const MAX_HEAD: usize = 64 << 10;
+/// The largest size of a request line and its headers together.
+const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_CONNECTIONS: u64 = 50_000;
 /// When the kernel starts to probe a silent connection, such as a WebSocket whose client is gone.
 pub(crate) const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -41,6 +41,7 @@ pub(crate) struct Servers {
     stopping: CancellationToken,
 }
 
+/// What the connections of one listener share.
 struct Server<H> {
     handler: H,
     http: auto::Builder<TokioExecutor>,
@@ -58,9 +59,9 @@ impl Servers {
         handler: impl Handler<S>,
     ) {
         let mut http = auto::Builder::new(TokioExecutor::new());
-        // The watchdog times heads, with one timer for each connection instead of each request.
-        http.http1().max_buf_size(MAX_HEAD).header_read_timeout(None).writev(false);
-        http.http2().max_header_list_size(MAX_HEAD as u32);
+        // The watchdog enforces the header timeout, with one timer per connection and not per request.
+        http.http1().max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None).writev(false);
+        http.http2().max_header_list_size(MAX_HEAD_BYTES as u32);
         let server = Arc::new(Server { handler, http, tls, timeouts });
         let state = (self.clone(), Arc::new(listener), server);
         let accepting = supervise("listener", state, |(servers, listener, server)| {
@@ -89,27 +90,29 @@ impl Servers {
         listener: Arc<Listener>,
         server: Arc<Server<impl Handler<S>>>,
     ) {
-        let (failures, most) = (Occasional::default(), most_connections());
-        let places = Arc::new(Semaphore::new(most));
+        let warning_log = LogThrottle::default();
+        let max_connections = connection_limit();
+        let permits = Arc::new(Semaphore::new(max_connections));
         loop {
-            if places.available_permits() == 0 && failures.is_due() {
+            if permits.available_permits() == 0 && warning_log.should_log() {
                 tracing::warn!(
-                    "{} has {most} connections open, so further clients wait",
+                    "{} has {max_connections} connections open, so further clients wait",
                     listener.address
                 );
             }
-            let place = places.clone().acquire_owned().await;
+            let permit = permits.clone().acquire_owned().await;
             match listener.socket.accept().await {
                 Ok((socket, peer)) => {
                     let peer = peer.ip().to_canonical();
-                    let (server, stopping) = (server.clone(), self.stopping.child_token());
+                    let server = server.clone();
+                    let stopping = self.stopping.child_token();
                     self.tasks.spawn(async move {
-                        server.greet(socket, peer, stopping).await;
-                        drop(place);
+                        server.handshake(socket, peer, stopping).await;
+                        drop(permit);
                     });
                 }
                 Err(error) => {
-                    if failures.is_due() {
+                    if warning_log.should_log() {
                         tracing::warn!(
                             "cannot accept a connection on {}: {error}",
                             listener.address
@@ -125,7 +128,7 @@ impl Servers {
 
 impl<H> Server<H> {
     /// Sets the socket's options, completes any TLS handshake, and then serves the connection.
-    async fn greet<S: ConnectionState>(
+    async fn handshake<S: ConnectionState>(
         self: Arc<Self>,
         socket: TcpStream,
         peer: IpAddr,
@@ -136,15 +139,17 @@ impl<H> Server<H> {
         // These fail only on a socket that is closed already, which the first read finds too.
         let _ = socket.set_nodelay(true);
         let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
-        let Some(tls) = &self.tls else { return self.converse(socket, peer, stopping).await };
+        let Some(tls) = &self.tls else {
+            return self.serve_connection(socket, peer, stopping).await;
+        };
         let handshake = Box::pin(timeout(self.timeouts.client, tls.accept(socket)));
         if let Some(Ok(Ok(stream))) = stopping.run_until_cancelled(handshake).await {
-            Box::pin(self.converse(stream, peer, stopping)).await;
+            Box::pin(self.serve_connection(stream, peer, stopping)).await;
         }
     }
 
     /// Serves requests until the client closes the connection or stalls, or the gate stops.
-    async fn converse<S: ConnectionState>(
+    async fn serve_connection<S: ConnectionState>(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: IpAddr,
@@ -153,16 +158,18 @@ impl<H> Server<H> {
         H: Handler<S>,
     {
         let activity = Arc::new(Activity::default());
-        let ends = Arc::new((self.clone(), Peer::new(peer)));
+        let shared = Arc::new((self.clone(), Peer::new(peer)));
         let service = service_fn(|request: Request| {
-            let (ends, exchange) = (ends.clone(), activity.begin());
+            let shared = shared.clone();
+            let exchange = activity.begin();
             async move {
-                let (server, peer) = &*ends;
+                let (server, peer) = &*shared;
                 let is_head = request.method() == Method::HEAD;
                 let mut response = server.handler.handle(request, peer).await;
                 // Over HTTP/2, hyper would send the body.
-                if is_head && !response.body().held().is_empty() {
-                    let length = std::mem::replace(response.body_mut(), Body::empty()).held().len();
+                if is_head && !response.body().buffered().is_empty() {
+                    let length =
+                        std::mem::replace(response.body_mut(), Body::empty()).buffered().len();
                     response.headers_mut().insert(CONTENT_LENGTH, length.into());
                 }
                 Ok::<_, Infallible>(response.map(|body| exchange.respond(body)))
@@ -184,8 +191,9 @@ impl<H> Server<H> {
     }
 }
 
-/// For one listener. The site, the store and the other listeners need descriptors too.
-fn most_connections() -> usize {
+/// Returns how many connections one listener may have open. It leaves a quarter of the file
+/// descriptors for upstreams, the store and the other listeners.
+fn connection_limit() -> usize {
     let descriptors = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
     (descriptors / 4 * 3).min(MAX_CONNECTIONS) as usize
 }

@@ -1,4 +1,4 @@
-//! Finds connections on which the client is the one who keeps us waiting.
+//! Detects connections that are idle, or whose client has stalled.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,28 +12,30 @@ use tokio::time::{Instant, sleep};
 
 use crate::body::{Body, BodyError};
 
-/// A timeout is noticed within one part in this many.
-const LOOKS: u32 = 8;
+/// How many times a connection is checked within its shortest timeout.
+const CHECKS_PER_TIMEOUT: u32 = 8;
 
+/// How long a connection may go without progress.
 #[derive(Clone, Copy)]
 pub(crate) struct Timeouts {
-    /// For the first request's head, and for taking each part of a response.
+    /// How long a client may take to send its first headers, or to read each part of a response.
     pub client: Duration,
-    /// Between requests.
+    /// How long a connection may stay open between requests.
     pub idle: Duration,
 }
 
-/// What goes on in one connection.
+/// Counters that show whether one connection is making progress.
 #[derive(Default)]
 pub(super) struct Activity {
-    /// Requests whose response has not all been handed over.
+    /// How many requests have a response that is not completely sent.
     open: AtomicUsize,
-    /// Those of them that wait for the gate or the upstream.
+    /// How many of the open requests are waiting for the gate or the upstream.
     busy: AtomicUsize,
+    /// Increases whenever a request starts, ends or makes progress.
     events: AtomicUsize,
 }
 
-/// One request, until the last of its response is handed over.
+/// Tracks one request until its response is completely sent. It wraps the response's body.
 pub(super) struct Exchange {
     activity: Arc<Activity>,
     busy: bool,
@@ -41,11 +43,11 @@ pub(super) struct Exchange {
 }
 
 impl Timeouts {
-    /// For a connection that has been told to close. When the process stops, its last response
-    /// may still be on its way out.
-    pub(super) fn closing(self, process_stops: bool) -> Self {
+    /// Returns the timeouts for a connection that is shutting down. If the process is stopping, the
+    /// last response may still be in transit, so the connection gets longer.
+    pub(super) fn closing(self, is_stopping: bool) -> Self {
         Self {
-            idle: if process_stops { self.client } else { self.idle.min(Duration::from_secs(1)) },
+            idle: if is_stopping { self.client } else { self.idle.min(Duration::from_secs(1)) },
             ..self
         }
     }
@@ -65,22 +67,25 @@ impl Activity {
         exchange
     }
 
-    /// In mid-exchange, or before the first request: such a client is owed no goodbye.
+    /// Returns whether a request is open, or the first has not arrived. A connection that stalls in
+    /// that state is dropped without a graceful shutdown.
     pub(super) fn awaits_client(&self) -> bool {
         self.open.load(Relaxed) > 0 || self.events.load(Relaxed) == 0
     }
 
-    /// Returns once nothing has happened for too long.
+    /// Completes when the connection has made no progress for longer than its timeout.
     pub(super) async fn stalled(&self, timeouts: Timeouts) {
-        let (mut seen, mut since) = (self.events.load(Relaxed), Instant::now());
+        let mut last_events = self.events.load(Relaxed);
+        let mut last_change = Instant::now();
         loop {
-            sleep(timeouts.client.min(timeouts.idle) / LOOKS).await;
+            sleep(timeouts.client.min(timeouts.idle) / CHECKS_PER_TIMEOUT).await;
             let events = self.events.load(Relaxed);
-            if events != seen || self.busy.load(Relaxed) > 0 {
-                (seen, since) = (events, Instant::now());
+            if events != last_events || self.busy.load(Relaxed) > 0 {
+                last_events = events;
+                last_change = Instant::now();
             }
-            if since.elapsed() >= if self.awaits_client() { timeouts.client } else { timeouts.idle }
-            {
+            let timeout = if self.awaits_client() { timeouts.client } else { timeouts.idle };
+            if last_change.elapsed() >= timeout {
                 return;
             }
         }

@@ -17,7 +17,7 @@ use tidegate_core::request::forwarding::{
 use tidegate_core::request::{Clients, is_header_named};
 
 use crate::body::Body;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -28,9 +28,11 @@ const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 pub(super) struct Hop {
     pub peer: IpAddr,
     pub client: IpAddr,
+    /// Whether the peer is one of the policy's trusted proxies.
     pub is_trusted: bool,
     /// Whether the peer is or may be a proxy, whose connection carries other clients' requests too.
     pub is_shared: bool,
+    /// Whether the connection uses TLS.
     pub secure: bool,
 }
 
@@ -69,8 +71,8 @@ impl Hop {
     }
 }
 
-/// Leaves one valid `Host`, so that the rules and the site see the same.
-pub(super) fn settle_host(head: &mut Parts) -> Result<(), Fault> {
+/// Leaves exactly one valid `Host` header, so that the rules and the site see the same host.
+pub(super) fn normalize_host(head: &mut Parts) -> Result<(), HttpError> {
     if let Some(authority) = head.uri.authority() {
         let host = authority.as_str().rsplit('@').next().unwrap_or_default();
         head.headers.insert(HOST, value(host));
@@ -82,17 +84,19 @@ pub(super) fn settle_host(head: &mut Parts) -> Result<(), Fault> {
     match (hosts.next(), hosts.next()) {
         (Some(host), None) if is_valid(host.as_bytes()) => Ok(()),
         (None, _) if head.version <= Version::HTTP_10 => Ok(()),
-        _ => Err(Fault::bad_request("a request needs exactly one valid Host header")),
+        _ => Err(HttpError::bad_request("a request needs exactly one valid Host header")),
     }
 }
 
-/// No other upgrade is passed on: behind one to `h2c`, requests would go uncounted.
+/// Returns whether the request asks to upgrade to WebSocket. No other upgrade is forwarded, since
+/// requests after an upgrade to `h2c` would not be counted.
 pub(super) fn wants_websocket(head: &Parts) -> bool {
     head.method == Method::GET
-        && lists(&head.headers, &UPGRADE, "websocket")
-        && lists(&head.headers, &CONNECTION, "upgrade")
+        && has_token(&head.headers, &UPGRADE, "websocket")
+        && has_token(&head.headers, &CONNECTION, "upgrade")
 }
 
+/// Rewrites a request's headers before it is forwarded to the site.
 pub(super) fn for_upstream(
     head: &mut Parts,
     hop: &Hop,
@@ -101,7 +105,7 @@ pub(super) fn for_upstream(
     websocket: bool,
 ) {
     let headers = &mut head.headers;
-    let takes_trailers = lists(headers, &TE, "trailers");
+    let takes_trailers = has_token(headers, &TE, "trailers");
     let chain = hop
         .is_trusted
         .then(|| joined(headers, &FORWARDED_FOR, b", "))
@@ -146,6 +150,7 @@ pub(super) fn for_upstream(
     head.version = Version::HTTP_11;
 }
 
+/// Rewrites the headers of the site's response before it is sent to the client.
 pub(super) fn for_client(headers: &mut HeaderMap, websocket: bool) {
     // A site may mark a failed login with such a header, for the gate alone.
     drop_hop_by_hop(headers, |name| stays_behind_the_gate(name.as_str()));
@@ -154,15 +159,17 @@ pub(super) fn for_client(headers: &mut HeaderMap, websocket: bool) {
     }
 }
 
-/// The site will not get the headers that `Connection` names, so no rule may go by them.
-pub(super) fn drop_nominated(headers: &mut HeaderMap) {
+/// Removes the headers that `Connection` names. The site will not get them, so the rules must not
+/// see them either.
+pub(super) fn remove_connection_options(headers: &mut HeaderMap) {
     let still_needed = [UPGRADE, TE, CONNECTION, FORWARDED_FOR];
-    for name in nominated(headers).iter().filter(|name| !still_needed.contains(name)) {
+    for name in connection_options(headers).iter().filter(|name| !still_needed.contains(name)) {
         headers.remove(name);
     }
 }
 
-fn nominated(headers: &HeaderMap) -> Vec<HeaderName> {
+/// Returns the header names that `Connection` lists, apart from `Host`.
+fn connection_options(headers: &HeaderMap) -> Vec<HeaderName> {
     let named =
         tokens(headers, &CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
     named
@@ -173,7 +180,7 @@ fn nominated(headers: &HeaderMap) -> Vec<HeaderName> {
 
 fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
     let chunked = headers.contains_key(TRANSFER_ENCODING);
-    let mut dropped = nominated(headers);
+    let mut dropped = connection_options(headers);
     let is_hop_by_hop = |name: &HeaderName| {
         matches!(
             *name,
@@ -205,7 +212,7 @@ fn tokens<'h>(
     lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }
 
-fn lists(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
     tokens(headers, name).any(|given| given.eq_ignore_ascii_case(token.as_bytes()))
 }
 

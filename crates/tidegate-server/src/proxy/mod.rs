@@ -23,7 +23,7 @@ use tokio::time::timeout;
 
 use crate::body::{self, Body};
 use crate::gate::Gate;
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::listen::{Handler, Peer, Request};
 use crate::reply::Response;
 use crate::upstream::Upstream;
@@ -32,49 +32,50 @@ use private_pool::PrivatePool;
 pub(crate) use sites::Sites;
 
 /// How long one end of a WebSocket may stay after the other has gone.
-const HALF_CLOSED: Duration = Duration::from_secs(5);
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Answer = Result<http::Response<Incoming>, Fault>;
+type UpstreamResult = Result<http::Response<Incoming>, HttpError>;
 
-/// Why a request is not forwarded, or not to its end.
-enum TurnedAway {
+/// Why a request is not forwarded, or is stopped while its body is being forwarded.
+enum Rejection {
     Refused(Box<Verdict>),
-    Fault(Fault),
+    HttpError(HttpError),
 }
 
+/// The handler of the proxy listener.
 pub(crate) struct Proxy {
     pub gate: Arc<Gate>,
     pub sites: Arc<Sites>,
 }
 
 impl Proxy {
-    async fn pass(
+    async fn proxy_request(
         &self,
         request: Request,
         peer: &Peer<PrivatePool>,
         audience: Audience,
-    ) -> Result<Response, TurnedAway> {
+    ) -> Result<Response, Rejection> {
         let Self { gate, sites } = self;
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
             return Err(
-                Fault::new(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy").into()
+                HttpError::new(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy").into()
             );
         }
-        headers::settle_host(&mut head)?;
-        headers::drop_nominated(&mut head.headers);
-        let site = sites.of(&head.headers)?;
+        headers::normalize_host(&mut head)?;
+        headers::remove_connection_options(&mut head.headers);
+        let site = sites.for_request(&head.headers)?;
         let hop = self.hop(peer.address, &mut head.headers);
 
         let (mut attempt, body, late) = self.decide(&head, body, peer.address).await?;
         if !attempt.verdict().is_allowed() {
-            // Reading would tell a client that waits for leave to send its body.
+            // Reading would send `100 Continue`, which invites the client to upload its body.
             if !head.headers.contains_key(EXPECT) {
                 body.discard();
             }
             return Ok(self.refuse(attempt.verdict(), audience));
         }
-        gate.notice_shadows(attempt.verdict());
+        gate.log_shadow_refusal(attempt.verdict());
 
         let upgrade = headers::wants_websocket(&head)
             .then(|| head.extensions.remove::<OnUpgrade>())
@@ -84,10 +85,10 @@ impl Proxy {
         if !site.preserves_host {
             head.headers.remove(HOST);
         }
-        let keep_private = |answer: &Answer| {
-            let asks_for_more =
+        let keep_private = |answer: &UpstreamResult| {
+            let is_challenge =
                 answer.as_ref().is_ok_and(|response| response.status() == StatusCode::UNAUTHORIZED);
-            if let Some(private) = private.as_ref().filter(|_| asks_for_more) {
+            if let Some(private) = private.as_ref().filter(|_| is_challenge) {
                 peer.state.keep(private.clone());
             }
         };
@@ -99,8 +100,10 @@ impl Proxy {
         }
 
         // A client that hangs up ends this future. The attempt must still be settled, and its slots
-        // held while the site works.
-        let (own_gate, site, own_private) = (gate.clone(), site.clone(), private.clone());
+        // must stay taken while the site works.
+        let own_gate = gate.clone();
+        let site = site.clone();
+        let own_private = private.clone();
         let settling = gate.servers.spawn(async move {
             let upstream = own_private.as_ref().map_or(&site.upstream, |private| &private.upstream);
             let answer = late
@@ -109,7 +112,7 @@ impl Proxy {
             let slots = attempt.take_slots();
             Ok::<_, Stop>((settle(&own_gate, attempt, &answer).await, answer, slots))
         });
-        let (verdict, answer, mut slots) = settling.await.map_err(|_| Fault::stopping())??;
+        let (verdict, answer, mut slots) = settling.await.map_err(|_| HttpError::stopping())??;
         keep_private(&answer);
         let response = if verdict.is_allowed() {
             self.respond(answer, upgrade, &mut slots, &verdict, audience)
@@ -119,18 +122,20 @@ impl Proxy {
         let (head, body) = response.into_parts();
         Ok(Response::from_parts(
             head,
-            if let Some(slots) = slots { body.holding(slots).await } else { body },
+            if let Some(slots) = slots { body.with_slots(slots).await } else { body },
         ))
     }
 
-    /// Reads as much of the body as the rules need. A body that streams on may still stop the request.
+    /// Buffers as much of the body as the rules need, and decides the request. If the body is
+    /// streamed instead, a field that arrives later may still stop the request.
     async fn decide(
         &self,
         head: &Parts,
         body: Incoming,
         peer: IpAddr,
-    ) -> Result<(Attempt, Body, LateDecisions), TurnedAway> {
-        let (limiter, settings) = (&self.gate.limiter, &self.sites.settings);
+    ) -> Result<(Attempt, Body, LateDecisions), Rejection> {
+        let limiter = &self.gate.limiter;
+        let settings = &self.sites.settings;
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
         let has_body = !body.is_end_stream();
         let view = tidegate::Request::new()
@@ -139,17 +144,19 @@ impl Proxy {
             .path(target)
             .headers(&head.headers)
             .streaming(has_body);
-        let (cap, patience) = (settings.max_key_body, settings.client_timeout.duration());
+        let max_size = settings.max_key_body;
+        let body_timeout = settings.client_timeout.duration();
         let need = if has_body { limiter.needs_body(&view) } else { BodyNeed::No };
-        let (mut watch, mut late) = (None, None);
-        let body = if need.is_met_by_reading(&head.headers, body.size_hint().exact(), cap.0) {
-            match body::read(body, cap, patience).await {
+        let mut watch = None;
+        let mut late = None;
+        let body = if need.is_met_by_reading(&head.headers, body.size_hint().exact(), max_size.0) {
+            match body::read(body, max_size, body_timeout).await {
                 Ok(whole) => Body::Whole(whole),
-                Err(fault) if fault.status.is_server_error() => return Err(fault.into()),
-                Err(fault) => {
+                Err(error) if error.status.is_server_error() => return Err(error.into()),
+                Err(error) => {
                     let refusal = Box::pin(limiter.count_unread(&view)).await;
                     return Err(
-                        refusal.map_or(fault.into(), |refusal| TurnedAway::Refused(refusal.into()))
+                        refusal.map_or(error.into(), |refusal| Rejection::Refused(refusal.into()))
                     );
                 }
             }
@@ -157,9 +164,10 @@ impl Proxy {
             if need != BodyNeed::No {
                 (watch, late) = limiter.watch_body(&view).unzip();
             }
-            Body::watched(body, Some(patience), watch)
+            Body::watched(body, Some(body_timeout), watch)
         };
-        let attempt = limiter.attempt(&view.body(body.held())).await.map_err(Fault::from)?;
+        let attempt =
+            limiter.attempt(&view.body(body.buffered())).await.map_err(HttpError::from)?;
         Ok((attempt, body, late.unwrap_or_default()))
     }
 
@@ -169,14 +177,14 @@ impl Proxy {
 
     fn respond(
         &self,
-        answer: Answer,
+        answer: UpstreamResult,
         upgrade: Option<OnUpgrade>,
         slots: &mut Option<Slots>,
         verdict: &Verdict,
         audience: Audience,
     ) -> Response {
         let answer = answer.and_then(|response| self.relay(response, upgrade, slots));
-        let mut response = answer.unwrap_or_else(|fault| fault.tell(audience));
+        let mut response = answer.unwrap_or_else(|error| error.to_response(audience));
         verdict.write_headers(response.headers_mut());
         response
     }
@@ -184,86 +192,90 @@ impl Proxy {
     fn hop(&self, peer: IpAddr, headers: &mut http::HeaderMap) -> Hop {
         let policy = self.gate.limiter.policy();
         if !policy.clients.trusted_proxies.contains(peer) {
-            self.gate.notice_untrusted(&policy, peer, headers);
+            self.gate.warn_of_untrusted_peer(&policy, peer, headers);
         }
-        Hop::admit(&policy.clients, peer, self.sites.speak_tls(), headers)
+        Hop::admit(&policy.clients, peer, self.sites.uses_tls(), headers)
     }
 
-    /// A tunnel takes the `slots`.
+    /// Converts the site's response into the client's. For a WebSocket it starts a tunnel, which
+    /// takes the `slots`.
     fn relay(
         &self,
         mut response: http::Response<Incoming>,
         upgrade: Option<OnUpgrade>,
         slots: &mut Option<Slots>,
-    ) -> Result<Response, Fault> {
+    ) -> Result<Response, HttpError> {
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         if switches {
             let client = upgrade.ok_or_else(|| {
-                Fault::new(StatusCode::BAD_GATEWAY, "the site switched protocols unasked")
+                HttpError::new(StatusCode::BAD_GATEWAY, "the site switched protocols unasked")
             })?;
             tokio::spawn(tunnel(client, hyper::upgrade::on(&mut response), slots.take()));
         }
         *response.version_mut() = http::Version::HTTP_11;
         headers::for_client(response.headers_mut(), switches);
-        // Events may be far apart.
+        // Server-sent events may be far apart, so their stream has no timeout.
         let content_type = response.headers().get(CONTENT_TYPE);
         let is_events =
             content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"));
-        let patience = (!is_events).then(|| self.sites.settings.upstream_timeout.duration());
-        Ok(response.map(|body| Body::stream(body, patience)))
+        let body_timeout = (!is_events).then(|| self.sites.settings.upstream_timeout.duration());
+        Ok(response.map(|body| Body::stream(body, body_timeout)))
     }
 }
 
 impl Handler<PrivatePool> for Proxy {
     async fn handle(&self, request: Request, peer: &Peer<PrivatePool>) -> Response {
         let audience = Audience::of(request.headers());
-        match self.pass(request, peer, audience).await {
+        match self.proxy_request(request, peer, audience).await {
             Ok(response) => response,
-            Err(TurnedAway::Refused(verdict)) => self.refuse(&verdict, audience),
-            Err(TurnedAway::Fault(fault)) => fault.tell(audience),
+            Err(Rejection::Refused(verdict)) => self.refuse(&verdict, audience),
+            Err(Rejection::HttpError(error)) => error.to_response(audience),
         }
     }
 }
 
-impl From<Fault> for TurnedAway {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
+impl From<HttpError> for Rejection {
+    fn from(error: HttpError) -> Self {
+        Self::HttpError(error)
     }
 }
 
-impl From<Stop> for TurnedAway {
+impl From<Stop> for Rejection {
     fn from(stop: Stop) -> Self {
         match stop {
             Stop::Refused(verdict) => Self::Refused(verdict),
-            Stop::Malformed(error) => Self::Fault(error.into()),
+            Stop::Malformed(error) => Self::HttpError(error.into()),
         }
     }
 }
 
-async fn forward(gate: &Gate, upstream: &Upstream, head: Parts, mut body: Body) -> Answer {
-    let (mut call, upload) = (gate.limiter.upstream_call(), body.follow());
+async fn forward(gate: &Gate, upstream: &Upstream, head: Parts, mut body: Body) -> UpstreamResult {
+    let mut call = gate.limiter.upstream_call();
+    let upload = body.track_progress();
     let answer = upstream.forward(head, body).await;
     // A slow client must not make the site look slow, which may lower everyone's limit.
     if let Some((call, upload)) = call.as_mut().zip(upload) {
         call.count_from(upload.latest().into());
     }
-    let status = answer.as_ref().map_or_else(|fault| fault.status, |response| response.status());
+    let status = answer.as_ref().map_or_else(|error| error.status, |response| response.status());
     if let Some(call) = call.filter(|_| status.is_server_error()) {
         call.fail();
     }
     answer
 }
 
-async fn settle(gate: &Gate, attempt: Attempt, answer: &Answer) -> Verdict {
+/// Reports the site's response to the limiter, and returns the final verdict.
+async fn settle(gate: &Gate, attempt: Attempt, answer: &UpstreamResult) -> Verdict {
     let report = match answer {
         Ok(response) => Report::Response(response.status(), response.headers()),
-        Err(fault) if fault.status.is_server_error() => Report::Unanswered,
+        Err(error) if error.status.is_server_error() => Report::Unanswered,
         // The client broke off, perhaps after the site had read its guess: no refund.
         Err(_) => return attempt.verdict().clone(),
     };
     gate.limiter.settle(attempt, report).await
 }
 
+/// Copies bytes both ways between two upgraded connections. `_slots` are freed when it ends.
 async fn tunnel(client: OnUpgrade, site: OnUpgrade, _slots: Option<Slots>) {
     let Ok((client, site)) = tokio::try_join!(client, site) else { return };
     let [(mut from_client, mut to_client), (mut from_site, mut to_site)] =
@@ -276,7 +288,7 @@ async fn tunnel(client: OnUpgrade, site: OnUpgrade, _slots: Option<Slots>) {
         drop((copy(&mut from_site, &mut to_client).await, to_client.shutdown().await))
     });
     let _ = tokio::select! {
-        () = &mut up => timeout(HALF_CLOSED, down).await,
-        () = &mut down => timeout(HALF_CLOSED, up).await,
+        () = &mut up => timeout(HALF_CLOSED_TIMEOUT, down).await,
+        () = &mut down => timeout(HALF_CLOSED_TIMEOUT, up).await,
     };
 }

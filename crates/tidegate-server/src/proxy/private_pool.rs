@@ -18,23 +18,23 @@ const CONNECTION_SCHEMES: [&str; 3] = ["ntlm", "negotiate", "kerberos"];
 
 /// The private connections of one client connection. They close when that does.
 #[derive(Default)]
-pub(crate) struct PrivatePool(Mutex<Option<Arc<Private>>>);
+pub(crate) struct PrivatePool(Mutex<Option<Arc<PrivateUpstream>>>);
 
 /// Connections from one client to one site.
-pub(super) struct Private {
+pub(super) struct PrivateUpstream {
     pub upstream: Upstream,
     site: Arc<Site>,
     client: IpAddr,
 }
 
 impl PrivatePool {
-    /// The private connections that a request with these headers must use, if it must.
+    /// Returns the private connections that this request must use, or `None` for the shared pool.
     pub(super) fn for_request(
         &self,
         site: &Arc<Site>,
         hop: &Hop,
         headers: &HeaderMap,
-    ) -> Option<Arc<Private>> {
+    ) -> Option<Arc<PrivateUpstream>> {
         let signs_in = signs_in_connection(headers);
         // Another proxy sends many clients' requests down one connection, some from one address.
         // So behind one, a private connection lasts for one round of signing in.
@@ -42,7 +42,7 @@ impl PrivatePool {
             return None;
         }
         let mut kept = self.0.lock();
-        let is_own = |private: &Arc<Private>| {
+        let is_own = |private: &Arc<PrivateUpstream>| {
             private.client == hop.client && Arc::ptr_eq(&private.site, site)
         };
         let own = kept.clone().filter(is_own);
@@ -50,7 +50,7 @@ impl PrivatePool {
             return own;
         }
         let open = || {
-            Arc::new(Private {
+            Arc::new(PrivateUpstream {
                 upstream: site.upstream.with_own_pool(),
                 site: site.clone(),
                 client: hop.client,
@@ -61,8 +61,8 @@ impl PrivatePool {
         Some(private)
     }
 
-    /// Keeps `private` for the next step of a round, which the site has asked for with a 401.
-    pub(super) fn keep(&self, private: Arc<Private>) {
+    /// Keeps `private` for the next step of a sign-in, which the site has asked for with a 401.
+    pub(super) fn keep(&self, private: Arc<PrivateUpstream>) {
         *self.0.lock() = Some(private);
     }
 }

@@ -10,15 +10,17 @@ use rustls::sign::CertifiedKey;
 use tidegate_core::policy::{self, ProxySettings, TlsSettings};
 use tokio_rustls::TlsAcceptor;
 
-use crate::http_error::Fault;
+use crate::http_error::HttpError;
 use crate::tls::{self, TlsError};
 use crate::upstream::Upstream;
 
+/// The sites that one proxy serves, selected by host.
 #[derive(Debug)]
 pub(crate) struct Sites {
     pub(super) settings: ProxySettings,
-    /// As in the settings.
+    /// One site for each entry of `settings.sites`, in the same order.
     named: Vec<Arc<Site>>,
+    /// The site for any host that has no entry of its own.
     fallback: Option<Arc<Site>>,
     identity: Option<Arc<CertifiedKey>>,
 }
@@ -31,7 +33,7 @@ pub(super) struct Site {
 }
 
 impl Sites {
-    /// Reads the files that the settings name. `check` does this too.
+    /// Loads the certificates that `settings` name, and creates a client for each site.
     pub(crate) fn prepare(settings: &ProxySettings) -> Result<Self, TlsError> {
         let identity = |files: Option<&TlsSettings>| files.map(tls::identity).transpose();
         let site = |origin: &policy::Upstream,
@@ -67,19 +69,20 @@ impl Sites {
         })
     }
 
-    pub(super) fn speak_tls(&self) -> bool {
+    pub(super) fn uses_tls(&self) -> bool {
         self.identity.is_some() || self.named.first().is_some_and(|site| site.identity.is_some())
     }
 
     pub(crate) fn acceptor(self: &Arc<Self>) -> Result<Option<TlsAcceptor>, TlsError> {
-        self.speak_tls().then(|| tls::acceptor(self.clone())).transpose()
+        self.uses_tls().then(|| tls::acceptor(self.clone())).transpose()
     }
 
-    pub(super) fn of(&self, headers: &HeaderMap) -> Result<&Arc<Site>, Fault> {
+    /// Returns the site that the `Host` header selects.
+    pub(super) fn for_request(&self, headers: &HeaderMap) -> Result<&Arc<Site>, HttpError> {
         let named = || self.named(headers.get(HOST)?.to_str().ok()?);
         let site = if self.named.is_empty() { None } else { named() };
         site.or(self.fallback.as_ref()).ok_or_else(|| {
-            Fault::new(StatusCode::MISDIRECTED_REQUEST, "there is no site with this host here")
+            HttpError::new(StatusCode::MISDIRECTED_REQUEST, "there is no site with this host here")
         })
     }
 

@@ -1,5 +1,5 @@
-//! The dashboard's files. They hold no data, so they need no token: the page sends one with each call.
-//! With no cookie, there is nothing for another site to ride on.
+//! The dashboard's static files. They contain no data, so they are served without a token. The page
+//! sends the token with each API call and uses no cookie, so other sites cannot forge calls.
 
 use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Method, StatusCode};
@@ -8,13 +8,15 @@ use tidegate_core::answer::Audience;
 use crate::listen::Request;
 use crate::reply::{self, HTML, Response};
 
-const ONLY_ITSELF: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+/// The content security policy: the page may load and call only its own origin.
+const SAME_ORIGIN_ONLY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 macro_rules! files {
     ($($name:literal),*) => { [$((concat!("/dashboard/", $name), include_str!($name))),*] };
 }
 
+/// The path and the content of each script and style sheet.
 const FILES: [(&str, &str); 13] = files!(
     "style.css",
     "main.js",
@@ -31,7 +33,8 @@ const FILES: [(&str, &str); 13] = files!(
     "nodes.js"
 );
 
-pub(super) fn answer(request: &Request) -> Option<Response> {
+/// Returns the dashboard file that `request` asks for, or `None` if it asks for something else.
+pub(super) fn respond(request: &Request) -> Option<Response> {
     let (content_type, text) = match request.uri().path() {
         _ if request.method() != Method::GET => return None,
         "/" if Audience::of(request.headers()) != Audience::Program => {
@@ -50,14 +53,14 @@ pub(super) fn answer(request: &Request) -> Option<Response> {
         }
     };
     let mut response = reply::whole(StatusCode::OK, content_type, text);
-    let guards = [
-        (CONTENT_SECURITY_POLICY, ONLY_ITSELF),
+    let security_headers = [
+        (CONTENT_SECURITY_POLICY, SAME_ORIGIN_ONLY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "same-origin"),
     ];
     response
         .headers_mut()
-        .extend(guards.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        .extend(security_headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     Some(response)
 }
 

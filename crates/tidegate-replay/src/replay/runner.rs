@@ -1,4 +1,4 @@
-//! One policy, deciding the entries of a log.
+//! Decides log entries under one policy.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use tidegate_core::{Decision, Fate, Subject};
 
 use crate::logs::Entry;
 
-const MOST_BANS_LISTED: usize = 100;
+const MAX_BANS_LISTED: usize = 100;
 
 /// A policy, and the name by which reports refer to it.
 #[derive(Clone)]
@@ -25,47 +25,51 @@ pub struct NamedPolicy {
 }
 
 /// Decides log entries under one policy, and counts what each rule did.
-pub(super) struct Player {
+pub(super) struct PolicyRunner {
     pub name: String,
     pub policy: Policy,
-    /// It starts at the first request, when it is known what the log can tell.
+    /// The limiter. It is created at the first request, when the log's fields are known.
     rehearsal: Option<Rehearsal>,
-    /// For each rule, what it could not do without.
+    /// For each rule, the essential fields that the log lacks. A rule with any is not replayed.
     pub set_aside: Vec<Vec<Need>>,
-    /// For each rule, by [`Fate`].
+    /// For each rule, how many requests had each [`Fate`].
     pub fates: Vec<[u64; 4]>,
     pub bans: Arc<Mutex<Bans>>,
 }
 
+/// The bans that rules have started: the first few, and a count for each rule.
 #[derive(Default)]
 pub(super) struct Bans {
     pub first: Vec<BanEntry>,
     pub by_rule: hashbrown::HashMap<String, u64>,
 }
 
-pub(crate) struct Played {
+/// What a policy decided about one log entry.
+pub(crate) struct Outcome {
     pub(super) verdict: Result<Verdict, RequestError>,
-    /// Whom a refusal is on, or whom a shadow or flagging rule has caught.
+    /// The subject that was refused, or that was over a shadow or flagging rule.
     pub(super) subject: Option<Subject>,
 }
 
-impl Player {
+impl PolicyRunner {
     pub(super) fn new(NamedPolicy { name, policy }: NamedPolicy) -> Self {
         let fates = vec![[0; 4]; policy.rules().len()];
         Self { name, policy, rehearsal: None, set_aside: Vec::new(), fates, bans: Arc::default() }
     }
 
     #[inline]
-    pub(super) fn play<'n, N: Iterator<Item = &'n Need>>(
+    pub(super) fn decide<'n, N: Iterator<Item = &'n Need>>(
         &mut self,
         request: &Request<'_>,
         past: &Past<'_>,
         lacking: impl FnOnce() -> N,
-    ) -> Result<Played, OpenError> {
+    ) -> Result<Outcome, OpenError> {
         if self.rehearsal.is_none() {
             self.start(&lacking().collect::<Vec<_>>())?;
         }
-        let (fates, mut subject, mut has_passed) = (&mut self.fates, None, false);
+        let fates = &mut self.fates;
+        let mut subject = None;
+        let mut has_passed = false;
         let watch = |decision: Decision<'_, '_>| {
             let mut is_caught = false;
             decision.fates(|rule, fate| {
@@ -80,48 +84,53 @@ impl Player {
             }
         };
         let verdict = self.rehearsal.as_mut().expect("it has started").decide(request, past, watch);
-        // A last chance that fails is refused after all.
-        let turned = verdict.as_ref().ok().filter(|verdict| has_passed && !verdict.is_allowed());
-        if let Some(rule) = turned.and_then(|refusal| self.policy.rule(refusal.rule()?)) {
+        // A request that was admitted as a last chance is refused if its response is a failure.
+        let late_refusal =
+            verdict.as_ref().ok().filter(|verdict| has_passed && !verdict.is_allowed());
+        if let Some(rule) = late_refusal.and_then(|refusal| self.policy.rule(refusal.rule()?)) {
             self.fates[rule.index()][Fate::Admitted as usize] -= 1;
             self.fates[rule.index()][Fate::Refused as usize] += 1;
         }
-        Ok(Played { verdict, subject })
+        Ok(Outcome { verdict, subject })
     }
 
-    /// A rule that cannot tell what to count would refuse the wrong requests, and so skew the others.
+    /// Creates the limiter without the rules that need a field that the log lacks. Such a rule
+    /// would refuse the wrong requests, and so distort the figures of the others.
     fn start(&mut self, lacking: &[&Need]) -> Result<(), OpenError> {
         let essential = self.policy.rules().iter().map(|rule| rule.essential_needs());
         self.set_aside = essential
             .map(|needs| needs.into_iter().filter(|need| lacking.contains(&need)).collect())
             .collect();
-        let (mut policy, bans) = (self.policy.clone(), self.bans.clone());
-        (0..self.set_aside.len())
-            .filter(|index| !self.set_aside[*index].is_empty())
-            .for_each(|index| policy.set_aside(index));
-        let note = move |entry: &AuditEntry| {
+        let mut policy = self.policy.clone();
+        let bans = self.bans.clone();
+        for (index, missing) in self.set_aside.iter().enumerate() {
+            if !missing.is_empty() {
+                policy.set_aside(index);
+            }
+        }
+        let record_ban = move |entry: &AuditEntry| {
             let Some(ban) = entry.ban.as_ref().filter(|_| entry.action == Action::Ban) else {
                 return;
             };
             let mut bans = bans.lock();
             *bans.by_rule.entry_ref(ban.rule.as_deref().unwrap_or_default()).or_default() += 1;
-            if bans.first.len() < MOST_BANS_LISTED {
+            if bans.first.len() < MAX_BANS_LISTED {
                 bans.first.push(ban.clone());
             }
         };
-        self.rehearsal = Some(Rehearsal::new(policy, note)?);
+        self.rehearsal = Some(Rehearsal::new(policy, record_ban)?);
         Ok(())
     }
 }
 
-impl Played {
+impl Outcome {
     #[inline]
     pub(super) fn is_allowed(&self) -> bool {
         self.verdict.as_ref().is_ok_and(Verdict::is_allowed)
     }
 
-    /// Whom it is on, or else the entry's peer.
-    pub(super) fn who(&self, entry: &Entry<'_>) -> Option<Subject> {
+    /// Returns the subject of the verdict, or else the entry's peer.
+    pub(super) fn client_of(&self, entry: &Entry<'_>) -> Option<Subject> {
         self.subject
             .clone()
             .or_else(|| entry.peer.map(|peer| Subject::Range(Range::of_client(peer))))
