@@ -5,6 +5,7 @@ mod endpoint;
 mod endpoints;
 pub mod messages;
 mod paging;
+mod router;
 mod status;
 pub mod token;
 
@@ -23,8 +24,8 @@ use crate::reply::{self, Response};
 use crate::{guard, json, metrics, probes};
 pub use dashboard::link as dashboard_link;
 use endpoint::Caller;
-use endpoints::ENDPOINTS;
 pub use endpoints::document;
+use router::{Route, Router};
 use token::TokenError;
 
 /// The largest request body that the admin API accepts. Bulk overrides and attrs need this much.
@@ -35,6 +36,7 @@ pub(crate) struct Admin {
     gate: Arc<Gate>,
     generated_token: Option<Secret>,
     address: SocketAddr,
+    router: Router,
 }
 
 impl Admin {
@@ -46,7 +48,7 @@ impl Admin {
     ) -> Result<Self, TokenError> {
         let generated_token =
             settings.generates_token().then(|| token::read_or_generate(policy)).transpose()?;
-        Ok(Self { gate, generated_token, address })
+        Ok(Self { gate, generated_token, address, router: Router::new() })
     }
 
     /// Returns the name and the role of the user whose token is in `headers`. It reads the current
@@ -77,23 +79,10 @@ impl Admin {
         if !guard::is_same_origin(request.headers()) {
             guard::refuse_foreign_origin(request.headers(), self.address)?;
         }
-        if request.uri().path() == metrics::PATH {
-            return Ok(metrics::respond(&self.gate));
-        }
-        if request.uri().path() == "/openapi.json" {
-            return Ok(reply::json(StatusCode::OK, &document()));
-        }
-        let here = || ENDPOINTS.iter().filter(|endpoint| endpoint.path == request.uri().path());
-        let Some(endpoint) = here().find(|endpoint| endpoint.method == request.method()) else {
-            return Err(
-                match here().map(|endpoint| endpoint.method.as_str()).collect::<Vec<_>>() {
-                    methods if methods.is_empty() => HttpError::new(
-                        StatusCode::NOT_FOUND,
-                        "there is nothing here; see GET /v1/status",
-                    ),
-                    methods => HttpError::wrong_method(&methods.join(", ")),
-                },
-            );
+        let endpoint = match self.router.find(request.method(), request.uri().path())? {
+            Route::Metrics => return Ok(metrics::respond(&self.gate)),
+            Route::OpenApi => return Ok(reply::json(StatusCode::OK, &document())),
+            Route::Endpoint(endpoint) => endpoint,
         };
         if role < endpoint.role {
             return Err(HttpError::new(

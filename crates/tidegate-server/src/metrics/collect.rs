@@ -1,0 +1,96 @@
+//! The metrics that a gate reports, and where their values come from.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use prometheus::proto::MetricFamily;
+use tidegate::{Policy, Totals};
+
+use super::family::{counter, gauge, histogram, labelled_counter, labelled_gauge};
+use crate::gate::Gate;
+
+/// The `outcome` label for each of a rule's counts in [`Totals::rules`].
+const RULE_OUTCOMES: [&str; 5] = ["admitted", "refused", "shadow_refused", "flagged", "skipped"];
+
+/// Returns the current value of every metric.
+pub(super) fn families(gate: &Gate) -> Vec<MetricFamily> {
+    let mut families = Vec::new();
+    if let Some(totals) = gate.limiter.totals() {
+        families.extend(decisions(totals, &gate.limiter.policy()));
+    }
+    families.extend(health(gate));
+    families
+}
+
+/// Returns the metrics on decisions. Every series starts at zero, so that Prometheus's `increase`
+/// sees its first request.
+fn decisions(mut totals: Totals, policy: &Policy) -> Vec<MetricFamily> {
+    for rule in policy.rules() {
+        totals.rules.entry(rule.name().into()).or_default();
+    }
+    let by_reason = Totals::reasons()
+        .map(|reason| ([("reason", reason)], totals.decisions.get(reason).copied().unwrap_or(0)));
+    let by_rule = totals.rules.iter().flat_map(|(rule, counts)| {
+        let outcomes = RULE_OUTCOMES.into_iter().zip(*counts);
+        outcomes.map(|(outcome, count)| ([("rule", rule.as_str()), ("outcome", outcome)], count))
+    });
+    vec![
+        labelled_counter("decisions_total", "Requests, by why they passed or not.", by_reason),
+        labelled_counter(
+            "rule_decisions_total",
+            "Requests, by what a rule did with them.",
+            by_rule,
+        ),
+        histogram(
+            "decision_duration_seconds",
+            "How long decisions took; sampled under load.",
+            &totals.latencies,
+        ),
+    ]
+}
+
+/// Returns the metrics on the process and its store.
+fn health(gate: &Gate) -> Vec<MetricFamily> {
+    let health = gate.limiter.health();
+    let is_policy_stale = gate.reload_problem.lock().is_some();
+    let reloads = [
+        ([("result", "ok")], gate.successful_reloads.load(Relaxed)),
+        ([("result", "failed")], gate.failed_reloads.load(Relaxed)),
+    ];
+    vec![
+        labelled_counter("reloads_total", "Times that a changed policy file was read.", reloads),
+        labelled_gauge("build_info", "The version.", &[("version", env!("CARGO_PKG_VERSION"))], 1),
+        counter("store_calls_total", "Calls that carried decisions to Redis.", health.store_calls),
+        counter("store_errors_total", "Calls to Redis that failed.", health.store_errors),
+        gauge("store_outage", "1 while Redis cannot be used.", health.outage.is_some().into()),
+        gauge(
+            "policy_stale",
+            "1 while the policy file is not fully applied.",
+            is_policy_stale.into(),
+        ),
+        counter(
+            "log_lines_lost_total",
+            "Lines that could not be written to the log.",
+            (gate.lost_log_lines)(),
+        ),
+        counter(
+            "task_restarts_total",
+            "Times that a background task panicked and was started again.",
+            health.task_restarts.values().sum(),
+        ),
+        gauge("fleet_nodes", "Nodes that share the store.", health.fleet_size),
+        gauge("bans", "Active bans.", gate.limiter.ban_count() as u64),
+        gauge("held_requests", "Requests that max_delay is delaying.", health.held as u64),
+        gauge("memory_bytes", "Bytes in the memory store.", health.memory_bytes as u64),
+        gauge("memory_keys", "Counters in the memory store.", health.memory_keys as u64),
+        counter(
+            "memory_evictions_total",
+            "Counters dropped early at the memory cap.",
+            health.evicted,
+        ),
+        counter(
+            "memory_overflows_total",
+            "Charges that went to shared counters at the memory cap.",
+            health.overflowed,
+        ),
+    ]
+}
