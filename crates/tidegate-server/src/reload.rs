@@ -1,4 +1,6 @@
-//! Reloads the policy file when it changes, or on SIGHUP. The file is polled ten times a second,
+//! Reloads the policy file when it changes, or on SIGHUP.
+//!
+//! The file is polled ten times a second,
 //! since file notifications miss some ways of replacing it, such as Kubernetes' swap of a symlink.
 
 use std::os::unix::fs::MetadataExt;
@@ -20,7 +22,8 @@ const EMPTY_POLICY_DELAY: Duration = Duration::from_secs(3);
 /// How often an invalid policy is loaded again. It may only lack a file that is not watched.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The stamp of the policy file, followed by those of the files that it names. A missing file has `None`.
+/// The stamp of the policy file, followed by those of the files that it names. A missing file has
+/// `None`.
 type Stamps = Vec<Option<Stamp>>;
 /// The metadata that changes whenever a file is edited or replaced.
 #[derive(PartialEq)]

@@ -54,21 +54,28 @@ fn in_words(policy: &Policy) -> String {
             format!("store: {}, shared by the nodes with the prefix {:?}", store.url, store.prefix)
         }
     });
-    lines.extend(
-        policy
-            .proxy
-            .iter()
-            .map(|proxy| format!("proxy: {}, for {}", proxy.listen.0, proxy.sites_in_words())),
-    );
-    lines.extend(policy.api.iter().map(|api| format!("api: {}", api.listen.0)));
-    lines.extend(policy.envoy.iter().map(|envoy| format!("envoy: {}", envoy.listen.0)));
-    lines.extend(policy.admin.iter().map(|admin| format!("admin: {}", admin.listen.0)));
-    lines.extend(policy.metrics.iter().map(|metrics| format!("metrics: {}", metrics.listen.0)));
+    if let Some(proxy) = &policy.proxy {
+        lines.push(format!("proxy: {}, for {}", proxy.listen.0, proxy.sites_in_words()));
+    }
+    if let Some(api) = &policy.api {
+        lines.push(format!("api: {}", api.listen.0));
+    }
+    if let Some(envoy) = &policy.envoy {
+        lines.push(format!("envoy: {}", envoy.listen.0));
+    }
+    if let Some(admin) = &policy.admin {
+        lines.push(format!("admin: {}", admin.listen.0));
+    }
+    if let Some(metrics) = &policy.metrics {
+        lines.push(format!("metrics: {}", metrics.listen.0));
+    }
     for (name, list) in [
         ("never limited or banned", &policy.clients.allow),
         ("always refused", &policy.clients.deny),
     ] {
-        lines.extend((!list.is_empty()).then(|| format!("{name}: {list}")));
+        if !list.is_empty() {
+            lines.push(format!("{name}: {list}"));
+        }
     }
     if !policy.clients.trusted_proxies.is_empty() {
         lines.push(format!(

@@ -115,7 +115,8 @@ impl Explain {
 
 /// Explains a request from the policy alone, with an empty memory store.
 async fn explain_offline(mut policy: Policy, described: &Value) -> anyhow::Result<Value> {
-    (policy.store.url, policy.store.state_dir) = (StoreUrl::Memory, None);
+    policy.store.url = StoreUrl::Memory;
+    policy.store.state_dir = None;
     let described = described.to_string();
     let described = RequestDescription::parse(described.as_bytes())?;
     Ok(json!(Limiter::builder(policy).open().await?.explain(&described.request()).await?))
@@ -158,13 +159,15 @@ fn in_words(Explained { verdict, delayed, ban, analysis }: &Explained) -> Vec<St
         );
     }
     lines.extend(analysis.client.map(|client| format!("The client is {client}.")));
-    lines.extend(
-        analysis.list.iter().map(|list| format!("It is on the {list} list, so no rule counts it.")),
-    );
+    if let Some(list) = &analysis.list {
+        lines.push(format!("It is on the {list} list, so no rule counts it."));
+    }
     lines.extend(
         analysis.attrs.iter().map(|(name, value)| format!("It has the attr {name}={value}.")),
     );
-    lines.extend(ban.iter().flat_map(wording::ban));
+    if let Some(ban) = ban {
+        lines.extend(wording::ban(ban));
+    }
     let (matching, others): (Vec<&RuleAnalysis>, Vec<_>) =
         analysis.rules.iter().partition(|rule| rule.why_not.is_none());
     for RuleAnalysis { rule, why_not, keys, .. } in matching.into_iter().chain(others) {

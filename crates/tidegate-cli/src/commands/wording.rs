@@ -79,7 +79,9 @@ pub(super) fn effect(effect: &OverrideEffect) -> Vec<String> {
         "{subject} now gets {limit_in_words} under {rule}: {}.",
         sources.join(", then ")
     )];
-    lines.extend(effect.note.iter().map(|note| format!("  note: {note}")));
+    if let Some(note) = &effect.note {
+        lines.push(format!("  note: {note}"));
+    }
     lines
 }
 

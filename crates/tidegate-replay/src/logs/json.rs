@@ -114,13 +114,21 @@ fn gather<'l>(members: &Members<'l>, line: &mut Line<'l>, draft: &mut Draft) {
                     .map(scalar)
             };
             match group.as_str() {
-                "headers" => values()
-                    .filter(|value| **value != *b"REDACTED")
-                    .for_each(|value| draft.header(name, || value)),
-                "resp_headers" | "response_headers" => {
-                    values().for_each(|value| draft.response_header(name, || value))
+                "headers" => {
+                    for value in values().filter(|value| **value != *b"REDACTED") {
+                        draft.header(name, || value);
+                    }
                 }
-                "attrs" => values().for_each(|value| draft.attr(name, &value)),
+                "resp_headers" | "response_headers" => {
+                    for value in values() {
+                        draft.response_header(name, || value);
+                    }
+                }
+                "attrs" => {
+                    for value in values() {
+                        draft.attr(name, &value);
+                    }
+                }
                 _ => {}
             }
             if group == "headers" && name.eq_ignore_ascii_case("authorization") {

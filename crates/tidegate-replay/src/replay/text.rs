@@ -33,17 +33,17 @@ pub fn text_report(summary: &Summary) -> Vec<String> {
             percent(summary.refused, summary.requests)
         ),
     ];
-    lines.extend(
-        summary
-            .against
-            .iter()
-            .map(|other| format!("{} refused under {}", grouped(other.refused), other.policy)),
-    );
+    if let Some(other) = &summary.against {
+        lines.push(format!("{} refused under {}", grouped(other.refused), other.policy));
+    }
     for table in tables::all(summary, MAX_ROWS).into_iter().chain([timeline(summary)]) {
         lines.extend([String::new(), table.title.clone()].into_iter().chain(table.lines()));
     }
     let caveats = caveats(summary);
-    lines.extend(caveats.first().map(|_| String::new()).into_iter().chain(caveats));
+    if !caveats.is_empty() {
+        lines.push(String::new());
+        lines.extend(caveats);
+    }
     lines
 }
 
@@ -61,7 +61,7 @@ pub(super) fn scope(summary: &Summary) -> String {
     )
 }
 
-/// Returns lines that say how far to trust a replay's figures, such as which log lines were left out.
+/// Returns lines that qualify a replay's figures, such as which log lines were left out.
 pub fn caveats(summary: &Summary) -> Vec<String> {
     let ReadReport { unparsed, unparsed_lines, late, late_lines, late_allowance, .. } =
         &summary.read_report;

@@ -1,6 +1,6 @@
 //! Forward-auth: a proxy in front describes each request in headers, and asks whether to pass it.
 //!
-//! The client controls the query and every other header, so they must not affect how a call is handled.
+//! The client controls the query and every other header, so those must not select any behaviour.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
@@ -133,7 +133,7 @@ impl ForwardAuth<'_> {
             forwarded(headers, "x-forwarded-host")?,
         ];
         let target = target.unwrap_or_default();
-        // The proxy itself wrote the last entry, which is its peer. `[clients]` applies to the rest.
+        // The proxy wrote the last entry, which is its peer. `[clients]` applies to the rest.
         let last = headers
             .get_all("x-forwarded-for")
             .iter()

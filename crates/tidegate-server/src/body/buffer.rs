@@ -67,8 +67,8 @@ async fn read_rest(
             (length.saturating_sub(UNMETERED_BYTES) - reserved.num_permits()) as u32,
         ) else {
             Body::stream(source, None).discard();
-            let cause = "too many large request bodies are arriving at once; try again";
-            return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, cause));
+            let message = "too many large request bodies are arriving at once; try again";
+            return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message));
         };
         reserved.merge(more);
         buffer.extend_from_slice(&data);

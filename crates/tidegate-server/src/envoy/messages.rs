@@ -1,7 +1,7 @@
 //! The fields of `envoy.service.ratelimit.v3` that the gate uses.
 //!
 //! Envoy copies a header's bytes into `string` fields even if they are not UTF-8. Generated types
-//! would reject such a call, and Envoy lets a request through on an error, so these types use bytes.
+//! would reject such a call, and Envoy lets a request through on an error, so these use bytes.
 
 use bytes::Bytes;
 use prost::Message;

@@ -26,7 +26,7 @@ impl<'g> UnaryService<Call> for RateLimitService<'g> {
         Pin<Box<dyn Future<Output = Result<tonic::Response<Answer>, Status>> + Send + 'g>>;
 
     fn call(&mut self, call: tonic::Request<Call>) -> Self::Future {
-        let limits = *self;
+        let service = *self;
         let call = call.into_inner();
         Box::pin(async move {
             if !(1..=MAX_DESCRIPTORS).contains(&call.descriptors.len()) {
@@ -41,7 +41,7 @@ impl<'g> UnaryService<Call> for RateLimitService<'g> {
                     DescriptorStatus::default(),
                 )
             };
-            let (mut answer, status) = limits.answer(&call).await.unwrap_or_else(refuse);
+            let (mut answer, status) = service.answer(&call).await.unwrap_or_else(refuse);
             let status_of = |descriptor| match Purpose::of(descriptor) {
                 Purpose::Decision => DescriptorStatus { code: answer.overall_code, ..status },
                 _ => DescriptorStatus { code: OK, ..DescriptorStatus::default() },

@@ -59,7 +59,7 @@ impl Servers {
         handler: impl Handler<S>,
     ) {
         let mut http = auto::Builder::new(TokioExecutor::new());
-        // The watchdog enforces the header timeout, with one timer per connection and not per request.
+        // The watchdog enforces the header timeout, with one timer for each connection.
         http.http1().max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None).writev(false);
         http.http2().max_header_list_size(MAX_HEAD_BYTES as u32);
         let server = Arc::new(Server { handler, http, tls, timeouts });

@@ -65,7 +65,7 @@ export function card(title, ...children) {
 }
 
 /**
- * A table that becomes a list of cards on a phone. A column with no heading holds actions.
+ * A table that becomes a list of cards on a phone. A column with no heading has actions.
  * @param {string[]} headings
  * @param {(Child | Child[])[][]} rows
  * @param {string} ifEmpty
