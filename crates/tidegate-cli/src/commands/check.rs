@@ -6,9 +6,10 @@ use clap::Args;
 use serde_json::{Value, json};
 use tidegate::{Limiter, Policy, PolicyError};
 use tidegate_core::policy::StoreUrl;
+use tidegate_server::check_tls_files;
 
-use super::{PolicyFile, say};
-use crate::proxy::Sites;
+use super::policy_file::PolicyFile;
+use crate::output::print_line;
 
 #[derive(Args)]
 pub(super) struct Check {
@@ -21,11 +22,11 @@ impl Check {
     pub(super) fn run(self, file: &PolicyFile) -> anyhow::Result<ExitCode> {
         let name = file.path().display();
         match (load(file), self.json) {
-            (Ok(policy), false) => say(format!("{name} is valid.\n{}", in_words(&policy)))?,
-            (Ok(policy), true) => say(as_json(&policy))?,
+            (Ok(policy), false) => print_line(format!("{name} is valid.\n{}", in_words(&policy)))?,
+            (Ok(policy), true) => print_line(as_json(&policy))?,
             (Err(error), false) => return Err(error.into()),
             (Err(error), true) => {
-                say(
+                print_line(
                     json!({ "valid": false, "error": error.message(), "file": name.to_string(), "line": error.line() }),
                 )?;
                 return Ok(ExitCode::FAILURE);
@@ -35,12 +36,12 @@ impl Check {
     }
 }
 
-/// Does all that `serve` does before it touches the network.
+/// Loads the policy, and runs all the checks of `serve` that need no network.
 fn load(file: &PolicyFile) -> Result<Policy, PolicyError> {
     let policy = file.load()?;
     let invalid = |error: anyhow::Error| PolicyError::new(Some(file.path()), format!("{error:#}"));
     Limiter::builder(policy.clone()).validate().map_err(|error| invalid(error.into()))?;
-    policy.proxy.as_ref().map(Sites::prepare).transpose().map_err(invalid)?;
+    check_tls_files(&policy).map_err(|error| invalid(error.into()))?;
     Ok(policy)
 }
 
@@ -53,21 +54,28 @@ fn in_words(policy: &Policy) -> String {
             format!("store: {}, shared by the nodes with the prefix {:?}", store.url, store.prefix)
         }
     });
-    lines.extend(
-        policy
-            .proxy
-            .iter()
-            .map(|proxy| format!("proxy: {}, for {}", proxy.listen.0, proxy.sites_in_words())),
-    );
-    lines.extend(policy.api.iter().map(|api| format!("api: {}", api.listen.0)));
-    lines.extend(policy.envoy.iter().map(|envoy| format!("envoy: {}", envoy.listen.0)));
-    lines.extend(policy.admin.iter().map(|admin| format!("admin: {}", admin.listen.0)));
-    lines.extend(policy.metrics.iter().map(|metrics| format!("metrics: {}", metrics.listen.0)));
+    if let Some(proxy) = &policy.proxy {
+        lines.push(format!("proxy: {}, for {}", proxy.listen.0, proxy.sites_in_words()));
+    }
+    if let Some(api) = &policy.api {
+        lines.push(format!("api: {}", api.listen.0));
+    }
+    if let Some(envoy) = &policy.envoy {
+        lines.push(format!("envoy: {}", envoy.listen.0));
+    }
+    if let Some(admin) = &policy.admin {
+        lines.push(format!("admin: {}", admin.listen.0));
+    }
+    if let Some(metrics) = &policy.metrics {
+        lines.push(format!("metrics: {}", metrics.listen.0));
+    }
     for (name, list) in [
         ("never limited or banned", &policy.clients.allow),
         ("always refused", &policy.clients.deny),
     ] {
-        lines.extend((!list.is_empty()).then(|| format!("{name}: {list}")));
+        if !list.is_empty() {
+            lines.push(format!("{name}: {list}"));
+        }
     }
     if !policy.clients.trusted_proxies.is_empty() {
         lines.push(format!(

@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::anyhow;
+use tidegate_core::answer;
 use tidegate_core::units::Limit;
+use tidegate_server::Upstream;
 use tokio::time::{Instant, sleep_until};
 
-use crate::reply;
-use crate::upstream::Upstream;
+use super::client;
 
 pub(super) struct Experiment {
     gate: Upstream,
@@ -17,8 +17,7 @@ pub(super) struct Experiment {
 
 impl Experiment {
     pub(super) fn new(gate: SocketAddr, limit: Limit) -> anyhow::Result<Self> {
-        let origin = format!("http://{gate}").parse().map_err(|error: String| anyhow!(error))?;
-        Ok(Self { gate: Upstream::new(origin, None, Duration::from_secs(5))?, limit })
+        Ok(Self { gate: client::connect(gate)?, limit })
     }
 
     pub(super) async fn page(&self) -> String {
@@ -37,18 +36,21 @@ impl Experiment {
              <p><a href=\"/edge\">Run it again</a> · <a href=\"/\">Back</a></p>",
             self.limit
         );
-        reply::page("Why the algorithm matters", &content)
+        answer::page("Why the algorithm matters", &content)
     }
 
-    /// One request opens the window; the rest of the count comes before its edge, and all of it after.
+    /// Returns the time and the size of each burst. One request opens the window, the rest of the
+    /// limit is sent just before the window ends, and the whole limit again just after.
     fn bursts(&self) -> [(Duration, u64); 3] {
-        let (period, count) = (self.limit.period.duration(), self.limit.count);
+        let period = self.limit.period.duration();
+        let count = self.limit.count;
         [(Duration::ZERO, 1), (period * 3 / 4, count - 1), (period * 11 / 10, count)]
     }
 
     async fn row(&self, algorithm: &str, run: u128) -> String {
-        let (mut row, mut passed, mut opened) =
-            (format!("<tr><td><code>{algorithm}</code>"), 0, None);
+        let mut row = format!("<tr><td><code>{algorithm}</code>");
+        let mut passed = 0;
+        let mut opened = None;
         for (at, requests) in self.bursts() {
             sleep_until(opened.unwrap_or_else(Instant::now) + at).await;
             row += "<td>";

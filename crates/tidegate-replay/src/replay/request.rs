@@ -1,0 +1,124 @@
+//! Turns a log entry into a request that the limiter can decide.
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use tidegate::{Past, Policy, Report, Request};
+use tidegate_core::policy::Need;
+
+use crate::logs::{Entry, HAS_PASSWORD, WantedFields, lossy};
+
+/// The header maps that a request borrows from. They are reused for each entry.
+#[derive(Default)]
+pub(super) struct RequestBuffers {
+    headers: HeaderMap,
+    response_headers: HeaderMap,
+    /// How many entries have had an `X-Forwarded-For` header.
+    pub forwarded: u64,
+}
+
+/// Returns all the log fields that any of the `policies` reads.
+pub(super) fn fields_read_by<'p>(policies: impl Iterator<Item = &'p Policy>) -> WantedFields {
+    let mut needs = vec![Need::Header("x-forwarded-for".into())];
+    for policy in policies {
+        needs.push(Need::Header(policy.clients.header.to_string()));
+        needs.extend(policy.rules().iter().flat_map(|rule| rule.needs()));
+        if policy.rules().iter().any(|rule| rule.bans()) {
+            needs.push(Need::Host);
+        }
+        // A browser's first round of Basic authentication is no failure.
+        if policy.rules().iter().any(|rule| rule.counts_failures()) {
+            needs.extend([
+                Need::ResponseHeader("www-authenticate".into()),
+                Need::Header(HAS_PASSWORD.into()),
+                Need::Header("content-length".into()),
+            ]);
+        }
+    }
+    if needs.contains(&Need::Body) {
+        needs.push(Need::Header("content-type".into()));
+    }
+    WantedFields::new(needs)
+}
+
+impl RequestBuffers {
+    /// Calls `then` with the request that `entry` describes, and with how that request ended.
+    #[inline]
+    pub(super) fn with_request<T>(
+        &mut self,
+        entry: &Entry<'_>,
+        wanted_fields: &WantedFields,
+        then: impl FnOnce(&Request<'_>, &Past<'_>) -> T,
+    ) -> T {
+        let Self { headers, response_headers, forwarded } = self;
+        for map in [&mut *headers, response_headers] {
+            if !map.is_empty() {
+                map.clear();
+            }
+        }
+        let mut method = None;
+        let mut host = None;
+        let mut target = None;
+        let mut attrs = Vec::new();
+        let mut body = &[][..];
+        let mut cost = None;
+        let mut duration = None;
+        for (need, value) in entry.parts(wanted_fields) {
+            match need {
+                Some(Need::Method | Need::Target) if !wanted_fields.needs_request_line => {}
+                Some(Need::Method) => method = Some(lossy(value)),
+                Some(Need::Host) => host = Some(lossy(value)),
+                Some(Need::Target) => target = Some(lossy(value)),
+                Some(Need::Body) => body = value,
+                Some(Need::Attr(name)) => attrs.push((name, lossy(value))),
+                Some(Need::Header(name)) => append(headers, name, value),
+                Some(Need::ResponseHeader(name)) => append(response_headers, name, value),
+                Some(Need::Duration) => duration = lossy(value).parse().ok(),
+                Some(Need::Status | Need::Signal(_)) => {}
+                None => cost = lossy(value).parse().ok(),
+            }
+        }
+        *forwarded += u64::from(!headers.is_empty() && headers.contains_key("x-forwarded-for"));
+        let is_challenge =
+            !response_headers.is_empty() && response_headers.contains_key("www-authenticate");
+        if is_challenge && headers.insert(HAS_PASSWORD, HeaderValue::from_static("")).is_some() {
+            // Logs leave the credentials themselves out.
+            headers.entry(AUTHORIZATION).or_insert(HeaderValue::from_static("Basic hidden"));
+        }
+        let may_have_form = is_challenge && method.as_deref() == Some("POST");
+        let mut request = Request::new().headers(headers).body(body).streaming(may_have_form);
+        if let Some(peer) = entry.peer {
+            request = request.ip(peer);
+        }
+        if let Some(method) = &method {
+            request = request.method(method);
+        }
+        if let Some(host) = &host {
+            request = request.host(host);
+        }
+        if let Some(target) = &target {
+            request = request.path(target);
+        }
+        if let Some(cost) = cost {
+            request = request.cost(cost);
+        }
+        for (name, value) in &attrs {
+            request = request.attr(name, value);
+        }
+        let status = entry.status.and_then(|status| StatusCode::from_u16(status).ok());
+        let report =
+            status.map_or(Report::Untold, |status| Report::Response(status, response_headers));
+        then(&request, &Past { time: entry.time, duration: duration.unwrap_or(0), report })
+    }
+}
+
+/// Appends a header. An invalid one is skipped, since no server would have accepted it.
+fn append(headers: &mut HeaderMap, name: &str, value: &[u8]) {
+    if let Some((name, value)) = name
+        .parse::<HeaderName>()
+        .ok()
+        .zip(HeaderValue::from_bytes(value).ok())
+        .filter(|_| headers.len() < 1_000)
+    {
+        headers.append(name, value);
+    }
+}
