@@ -1,7 +1,7 @@
 //! Builds a policy from command-line flags, for `serve` without a file and for the demo.
 
 use anyhow::anyhow;
-use tidegate::Policy;
+use tidegate_server::config::Config;
 
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 
@@ -13,13 +13,12 @@ pub(crate) fn proxy_policy(
     store: &str,
     prefix: &str,
     rest: &str,
-) -> anyhow::Result<Policy> {
+) -> anyhow::Result<Config> {
     let [listen, upstream, store, prefix] = [listen, upstream, store, prefix].map(quoted);
     let text = format!(
         "proxy = {{ listen = {listen}, upstream = {upstream} }}\nstore = {{ url = {store}, prefix = {prefix} }}\n{rest}"
     );
-    tidegate::parse_policy(&text)
-        .map_err(|error| anyhow!(error.message().replace("`prefix`", "--prefix")))
+    Config::parse(&text).map_err(|error| anyhow!(error.message().replace("`prefix`", "--prefix")))
 }
 
 /// Quotes `text` as a TOML string, which has the same escapes as a JSON string. `${` is escaped

@@ -1,4 +1,4 @@
-//! The store's time, in the form that people read.
+//! Converts the store's time to a form that can be displayed.
 
 use jiff::Timestamp;
 

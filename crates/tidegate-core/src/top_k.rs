@@ -1,12 +1,14 @@
-//! The most frequent of very many things, in bounded memory.
+//! Finds the most frequent of very many keys, in bounded memory.
 
 use std::cmp::Reverse;
 use std::hash::Hash;
 
 use hashbrown::HashMap;
 
-/// Counts by key, each with a note. At twice its size it forgets the less frequent half, so a count
-/// can be too low but never too high.
+/// Counts how often each key occurs, and keeps a note of type `N` with each.
+///
+/// When it has twice `size` keys, it drops the less frequent half. A count can therefore be too
+/// low, but never too high.
 #[derive(Debug)]
 pub struct TopK<K, N = ()> {
     counts: HashMap<K, (u64, N)>,
@@ -15,12 +17,13 @@ pub struct TopK<K, N = ()> {
 }
 
 impl<K: Eq + Hash, N> TopK<K, N> {
-    /// It keeps at least so many keys.
+    /// Creates a counter that keeps at least the `size` most frequent keys.
     pub fn new(size: usize) -> Self {
         Self { counts: HashMap::new(), size, has_forgotten: false }
     }
 
-    /// Adds to a key's count, and gives its note, which is `first` for a new key.
+    /// Adds `count` to the count of `key`, and returns its note. `first` makes the note for a new
+    /// key.
     pub fn add(&mut self, key: K, count: u64, first: impl FnOnce() -> N) -> &mut N {
         if self.counts.len() >= 2 * self.size {
             let mut all: Vec<_> = self.counts.drain().collect();
@@ -33,12 +36,13 @@ impl<K: Eq + Hash, N> TopK<K, N> {
         note
     }
 
-    /// How many keys there have been, unless some are forgotten.
+    /// Returns how many different keys were added, or `None` if some have been dropped.
     pub fn exact_len(&self) -> Option<usize> {
         (!self.has_forgotten).then_some(self.counts.len())
     }
 
-    /// The `most` frequent, first to last. Ties go by `rank`.
+    /// Returns up to `most` keys with their counts and notes, the most frequent first. Keys with
+    /// equal counts are ordered by `rank`.
     pub fn top<R: Ord>(self, most: usize, rank: impl Fn(&K, &N) -> R) -> Vec<(K, u64, N)> {
         let mut all: Vec<_> =
             self.counts.into_iter().map(|(key, (count, note))| (key, count, note)).collect();

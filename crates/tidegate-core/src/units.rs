@@ -17,7 +17,7 @@ pub(crate) const WEEK: u64 = 7 * DAY;
 const MONTH: u64 = 30 * DAY;
 const LONGEST_SPAN: u64 = 36_500 * DAY;
 
-/// Each unit's length and spellings, the one for display first.
+/// Each unit's length in milliseconds, and its spellings. The first spelling is the one displayed.
 const TIME_UNITS: [(u64, &[&str]); 8] = [
     (365 * DAY, &["year", "y", "yr"]),
     (MONTH, &["month", "mo"]),
@@ -42,7 +42,7 @@ pub struct Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     millis: u64,
-    /// Written as one month: 30 days, except to a calendar window.
+    /// Whether it was written as one month. That is 30 days, except in a calendar window.
     month: bool,
 }
 
@@ -50,20 +50,58 @@ pub struct Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub usize);
 
-/// What a count is multiplied by, in millionths: `0.5` or `50%`.
+/// A multiplier for a count, written as `0.5` or `50%` and kept in millionths.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
 pub struct Factor(u64);
 
+/// Why some text is not a limit, a count, a share, a length of time or a size. Each variant has
+/// that text.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum UnitError {
+    /// A limit lacks its period. Write it as `100/1m` or `100 per minute`.
+    #[error("{0:?} is not a limit: write a count and a period, such as \"100/1m\"")]
+    MalformedLimit(String),
+    /// A limit's period is 0 or too long. Give one from 1 ms to 366 days.
+    #[error("the period of {0:?} must be from 1 ms to 366 days")]
+    PeriodOutOfRange(String),
+    /// A count is not a whole number. Write digits, perhaps in groups of three.
+    #[error("the count {0:?} must be a whole number, 0 or more")]
+    MalformedCount(String),
+    /// A count is above [`MAX_COUNT`]. Count in larger units.
+    #[error("the count {0} is above the greatest, {MAX_COUNT}")]
+    CountTooLarge(String),
+    /// A share is not a number in range. Write it as `0.5` or `50%`.
+    #[error(
+        "{0:?} is not a share above 0 and up to a million times, such as 50%; to refuse \
+         everything, give the count 0"
+    )]
+    MalformedShare(String),
+    /// A length of time lacks a number or a known unit. Write it as `90s` or `1h30m`.
+    #[error(
+        "{0:?} is not a length of time: write a number and a unit (ms, s, m, h, d, w, mo), \
+         such as \"90s\" or \"1h30m\""
+    )]
+    MalformedSpan(String),
+    /// A length of time is over 100 years. Give a shorter one.
+    #[error("{0:?} is longer than 100 years")]
+    SpanTooLong(String),
+    /// A size lacks a number or a known unit. Write it as `256MiB`.
+    #[error("{0:?} is not a size: write one such as \"256MiB\"")]
+    MalformedSize(String),
+}
+
 impl Factor {
     pub(crate) const ONE: Self = Self(1_000_000);
 
+    /// Returns the product of two factors.
     pub(crate) fn times(self, other: Self) -> Self {
         Self(other.of(self.0))
     }
 
-    /// Rounds down, but never to 0.
+    /// Returns `count` times this factor, rounded down. A count above 0 stays at least 1.
     pub(crate) fn of(self, count: u64) -> u64 {
         let product = u128::from(count) * u128::from(self.0) / u128::from(Self::ONE.0);
         u64::try_from(product).unwrap_or(u64::MAX).max(count.min(1))
@@ -71,9 +109,9 @@ impl Factor {
 }
 
 impl FromStr for Factor {
-    type Err = String;
+    type Err = UnitError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, UnitError> {
         let (number, unit) = text
             .trim()
             .strip_suffix('%')
@@ -81,10 +119,7 @@ impl FromStr for Factor {
         let number = number.trim().parse::<f64>().map(|number| (number * unit as f64).round());
         match number {
             Ok(millionths) if (1.0..=1e12).contains(&millionths) => Ok(Self(millionths as u64)),
-            _ => Err(format!(
-                "{:?} is not a share above 0 and up to a million times, such as 50%; to refuse everything, give the count 0",
-                text.trim()
-            )),
+            _ => Err(UnitError::MalformedShare(text.trim().into())),
         }
     }
 }
@@ -96,15 +131,13 @@ impl fmt::Display for Factor {
 }
 
 impl FromStr for Limit {
-    type Err = String;
+    type Err = UnitError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, UnitError> {
         let lower = text.to_lowercase();
         let Some((count, period)) = lower.split_once('/').or_else(|| lower.split_once("per"))
         else {
-            return Err(format!(
-                "{text:?} is not a limit: write a count and a period, such as \"100/1m\""
-            ));
+            return Err(UnitError::MalformedLimit(text.into()));
         };
         let count = count.trim();
         let count = ["requests", "request", "req", "r"]
@@ -114,7 +147,7 @@ impl FromStr for Limit {
         let count = parse_count(count.trim())?;
         let period: Span = period.parse()?;
         if !(1..=MAX_PERIOD).contains(&period.millis) {
-            return Err(format!("the period of {text:?} must be from 1 ms to 366 days"));
+            return Err(UnitError::PeriodOutOfRange(text.into()));
         }
         Ok(Self { count, period })
     }
@@ -128,45 +161,41 @@ impl fmt::Display for Limit {
 }
 
 impl Span {
-    /// A span of this many milliseconds.
+    /// Creates a span of this many milliseconds.
     pub const fn from_millis(millis: u64) -> Self {
         Self { millis, month: false }
     }
 
-    /// A span of this many seconds.
+    /// Creates a span of this many seconds.
     pub const fn from_secs(seconds: u64) -> Self {
         Self::from_millis(seconds * SECOND)
     }
 
-    /// The length in milliseconds.
+    /// Returns the span's length in milliseconds.
     pub const fn millis(self) -> u64 {
         self.millis
     }
 
-    /// The length as the standard library's type.
+    /// Returns the span as a [`Duration`].
     pub const fn duration(self) -> Duration {
         Duration::from_millis(self.millis)
     }
 
+    /// Returns whether the span was written as one month, and not as 30 days.
     pub(crate) const fn is_month(self) -> bool {
         self.month
     }
 }
 
 impl FromStr for Span {
-    type Err = String;
+    type Err = UnitError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let malformed = || {
-            format!(
-                "{:?} is not a length of time: write a number and a unit \
-                 (ms, s, m, h, d, w, mo), such as \"90s\" or \"1h30m\"",
-                text.trim()
-            )
-        };
+    fn from_str(text: &str) -> Result<Self, UnitError> {
+        let malformed = || UnitError::MalformedSpan(text.trim().into());
         let lower = text.to_lowercase();
         let mut rest = lower.trim();
-        let (mut millis, mut month) = (0u64, false);
+        let mut millis = 0u64;
+        let mut month = false;
         loop {
             let (number, unit, tail) = split_quantity(rest);
             let length = time_unit(unit).ok_or_else(malformed)?;
@@ -181,7 +210,7 @@ impl FromStr for Span {
             }
         }
         if millis > LONGEST_SPAN {
-            return Err(format!("{:?} is longer than 100 years", text.trim()));
+            return Err(UnitError::SpanTooLong(text.trim().into()));
         }
         Ok(Self { millis, month: month && millis == MONTH })
     }
@@ -202,9 +231,9 @@ impl fmt::Display for Span {
 }
 
 impl FromStr for Size {
-    type Err = String;
+    type Err = UnitError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, UnitError> {
         let lower = text.to_lowercase();
         let (number, unit, tail) = split_quantity(lower.trim());
         let unit = match unit {
@@ -218,7 +247,7 @@ impl FromStr for Size {
             .and_then(|unit| scaled(number, unit))
             .and_then(|bytes| usize::try_from(bytes).ok())
             .map(Self)
-            .ok_or_else(|| format!("{text:?} is not a size: write one such as \"256MiB\""))
+            .ok_or_else(|| UnitError::MalformedSize(text.into()))
     }
 }
 
@@ -232,16 +261,17 @@ impl fmt::Display for Size {
     }
 }
 
-/// Digits, perhaps in groups of three: "1,000" is clear, while "1,5" and "1.000" are not.
-pub(crate) fn parse_count(text: &str) -> Result<u64, String> {
+/// Parses a whole number, perhaps in groups of three digits. "1,000" is accepted, while "1,5" and
+/// "1.000" are ambiguous and are not.
+pub(crate) fn parse_count(text: &str) -> Result<u64, UnitError> {
     let groups: Vec<&str> = text.split([',', '_', ' ']).collect();
     let digits = groups.concat();
     let grouped = groups[1..].iter().all(|group| group.len() == 3) && !groups[0].is_empty();
     if !grouped || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(format!("the count {text:?} must be a whole number, 0 or more"));
+        return Err(UnitError::MalformedCount(text.into()));
     }
     let count = digits.parse().ok().filter(|count| *count <= MAX_COUNT);
-    count.ok_or_else(|| format!("the count {text} is above the greatest, {MAX_COUNT}"))
+    count.ok_or_else(|| UnitError::CountTooLarge(text.into()))
 }
 
 /// Splits "1.5 h 30m" into "1.5", "h" and "30m".
@@ -253,6 +283,7 @@ fn split_quantity(text: &str) -> (&str, &str, &str) {
     (number, &after_number[..after_number.len() - tail.len()], tail.trim_start())
 }
 
+/// Returns the length in milliseconds of the unit with this name, singular or plural.
 fn time_unit(name: &str) -> Option<u64> {
     let find = |name| TIME_UNITS.iter().find(|(_, names)| names.contains(&name));
     let singular =
@@ -260,7 +291,7 @@ fn time_unit(name: &str) -> Option<u64> {
     find(name).or_else(|| find(singular?)).map(|(length, _)| *length)
 }
 
-/// A decimal number times `unit`, if that is whole.
+/// Returns a decimal `number` times `unit`, or `None` if the product is not a whole number.
 fn scaled(number: &str, unit: u64) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = [whole, fraction].concat().parse().ok()?;
@@ -310,7 +341,7 @@ mod tests {
             assert!(text.parse::<Limit>().is_err(), "{text}");
         }
         let error = "1000000000001/1s".parse::<Limit>().unwrap_err();
-        assert!(error.contains("1000000000000"), "{error}");
+        assert!(error.to_string().contains("1000000000000"), "{error}");
     }
 
     #[test]

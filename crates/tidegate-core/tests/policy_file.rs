@@ -3,7 +3,8 @@
 use std::io;
 use std::path::Path;
 
-use tidegate_core::policy::{Environment, Policy, PolicyError};
+use tidegate_core::config::{Environment, PolicyError, describe_rule, parse_policy, warnings};
+use tidegate_core::policy::Policy;
 
 struct Fixtures;
 
@@ -25,7 +26,7 @@ impl Environment for Fixtures {
 }
 
 fn load(text: &str) -> Result<Policy, PolicyError> {
-    Policy::parse(text, Some(Path::new("etc/gate.toml")), &Fixtures)
+    parse_policy(text, Some(Path::new("etc/gate.toml")), &Fixtures)
 }
 
 #[track_caller]
@@ -43,7 +44,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let typed = "\u{feff}\r\n[Rule]\r\nName = 'api'\r\n\r\nKEY = ' Header.X-Key'\r\nalgorithm = 'Token_Bucket'\r\n\
                  limit = '${COUNT} Per Minute'\r\nburst = '${COUNT}'";
     let [clean, typed] = [clean, typed].map(|text| load(text).unwrap().rules()[0].clone());
-    assert_eq!((clean.id(), clean.to_string()), (typed.id(), typed.to_string()));
+    assert_eq!((clean.id(), describe_rule(&clean)), (typed.id(), describe_rule(&typed)));
 }
 
 #[test]
@@ -149,19 +150,6 @@ fn each_other_mistake_is_named_at_its_line() {
         ("[store]\nurl = 'redis://127.0.0.1'", 2, "needs a `prefix`"),
         ("[store]\nprefix = 'a{b}'", 2, "a prefix is"),
         ("[store]\ntimeout = 100", 2, "a number and a unit"),
-        ("[proxy]\nupstream = '127.0.0.1:3000'", 2, "an http or https URL"),
-        ("[proxy]\nupstream = 'http://a.example/app'", 2, "no path"),
-        ("[proxy]\nupstream = 'http://a.example:99999'", 2, "port"),
-        ("[proxy]\nupstream = 'http://localhost:8080'", 2, "the gate's own address"),
-        ("[admin]\nlisten = '0.0.0.0:8082'", 2, "needs a `token`"),
-        ("[[admin.user]]\nname = 'a'\ntoken = 't'\nrole = 'suport'", 4, "did you mean `support`?"),
-        (
-            "[admin]\ntoken = 't'\n[[admin.user]]\nname = 'a'\ntoken = 't'\nrole = 'viewer'",
-            4,
-            "their own name and token",
-        ),
-        ("[webhook]\nurl = 'example.com'\nsecret = 's'", 2, "an http or https URL"),
-        ("[api]\nlisten = '0.0.0.0:8081'", 2, "set `token` or `allow_from`"),
         (
             "[clients]\ntrusted_proxies = [\n'::1',\n'@typo.txt']",
             4,
@@ -171,6 +159,12 @@ fn each_other_mistake_is_named_at_its_line() {
         assert_mistake(text, line, words);
     }
     assert!(load(&format!("a = {}", "[".repeat(100_000))).is_err());
+}
+
+#[test]
+fn the_tables_of_the_server_are_ignored_unless_their_name_is_misspelt() {
+    load("[api]\ntoken = '${UNSET}'\n[Proxy]\nanything = 1").unwrap();
+    assert_mistake("\n[proxi]", 2, "unknown key `proxi`; did you mean `proxy`?");
 }
 
 #[test]
@@ -191,10 +185,11 @@ fn passwords_do_not_show() {
 fn a_key_that_can_be_invented_needs_a_rule_on_the_address_behind_it() {
     let warns = |backstop: &str| {
         let keyed = "{ name = 'a', key = 'form.user', match = { method = 'POST', path = '/login' }, limit = '1/1m' }";
-        !load(&format!("rule = [{keyed}, {{ name = 'b', limit = '9/1m', {backstop} }}]"))
-            .unwrap()
-            .warnings()
-            .is_empty()
+        !warnings(
+            &load(&format!("rule = [{keyed}, {{ name = 'b', limit = '9/1m', {backstop} }}]"))
+                .unwrap(),
+        )
+        .is_empty()
     };
     for backstop in [
         "key = 'ip'",
@@ -218,7 +213,7 @@ fn a_key_that_can_be_invented_needs_a_rule_on_the_address_behind_it() {
 fn a_rule_is_said_in_plain_words() {
     let rule = "name = 'a', limit = '5 per second', burst = 3, algorithm = 'token-bucket', match = { method = 'post', path = '/x' }";
     assert_eq!(
-        load(&format!("rule = [{{ {rule} }}]")).unwrap().rules()[0].to_string(),
+        describe_rule(&load(&format!("rule = [{{ {rule} }}]")).unwrap().rules()[0]),
         "5 per second for each client address, on POST requests to /x. \
          A steady 5 per second and 3 at once, so at most 8 can pass in 1 second (token-bucket)."
     );
@@ -227,9 +222,7 @@ fn a_rule_is_said_in_plain_words() {
 #[test]
 fn a_rule_that_lets_a_stranger_lock_an_owner_out_is_warned_of() {
     let warnings = |rule: &str| {
-        load(&format!("rule = [{{ name = 'a', limit = '5/1m', {rule} }}]"))
-            .unwrap()
-            .warnings()
+        warnings(&load(&format!("rule = [{{ name = 'a', limit = '5/1m', {rule} }}]")).unwrap())
             .concat()
     };
     for rule in [
@@ -251,7 +244,7 @@ fn a_rule_that_lets_a_stranger_lock_an_owner_out_is_warned_of() {
 }
 
 fn warnings_of_rule(keys: &str) -> String {
-    load(&format!("rule = [{{ name = 'a', limit = '5/1m', {keys} }}]")).unwrap().warnings().concat()
+    warnings(&load(&format!("rule = [{{ name = 'a', limit = '5/1m', {keys} }}]")).unwrap()).concat()
 }
 
 #[test]
@@ -294,7 +287,7 @@ fn a_ban_for_what_may_be_a_failed_csrf_check_is_warned_of() {
     }
     let throttling = "rule = [{ name = 'api', limit = '99/1m' }, { name = 'a', limit = '5/1m', match.method = 'POST', \
         failure = true, throttle = { rule = 'api', limit = 1, for = '1h' } }]";
-    assert!(load(throttling).unwrap().warnings().concat().contains("CSRF"));
+    assert!(warnings(&load(throttling).unwrap()).concat().contains("CSRF"));
 }
 
 #[test]

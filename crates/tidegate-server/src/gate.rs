@@ -5,12 +5,14 @@ use std::sync::atomic::AtomicU64;
 
 use std::sync::{Arc, OnceLock};
 
+use arc_swap::ArcSwap;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tidegate::{Health, Limiter, Policy, Verdict};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::config::ServerSettings;
 use crate::http_error::HttpError;
 use crate::listen::Servers;
 use crate::log_throttle::LogThrottle;
@@ -20,6 +22,8 @@ use crate::wording::counted;
 /// The state that all the listeners of one gate share.
 pub(crate) struct Gate {
     pub limiter: Limiter,
+    /// The server's tables of the policy file, as last reloaded.
+    pub settings: ArcSwap<ServerSettings>,
     pub started: Instant,
     pub servers: Servers,
     /// Why some or all of the policy file has not been applied.
@@ -46,11 +50,13 @@ struct UntrustedPeer {
 impl Gate {
     pub(crate) fn new(
         limiter: Limiter,
+        settings: ServerSettings,
         webhook: Option<Arc<Webhook>>,
         lost_log_lines: fn() -> u64,
     ) -> Self {
         Self {
             limiter,
+            settings: ArcSwap::from_pointee(settings),
             started: Instant::now(),
             servers: Servers::default(),
             reload_problem: Mutex::default(),

@@ -5,8 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::{HeaderMap, StatusCode};
 use subtle::ConstantTimeEq;
-use tidegate_core::policy::{ApiSettings, Secret};
+use tidegate_core::policy::Secret;
 
+use crate::config::ApiSettings;
 use crate::http_error::HttpError;
 
 /// Returns whether `headers` have `Authorization: Bearer` with this token.

@@ -5,12 +5,13 @@
 //!
 //! ```no_run
 //! use std::path::Path;
+//! use tidegate_server::config::Config;
 //! use tidegate_server::{RunningGate, StartOptions};
 //!
 //! # async fn serve() -> Result<(), Box<dyn std::error::Error>> {
 //! let file = Path::new("tidegate.toml");
 //! let options = StartOptions { policy_file: Some(file), lost_log_lines: || 0 };
-//! let gate = RunningGate::start(tidegate::load_policy(file)?, options).await?;
+//! let gate = RunningGate::start(Config::load(file)?, options).await?;
 //! gate.until_stopped().await?;
 //! # Ok(())
 //! # }
@@ -19,6 +20,7 @@
 pub mod admin;
 pub mod api;
 mod body;
+pub mod config;
 mod envoy;
 mod gate;
 mod guard;

@@ -10,9 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use tidegate::{Policy, supervise_thread};
+use tidegate::supervise_thread;
 use tokio::signal::unix::Signal;
 
+use crate::config::{self, Config, ServerSettings};
 use crate::gate::Gate;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -89,7 +90,7 @@ impl Watcher {
     fn reload(&mut self, is_requested: bool) {
         let stamps = self.stamps();
         let running = self.gate.limiter.policy();
-        let loaded = tidegate::load_policy(&self.file);
+        let loaded = Config::load(&self.file);
         if self.stamps() != stamps {
             return;
         }
@@ -100,8 +101,8 @@ impl Watcher {
                 .is_some_and(|loaded_stamps| loaded_stamps.first() != stamps.first());
         self.loaded_stamps = Some(stamps);
         self.retry_at = Some(Instant::now() + RETRY_INTERVAL);
-        let mut policy = match loaded {
-            Ok(policy) if policy.has_listener() => policy,
+        let Config { mut policy, mut server } = match loaded {
+            Ok(config) if config.server.has_listener() => config,
             Ok(_) => return self.reject(format!("{}: it names no listener", self.file.display())),
             Err(error) => {
                 return self.reject(error.to_string().lines().next().unwrap_or_default().into());
@@ -115,12 +116,18 @@ impl Watcher {
             return;
         }
         self.retry_at = None;
-        let kept = keep_fixed_tables(&mut policy, &running);
+        let mut kept = Vec::new();
+        policy.store.needs_state_dir = running.store.needs_state_dir;
+        if keep(&mut policy.store, &running.store, PartialEq::eq) {
+            kept.push("[store]");
+        }
+        kept.extend(keep_fixed_tables(&mut server, &self.gate.settings.load()));
         let problem = (!kept.is_empty())
             .then(|| format!("the changes to {} need a restart", kept.join(" and ")));
         let changed = policy.fingerprint() != running.fingerprint();
-        let warnings = if changed { policy.warnings() } else { Vec::new() };
+        let warnings = if changed { config::warnings(&policy, &server) } else { Vec::new() };
         self.gate.limiter.set_policy(policy);
+        self.gate.settings.store(Arc::new(server));
         self.set_problem(problem);
         if was_edited_or_requested || changed {
             self.gate.successful_reloads.fetch_add(1, Relaxed);
@@ -160,23 +167,15 @@ impl Watcher {
                 changed_nanos: file.ctime_nsec(),
             })
         };
-        [&self.file].into_iter().chain(self.gate.limiter.policy().files()).map(stamp).collect()
+        [&self.file].into_iter().chain(&self.gate.settings.load().named_files).map(stamp).collect()
     }
 }
 
 /// Copies into `new` the tables that cannot change without a restart, and returns the names of
 /// those that differed. A listener's table is kept whole, so that a listener on a public address
 /// cannot lose its token.
-fn keep_fixed_tables(new: &mut Policy, running: &Policy) -> Vec<&'static str> {
-    fn keep<T: Clone>(new: &mut T, running: &T, same: impl Fn(&T, &T) -> bool) -> bool {
-        let differs = !same(new, running);
-        if differs {
-            new.clone_from(running);
-        }
-        differs
-    }
+fn keep_fixed_tables(new: &mut ServerSettings, running: &ServerSettings) -> Vec<&'static str> {
     let tables = [
-        ("[store]", keep(&mut new.store, &running.store, PartialEq::eq)),
         ("[proxy]", keep(&mut new.proxy, &running.proxy, PartialEq::eq)),
         ("[metrics]", keep(&mut new.metrics, &running.metrics, PartialEq::eq)),
         ("[webhook]", keep(&mut new.webhook, &running.webhook, PartialEq::eq)),
@@ -200,4 +199,13 @@ fn keep_fixed_tables(new: &mut Policy, running: &Policy) -> Vec<&'static str> {
         ),
     ];
     tables.into_iter().filter(|(_, kept)| *kept).map(|(name, _)| name).collect()
+}
+
+/// Puts the `running` value in place of the `new` one unless they are the `same`. Returns whether it did.
+fn keep<T: Clone>(new: &mut T, running: &T, same: impl Fn(&T, &T) -> bool) -> bool {
+    let differs = !same(new, running);
+    if differs {
+        new.clone_from(running);
+    }
+    differs
 }

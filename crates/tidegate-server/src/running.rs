@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use tidegate::{AuditEntry, Limiter, Policy};
-use tidegate_core::policy::Listen;
+use tidegate::{AuditEntry, Limiter};
 use tidegate_core::request::printable;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use crate::admin::Admin;
 use crate::api::Api;
+use crate::config::{Config, Listen, ServerSettings};
 use crate::envoy::Envoy;
 use crate::gate::Gate;
 use crate::listen::{Listener, Timeouts};
@@ -52,20 +52,21 @@ enum StopSignal {
     Interrupt,
 }
 
-/// Checks the certificates and keys that `policy` names for the proxy, without using the network.
-pub fn check_tls_files(policy: &Policy) -> Result<(), TlsError> {
-    if let Some(settings) = &policy.proxy {
+/// Checks the certificates and keys that `server` names for the proxy, without using the network.
+pub fn check_tls_files(server: &ServerSettings) -> Result<(), TlsError> {
+    if let Some(settings) = &server.proxy {
         Sites::prepare(settings)?;
     }
     Ok(())
 }
 
 impl RunningGate {
-    /// Opens the store and the listeners that `policy` names, and starts to serve.
+    /// Opens the store and the listeners that `config` names, and starts to serve.
     ///
     /// This also takes over SIGTERM and SIGINT, and raises the process's limit on open files.
-    pub async fn start(policy: Policy, options: StartOptions<'_>) -> Result<Self, StartError> {
-        if !policy.has_listener() {
+    pub async fn start(config: Config, options: StartOptions<'_>) -> Result<Self, StartError> {
+        let Config { mut policy, server } = config;
+        if !server.has_listener() {
             return Err(StartError::NoListener);
         }
         let terminate = signal(SignalKind::terminate())?;
@@ -77,14 +78,16 @@ impl RunningGate {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let webhook = policy.webhook.as_ref().map(Webhook::start).transpose()?.map(Arc::new);
+        let webhook = server.webhook.as_ref().map(Webhook::start).transpose()?.map(Arc::new);
+        // Operators can store bans and overrides through the admin API.
+        policy.store.needs_state_dir |= server.admin.is_some();
         let limiter = Limiter::builder(policy)
             .on_change(audit_callback(webhook.clone()))
             .keep_traffic()
             .open()
             .await?;
 
-        let gate = Arc::new(Gate::new(limiter, webhook, options.lost_log_lines));
+        let gate = Arc::new(Gate::new(limiter, server, webhook, options.lost_log_lines));
         let mut running = Self { gate, proxy: None, admin: None, terminate, interrupt };
         if let Err(error) = running.listen(watched).await {
             // Opening the limiter took the saved counters out of the state folder. Put them back.
@@ -117,8 +120,8 @@ impl RunningGate {
         listener: Listener,
         header: &'static str,
     ) -> Result<(), StartError> {
-        let policy = self.gate.limiter.policy();
-        let sites = Arc::new(Sites::prepare(policy.proxy.as_ref().ok_or(StartError::NoProxy)?)?);
+        let server = self.gate.settings.load();
+        let sites = Arc::new(Sites::prepare(server.proxy.as_ref().ok_or(StartError::NoProxy)?)?);
         let proxy = Proxy { gate: self.gate.clone(), sites };
         self.gate.servers.serve(
             listener,
@@ -138,8 +141,9 @@ impl RunningGate {
     async fn listen(&mut self, watched: Option<(&Path, Signal)>) -> Result<(), StartError> {
         let gate = &self.gate;
         let policy = gate.limiter.policy();
+        let server = gate.settings.load_full();
         let servers = &gate.servers;
-        if let Some(settings) = &policy.proxy {
+        if let Some(settings) = &server.proxy {
             let sites = Arc::new(Sites::prepare(settings)?);
             let tls = sites.acceptor()?;
             let scheme = if tls.is_some() { "https" } else { "http" };
@@ -156,25 +160,25 @@ impl RunningGate {
             };
             servers.serve(listener, tls, timeouts, Proxy { gate: gate.clone(), sites });
         }
-        if let Some(settings) = &policy.api {
+        if let Some(settings) = &server.api {
             let listener = bind("api", settings.listen)?;
             tracing::info!("api listening on http://{}", listener.address);
             let api = Api::new(gate.clone(), listener.address);
             servers.serve(listener, None, Timeouts::default(), api);
         }
-        if let Some(settings) = &policy.envoy {
+        if let Some(settings) = &server.envoy {
             let listener = bind("envoy", settings.listen)?;
             tracing::info!("envoy listening on http://{}", listener.address);
             servers.serve(listener, None, Timeouts::default(), Envoy::new(gate.clone()).await);
         }
-        if let Some(settings) = &policy.admin {
+        if let Some(settings) = &server.admin {
             let listener = bind("admin", settings.listen)?;
             let admin = Admin::new(gate.clone(), &policy, settings, listener.address)?;
             tracing::info!("admin listening on http://{}", listener.address);
             self.admin = Some(Listen(listener.address).reachable());
             servers.serve(listener, None, Timeouts::default(), admin);
         }
-        if let Some(settings) = &policy.metrics {
+        if let Some(settings) = &server.metrics {
             let listener = bind("metrics", settings.listen)?;
             tracing::info!("metrics listening on http://{}", listener.address);
             servers.serve(listener, None, Timeouts::default(), Metrics(gate.clone()));
@@ -189,7 +193,7 @@ impl RunningGate {
     /// Each further signal skips one of the waits.
     pub async fn until_stopped(mut self) -> Result<(), tidegate::Error> {
         let terminated = self.next_signal().await == StopSignal::Terminate;
-        let shutdown = self.gate.limiter.policy().shutdown.clone();
+        let shutdown = self.gate.settings.load().shutdown.clone();
         self.gate.draining.cancel();
         if terminated {
             tracing::info!("draining for {}, so that load balancers stop sending", shutdown.drain);

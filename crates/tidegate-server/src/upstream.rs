@@ -15,11 +15,11 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use tidegate_core::policy;
-use tidegate_core::policy::ProxySettings;
 use tokio::time::{Instant, timeout_at};
 
 use crate::body::{self, Body, BodyError};
+use crate::config;
+use crate::config::ProxySettings;
 use crate::http_error::HttpError;
 use crate::listen::KEEPALIVE;
 use crate::log_throttle::LogThrottle;
@@ -35,7 +35,7 @@ type Connector = HttpsConnector<HttpConnector>;
 /// An HTTP/1.1 client for one server, with a pool of connections.
 #[derive(Debug)]
 pub struct Upstream {
-    origin: policy::Upstream,
+    origin: config::Upstream,
     connector: Connector,
     client: Client<Connector, Body>,
     timeout: Duration,
@@ -64,7 +64,7 @@ impl Upstream {
     /// Creates a client that waits up to `timeout` for each response. For HTTPS it trusts the
     /// certificate authorities in the PEM file `authorities`, or else the system's.
     pub fn new(
-        origin: policy::Upstream,
+        origin: config::Upstream,
         authorities: Option<&Path>,
         timeout: Duration,
     ) -> Result<Self, TlsError> {
@@ -93,7 +93,7 @@ impl Upstream {
     }
 
     /// Returns the server's scheme, host and port.
-    pub fn origin(&self) -> &policy::Upstream {
+    pub fn origin(&self) -> &config::Upstream {
         &self.origin
     }
 

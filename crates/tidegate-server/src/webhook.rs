@@ -11,10 +11,10 @@ use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri};
 use serde::Serialize;
 use tidegate::{Action, AuditEntry, supervise};
-use tidegate_core::policy::WebhookSettings;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
+use crate::config::WebhookSettings;
 use crate::log_throttle::LogThrottle;
 use crate::random::random_token;
 use crate::reply::JSON;

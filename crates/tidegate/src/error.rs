@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tidegate_core::policy::PolicyError;
+use tidegate_core::config::PolicyError;
 use tidegate_core::request::RequestError;
 
 /// Why a limiter does not open. A Redis that cannot be reached is no error: see

@@ -4,31 +4,27 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use tidegate_core::policy::{Environment, MAX_FILE, Policy, PolicyError};
+use tidegate_core::config::{self, Environment, MAX_FILE, PolicyError};
+use tidegate_core::policy::Policy;
 
-/// Reads a policy file. Paths in it start from its folder.
+/// Reads a policy file. Paths in it start from its folder. The server's tables, such as `[proxy]`,
+/// are ignored.
 pub fn load_policy(file: impl AsRef<Path>) -> Result<Policy, PolicyError> {
-    load_some(file.as_ref(), |_| true)
-}
-
-/// The same, as if the file had only the `wanted` tables.
-#[doc(hidden)]
-pub fn load_some(file: &Path, wanted: impl Fn(&str) -> bool) -> Result<Policy, PolicyError> {
-    let text = System.read(file);
-    let text = text.map_err(|error| {
-        PolicyError::new(Some(file), format!("cannot read the policy: {error}"))
-    })?;
-    Policy::parse_some(&text, Some(file), &System, wanted)
+    let file = file.as_ref();
+    let text = config::read_policy_file(file, &SystemEnvironment)?;
+    config::parse_policy(&text, Some(file), &SystemEnvironment)
 }
 
 /// Reads a policy from its text. Paths in it start from the working folder.
 pub fn parse_policy(text: &str) -> Result<Policy, PolicyError> {
-    Policy::parse(text, None, &System)
+    config::parse_policy(text, None, &SystemEnvironment)
 }
 
-struct System;
+/// The process's environment variables and file system, as a policy file refers to them.
+#[derive(Clone, Copy, Debug)]
+pub struct SystemEnvironment;
 
-impl Environment for System {
+impl Environment for SystemEnvironment {
     fn var(&self, name: &str) -> Option<String> {
         std::env::var(name).ok()
     }

@@ -62,7 +62,7 @@ pub use attempt::{Attempt, Slots};
 pub use builder::Builder;
 pub use clock::Clock;
 pub use error::{Error, OpenError};
-pub use files::{load_policy, load_some, parse_policy};
+pub use files::{SystemEnvironment, load_policy, parse_policy};
 pub use heartbeat::{Node, UpstreamCall};
 pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
 pub use limiter::{Health, Limiter};
@@ -74,13 +74,12 @@ pub use operator::{
 pub use rehearsal::{Past, Replay};
 #[doc(hidden)]
 pub use supervise::{supervise, supervise_thread};
+pub use tidegate_core::config::{PolicyDraft, PolicyError, RuleDraft, Setting};
 pub use tidegate_core::decide::{
     Analysis, BodyNeed, InvalidTicket, KeyAnalysis, Reason, Reference, RuleAnalysis, Standing,
     Ticket, Verdict,
 };
-pub use tidegate_core::policy::{
-    Ending, Policy, PolicyDraft, PolicyError, Report, RuleDraft, Setting,
-};
+pub use tidegate_core::policy::{Ending, Policy, Report};
 pub use tidegate_core::request::{Request, RequestError};
 pub use traffic::{ClientCount, Latencies, Period, Series, Totals, TrafficView};
 

@@ -5,8 +5,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use tidegate_core::config::PolicyDraft;
 use tidegate_core::decide::{BodyNeed, Ticket, Verdict};
-use tidegate_core::policy::{Ending, Policy, PolicyDraft};
+use tidegate_core::policy::{Ending, Policy};
 use tidegate_core::request::{ParsedBody, Request, RequestError};
 
 use crate::engine::{Engine, Settling};

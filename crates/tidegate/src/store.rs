@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tidegate_core::charge::{Charge, StoreReply};
-use tidegate_core::key::Mask;
 use tidegate_core::policy::{Policy, StoreSettings, StoreUrl};
+use tidegate_core::records::Mask;
 use tokio::runtime::Handle;
 
 use crate::ledger::local::LocalLedger;
@@ -269,7 +269,7 @@ impl Store {
 
 /// A policy that can make no ban needs no set-up: without its default folder, it loses counts and throttles.
 fn open_folder(policy: &Policy) -> Result<Option<StateFolder>, String> {
-    let can_ban = policy.admin.is_some() || policy.rules().iter().any(|rule| rule.bans());
+    let can_ban = policy.store.needs_state_dir || policy.rules().iter().any(|rule| rule.bans());
     match policy.store.state_dir.as_deref().map(StateFolder::open).transpose() {
         Err(error) if policy.store.state_dir_is_default && !can_ban => {
             tracing::warn!("{error}; counts will not outlast this process");

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use serde::Serialize;
 use tidegate::SubjectAttrs;
-use tidegate_core::policy::Lifetime;
+use tidegate_core::config::Lifetime;
 use tidegate_core::records::{Amount, Attr};
 use tidegate_server::admin::MAX_BODY;
 use tidegate_server::admin::messages::LimitOverride;
@@ -58,7 +58,7 @@ pub(super) fn limits(
 pub(super) fn attrs(file: &Path) -> anyhow::Result<Vec<SubjectAttrs>> {
     let any_policy = tidegate::parse_policy("")?;
     let check_header = |columns: &[String]| {
-        let names = || columns[1..].iter().map(|name| Attr::name(name));
+        let names = || columns[1..].iter().map(|name| Attr::normal_name(name));
         let is_subject = columns[0] == "subject"
             || any_policy.subjects(&format!("{}=192.0.2.1", columns[0])).is_ok();
         let is_valid = is_subject

@@ -4,9 +4,11 @@ use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::{Value, json};
-use tidegate::{Limiter, Policy, PolicyError};
+use tidegate::{Limiter, PolicyError};
+use tidegate_core::config::describe_rule;
 use tidegate_core::policy::StoreUrl;
 use tidegate_server::check_tls_files;
+use tidegate_server::config::{Config, notes, warnings};
 
 use super::policy_file::PolicyFile;
 use crate::output::print_line;
@@ -22,8 +24,8 @@ impl Check {
     pub(super) fn run(self, file: &PolicyFile) -> anyhow::Result<ExitCode> {
         let name = file.path().display();
         match (load(file), self.json) {
-            (Ok(policy), false) => print_line(format!("{name} is valid.\n{}", in_words(&policy)))?,
-            (Ok(policy), true) => print_line(as_json(&policy))?,
+            (Ok(config), false) => print_line(format!("{name} is valid.\n{}", in_words(&config)))?,
+            (Ok(config), true) => print_line(as_json(&config))?,
             (Err(error), false) => return Err(error.into()),
             (Err(error), true) => {
                 print_line(
@@ -37,15 +39,16 @@ impl Check {
 }
 
 /// Loads the policy, and runs all the checks of `serve` that need no network.
-fn load(file: &PolicyFile) -> Result<Policy, PolicyError> {
-    let policy = file.load()?;
+fn load(file: &PolicyFile) -> Result<Config, PolicyError> {
+    let config = file.load()?;
     let invalid = |error: anyhow::Error| PolicyError::new(Some(file.path()), format!("{error:#}"));
-    Limiter::builder(policy.clone()).validate().map_err(|error| invalid(error.into()))?;
-    check_tls_files(&policy).map_err(|error| invalid(error.into()))?;
-    Ok(policy)
+    Limiter::builder(config.policy.clone()).validate().map_err(|error| invalid(error.into()))?;
+    check_tls_files(&config.server).map_err(|error| invalid(error.into()))?;
+    Ok(config)
 }
 
-fn in_words(policy: &Policy) -> String {
+fn in_words(config: &Config) -> String {
+    let Config { policy, server, .. } = config;
     let store = &policy.store;
     let mut lines = vec![String::new()];
     lines.push(match store.url {
@@ -54,19 +57,19 @@ fn in_words(policy: &Policy) -> String {
             format!("store: {}, shared by the nodes with the prefix {:?}", store.url, store.prefix)
         }
     });
-    if let Some(proxy) = &policy.proxy {
+    if let Some(proxy) = &server.proxy {
         lines.push(format!("proxy: {}, for {}", proxy.listen.0, proxy.sites_in_words()));
     }
-    if let Some(api) = &policy.api {
+    if let Some(api) = &server.api {
         lines.push(format!("api: {}", api.listen.0));
     }
-    if let Some(envoy) = &policy.envoy {
+    if let Some(envoy) = &server.envoy {
         lines.push(format!("envoy: {}", envoy.listen.0));
     }
-    if let Some(admin) = &policy.admin {
+    if let Some(admin) = &server.admin {
         lines.push(format!("admin: {}", admin.listen.0));
     }
-    if let Some(metrics) = &policy.metrics {
+    if let Some(metrics) = &server.metrics {
         lines.push(format!("metrics: {}", metrics.listen.0));
     }
     for (name, list) in [
@@ -84,14 +87,15 @@ fn in_words(policy: &Policy) -> String {
         ));
     }
     lines.extend(policy.rules().iter().map(|rule| {
-        format!("\nrule {}\n  {}", rule.name(), rule.to_string().replace(". ", ".\n  "))
+        format!("\nrule {}\n  {}", rule.name(), describe_rule(rule).replace(". ", ".\n  "))
     }));
-    lines.extend(policy.warnings().iter().map(|warning| format!("\nwarning: {warning}")));
-    lines.extend(policy.notes().iter().map(|note| format!("\nnote: {note}")));
+    lines.extend(warnings(policy, server).iter().map(|warning| format!("\nwarning: {warning}")));
+    lines.extend(notes(policy, server).iter().map(|note| format!("\nnote: {note}")));
     lines.join("\n")
 }
 
-fn as_json(policy: &Policy) -> Value {
+fn as_json(config: &Config) -> Value {
+    let Config { policy, server, .. } = config;
     let rules = policy.rules().iter().map(|rule| {
         json!({
             "name": rule.name(),
@@ -99,8 +103,8 @@ fn as_json(policy: &Policy) -> Value {
             "count": rule.limit().count,
             "period_ms": rule.limit().period.millis(),
             "algorithm": rule.algorithm().name(),
-            "description": rule.to_string(),
+            "description": describe_rule(rule),
         })
     });
-    json!({ "valid": true, "store": policy.store.url.to_string(), "rules": rules.collect::<Value>(), "warnings": policy.warnings(), "notes": policy.notes() })
+    json!({ "valid": true, "store": policy.store.url.to_string(), "rules": rules.collect::<Value>(), "warnings": warnings(policy, server), "notes": notes(policy, server) })
 }

@@ -10,6 +10,7 @@ use tidegate::{Analysis, BanEntry, Limiter, Policy, RuleAnalysis};
 use tidegate_core::answer::wait_in_words;
 use tidegate_core::policy::StoreUrl;
 use tidegate_server::api::RequestDescription;
+use tidegate_server::config::Config;
 
 use super::policy_file::PolicyFile;
 use super::remote::{AdminFlags, Unreachable};
@@ -77,14 +78,15 @@ impl Explain {
             Ok(remote) => remote.post::<Value>("/v1/explain", &described).await,
             Err(error) => Err(error.context(Unreachable)),
         };
-        let in_file = tidegate::load_some(file.path(), |table| DECISION_TABLES.contains(&table));
+        let in_file = Config::load_tables(file.path(), |table| DECISION_TABLES.contains(&table))
+            .map(|config| config.policy);
         let runs_file = |reply: &Value| {
             in_file.as_ref().is_ok_and(|policy| reply["policy"] == policy.fingerprint())
         };
         let name = file.path().display();
         let (source, mut reply) = match asked {
             Err(error) if error.is::<Unreachable>() && !names_a_gate => {
-                let reply = explain_offline(file.load()?, &described).await?;
+                let reply = explain_offline(file.load()?.policy, &described).await?;
                 eprintln!(
                     "No gate could be asked, so this is from the policy alone: {OFFLINE_CAVEAT}"
                 );

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
-use tidegate::Policy;
+use tidegate_server::config::Config;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 
 use crate::demo::Demo;
@@ -145,7 +145,7 @@ impl Cli {
 impl SchemaOf {
     fn document(self) -> serde_json::Value {
         match self {
-            Self::Policy => Policy::schema().into(),
+            Self::Policy => Config::schema().into(),
             Self::Api => tidegate_server::api::document(),
             Self::Admin => tidegate_server::admin::document(),
         }

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use tidegate::{Policy, PolicyError};
+use tidegate::PolicyError;
+use tidegate_server::config::Config;
 
 const DEFAULT_FILE: &str = "tidegate.toml";
 
@@ -28,12 +29,12 @@ impl PolicyFile {
         self.0.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
     }
 
-    pub(super) fn load(&self) -> Result<Policy, PolicyError> {
+    pub(super) fn load(&self) -> Result<Config, PolicyError> {
         if self.is_absent() {
             let advice =
                 "there is no such file here: write one with `tidegate init`, or name one with -c";
             return Err(PolicyError::new(Some(self.path()), advice));
         }
-        tidegate::load_policy(self.path())
+        Config::load(self.path())
     }
 }

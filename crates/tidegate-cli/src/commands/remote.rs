@@ -11,12 +11,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tidegate_core::answer::JSON;
-use tidegate_core::policy;
 use tidegate_core::policy::Secret;
 use tidegate_core::request::printable;
 use tidegate_server::Upstream;
 use tidegate_server::admin::messages::ListQuery;
 use tidegate_server::admin::{dashboard_link, token};
+use tidegate_server::config::{self, Config};
 
 use super::policy_file::PolicyFile;
 use crate::output::print_reply;
@@ -51,18 +51,18 @@ impl AdminFlags {
         let settings = || {
             // A mistake in a rule must not lock the operator out of the running gate.
             let load_admin_tables =
-                || tidegate::load_some(file.path(), |table| ["admin", "store"].contains(&table));
-            let policy =
+                || Config::load_tables(file.path(), |table| ["admin", "store"].contains(&table));
+            let config =
                 file.load().or_else(|error| load_admin_tables().map_err(|_| error)).context(
                     "without both --admin and --token, the policy must say where the gate is",
                 )?;
-            let admin = policy.admin.clone().with_context(|| {
+            let admin = config.server.admin.with_context(|| {
                 format!(
                     "{} has no [admin] table: add one, and restart the gate",
                     file.path().display()
                 )
             })?;
-            anyhow::Ok((policy, admin))
+            anyhow::Ok((config.policy, admin))
         };
         let url = match self.admin {
             Some(url) if url.contains("://") => url,
@@ -80,7 +80,7 @@ impl AdminFlags {
                     .context("give your token, with --token or in TIDEGATE_ADMIN_TOKEN")?,
             },
         };
-        let origin: policy::Upstream = url
+        let origin: config::Upstream = url
             .parse()
             .map_err(|_| anyhow!("--admin takes a URL such as http://127.0.0.1:8082"))?;
         Ok(AdminClient {

@@ -7,20 +7,17 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use serde::Serialize;
 use tidegate::Verdict;
+use tidegate_core::config::SERVER_TABLES;
 use tidegate_replay::{
     Error, Logs, NamedPolicy, ReplayedRequest, caveats, html_report, is_html_report, replay,
     text_report,
 };
+use tidegate_server::config::Config;
 
 use super::flags::LogFlags;
 use super::init::STARTER_POLICY;
 use super::policy_file::PolicyFile;
 use crate::output::{print_line, print_reply};
-
-/// The tables that a replay skips. They affect no decision, and may name secrets and files that
-/// this machine lacks.
-const UNUSED_TABLES: [&str; 8] =
-    ["store", "proxy", "api", "envoy", "admin", "metrics", "webhook", "shutdown"];
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -133,6 +130,8 @@ fn check_replaceable(page: &Path) -> anyhow::Result<()> {
 }
 
 fn load(file: &Path) -> anyhow::Result<NamedPolicy> {
-    let policy = tidegate::load_some(file, |table| !UNUSED_TABLES.contains(&table))?;
+    // A replay has its own store and no listeners, so their variables need not be set.
+    let is_used = |table: &str| table != "store" && !SERVER_TABLES.contains(&table);
+    let policy = Config::load_tables(file, is_used)?.policy;
     Ok(NamedPolicy { name: file.display().to_string(), policy })
 }

@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use clap::Args;
+use tidegate_server::config::warnings;
 use tidegate_server::{RunningGate, StartOptions};
 
 use super::policy_file::PolicyFile;
@@ -33,7 +34,7 @@ pub(super) struct Serve {
 
 impl Serve {
     pub(super) async fn run(self, file: &PolicyFile) -> anyhow::Result<()> {
-        let policy = match self.upstream.as_ref().zip(self.limit.as_ref()) {
+        let config = match self.upstream.as_ref().zip(self.limit.as_ref()) {
             Some((upstream, limit)) => {
                 ensure!(
                     !file.is_named(),
@@ -56,14 +57,14 @@ impl Serve {
             }
             None => file.load()?,
         };
-        for warning in policy.warnings() {
+        for warning in warnings(&config.policy, &config.server) {
             tracing::warn!("{warning}");
         }
         let options = StartOptions {
             policy_file: self.upstream.is_none().then(|| file.path()),
             lost_log_lines: logging::lost_lines,
         };
-        let gate = RunningGate::start(policy, options).await?;
+        let gate = RunningGate::start(config, options).await?;
         Ok(gate.until_stopped().await?)
     }
 }

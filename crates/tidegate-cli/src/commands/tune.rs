@@ -204,7 +204,8 @@ impl Signal {
     pub(super) async fn run(self, remote: &AdminClient) -> anyhow::Result<()> {
         match self {
             Self::Set { name, number, length, why } => {
-                let value = records::Signal::number(&number).map_err(|error| anyhow!("{error}"))?;
+                let value =
+                    records::Signal::parse_value(&number).map_err(|error| anyhow!("{error}"))?;
                 let signal = remote
                     .post("/v1/signals", &SetSignal { name, value, length, reason: why.reason })
                     .await?;

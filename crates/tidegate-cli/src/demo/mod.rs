@@ -10,8 +10,8 @@ use std::net::Ipv4Addr;
 
 use anyhow::Context;
 use clap::Args;
-use tidegate_core::policy::Listen;
 use tidegate_server::admin::dashboard_link;
+use tidegate_server::config::Listen;
 use tidegate_server::{Listener, RunningGate, StartOptions, random_token};
 
 use crate::flag_policy::{DEFAULT_LISTEN, proxy_policy};
@@ -42,14 +42,14 @@ impl Demo {
         let token = random_token();
         let rest =
             format!("admin = {{ listen = 0, token = '{token}' }}\n{}", include_str!("rules.toml"));
-        let policy = proxy_policy(&self.listen, &upstream, &self.store, &self.prefix, &rest)?;
+        let config = proxy_policy(&self.listen, &upstream, &self.store, &self.prefix, &rest)?;
         let options = StartOptions { policy_file: None, lost_log_lines: logging::lost_lines };
-        let running = RunningGate::start(policy.clone(), options)
+        let running = RunningGate::start(config.clone(), options)
             .await
             .context("the demo cannot start (--listen picks another port)")?;
         let gate = running.proxy_address().context("the demo has its listeners")?;
         let admin = running.admin_address().context("the demo has its listeners")?;
-        running.serve_site(site, Site::new(&policy, gate)?);
+        running.serve_site(site, Site::new(&config.policy, gate)?);
         if self.play {
             players::start(&running)?;
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
-use tidegate_core::policy::Listen;
+use tidegate_server::config::Listen;
 use tidegate_server::{Listener, RunningGate, Upstream};
 use tokio::time::sleep;
 

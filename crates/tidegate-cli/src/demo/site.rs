@@ -8,6 +8,7 @@ use http::{Request, Response, StatusCode};
 use tidegate::Policy;
 use tidegate_core::answer;
 use tidegate_core::answer::HTML;
+use tidegate_core::config::describe_rule;
 use tidegate_core::units::Limit;
 use tidegate_server::{LocalSite, RequestBody};
 
@@ -28,7 +29,7 @@ impl Site {
         Ok(Self {
             visits: rule("per-user")?.limit(),
             experiment: Experiment::new(gate, rule("fixed-window")?.limit())?,
-            login_rule: rule("login-failures")?.to_string(),
+            login_rule: describe_rule(rule("login-failures")?),
         })
     }
 

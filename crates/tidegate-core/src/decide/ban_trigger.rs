@@ -5,8 +5,7 @@ use super::ticket::Origin;
 use crate::charge::{Charge, CounterKind, Op, StoreReply};
 use crate::counter::{Shape, Terms};
 use crate::key::Subject;
-use crate::policy::{Mode, Policy, Rule};
-use crate::records::ban::ScopeKind;
+use crate::policy::{Mode, Policy, Rule, ScopeKind};
 use crate::records::{Amount, Ban, Cause, Override, Records, Scope, Tier};
 
 /// How many failures a ban's entry shows.
@@ -80,8 +79,7 @@ impl<'a> BanTrigger<'a> {
     pub fn throttle(&self, policy: &Policy, now: u64) -> Option<Override> {
         let throttle = self.rule().throttle.as_ref()?;
         let (key, ends) = (Some(self.charge.key.clone()), Some(now + throttle.length.millis()));
-        let lowered = Override::new(
-            policy.rule(&throttle.rule)?,
+        let lowered = policy.rule(&throttle.rule)?.new_override(
             key,
             Amount::Count(throttle.count),
             ends,

@@ -7,8 +7,8 @@ use crate::context::DecisionContext;
 use crate::key::{KeySpec, Source};
 use crate::policy::matcher::{Matcher, Strictness};
 use crate::policy::{Mode, Policy, Rule};
-use crate::request::facts::{Facts, METHOD_FIELD, TOKEN_FIELD};
-use crate::request::route::REST_FIELD;
+use crate::request::conventions::{METHOD_FIELD, REST_FIELD, TOKEN_FIELD};
+use crate::request::facts::Facts;
 use crate::request::scanner::WantedField;
 use crate::request::{FieldScanner, Listing, ParsedBody, Request};
 
@@ -67,7 +67,7 @@ impl Policy {
         if let Some(records) = context.records {
             // A request that fails here fails its decision too.
             let attached = records.attrs().attach(&mut facts);
-            let ban = records.bans().covering(&facts, self, context, &mut Vec::new());
+            let ban = self.covering_ban(records.bans(), &facts, context, &mut Vec::new());
             if attached.is_err() || !matches!(ban, Ok(None)) {
                 return query;
             }
@@ -83,7 +83,7 @@ impl Policy {
             if rule
                 .matcher
                 .as_ref()
-                .is_none_or(|matcher| matcher.may_hold_with_body(&facts, may_gain_attrs))
+                .is_none_or(|matcher| matcher.may_be_met_with_body(&facts, may_gain_attrs))
             {
                 query.add_rule(rule, &facts, may_gain_attrs);
             }
@@ -105,7 +105,7 @@ impl Rule {
 
     /// Its tables of conditions, with each strictness under which they are tested.
     fn conditions(&self) -> impl Iterator<Item = (&Matcher, Strictness)> {
-        let as_sent = self.matcher.iter().filter(|_| self.lets_off());
+        let as_sent = self.matcher.iter().filter(|_| self.can_reset_or_refund());
         let own = self.matchers().map(|matcher| (matcher, matcher.strictness));
         own.chain(as_sent.map(|matcher| (matcher, Strictness::AsSent)))
     }
@@ -114,12 +114,18 @@ impl Rule {
 impl BodyPlan {
     /// Reads what is wanted from the whole body of `request`.
     pub fn parse(self, request: &Request<'_>) -> ParsedBody {
-        ParsedBody::parse(request, self.paths, &self.fields, self.looks_for_password)
+        ParsedBody::parse(
+            request.headers,
+            request.body,
+            self.paths,
+            &self.fields,
+            self.looks_for_password,
+        )
     }
 
     /// A scanner for the body of `request` as it streams, if that can have a wanted field.
     pub fn scanner(&self, request: &Request<'_>) -> Option<FieldScanner> {
-        FieldScanner::for_request(request, &self.fields)
+        FieldScanner::for_body(request.headers, request.body, &self.fields)
     }
 
     fn add_rule(&mut self, rule: &Rule, facts: &Facts<'_>, may_gain_attrs: bool) {
@@ -130,7 +136,7 @@ impl BodyPlan {
 
         let conditions = rule.conditions();
         for (matcher, strictness) in
-            conditions.filter(|(matcher, _)| matcher.may_hold_with_body(facts, may_gain_attrs))
+            conditions.filter(|(matcher, _)| matcher.may_be_met_with_body(facts, may_gain_attrs))
         {
             let by_method = matcher.depends_on_method_field(strictness) && facts.is_method("POST");
             let by_route = matcher.depends_on_rest_field(strictness) && facts.may_post_a_form();

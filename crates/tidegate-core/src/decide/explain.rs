@@ -9,10 +9,11 @@ use smallvec::SmallVec;
 
 use crate::charge::{Charge, CounterKind, Op, StoreReply};
 use crate::context::DecisionContext;
-use crate::key::{MAX_VALUES, Mask, Subject};
+use crate::key::Subject;
 use crate::policy::{OnMissing, Policy, Rule};
+use crate::records::Mask;
 use crate::request::facts::Facts;
-use crate::request::{Listing, Request, RequestError, counted_address};
+use crate::request::{Listing, MAX_VALUES, Request, RequestError, counted_address};
 
 /// How a policy sees a request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -92,11 +93,11 @@ impl Rule {
         let unmet = self
             .matcher
             .as_ref()
-            .and_then(|matcher| matcher.unmet(facts).map(|unmet| (matcher, unmet)));
+            .and_then(|matcher| matcher.first_unmet(facts).map(|unmet| (matcher, unmet)));
         let why_not = if let Some((matcher, unmet)) = unmet {
             Some(format!("{unmet} does not match: it is for {matcher}"))
         } else if let Some(exception) =
-            self.exceptions.iter().find(|exception| exception.holds(facts))
+            self.exceptions.iter().find(|exception| exception.is_met(facts))
         {
             Some(format!("it makes an exception of {exception}"))
         } else if let Err(error) =

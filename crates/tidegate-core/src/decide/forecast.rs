@@ -65,8 +65,8 @@ impl Policy {
         facts.attached.extend(attrs.iter().map(|(name, value)| (name.as_str(), value.as_str())));
 
         let undecided = |when: &&When| {
-            when.holds_now(context)
-                && when.matcher.as_ref().is_some_and(|matcher| matcher.foresee(&facts).is_none())
+            when.is_met_now(context)
+                && when.matcher.as_ref().is_some_and(|matcher| matcher.predict(&facts).is_none())
         };
         let open: Vec<&When> = rule.whens.iter().filter(undecided).collect();
         // Returns the count if, of the open `when`s, those that are assumed hold and no others.
@@ -74,9 +74,9 @@ impl Policy {
             let holds = |when: &When| match when
                 .matcher
                 .as_ref()
-                .map_or(Some(true), |matcher| matcher.foresee(&facts))
+                .map_or(Some(true), |matcher| matcher.predict(&facts))
             {
-                Some(matches) => matches && when.holds_now(context),
+                Some(matches) => matches && when.is_met_now(context),
                 None => assumed.into_iter().flatten().any(|other| std::ptr::eq(other, when)),
             };
             rule.count_where(key, holds, context, heard)
@@ -122,11 +122,11 @@ impl Policy {
     /// Whether the rule matches the requests of a client of which only `facts` are known.
     fn foresee(&self, rule: &Rule, facts: &Facts<'_>) -> Option<bool> {
         let is_let_off = facts.client.is_some_and(|client| self.clients.allows(client))
-            || rule.exceptions.iter().any(|exception| exception.foresee(facts) == Some(true));
+            || rule.exceptions.iter().any(|exception| exception.predict(facts) == Some(true));
         if is_let_off {
             return Some(false);
         }
-        rule.matcher.as_ref().map_or(Some(true), |matcher| matcher.foresee(facts))
+        rule.matcher.as_ref().map_or(Some(true), |matcher| matcher.predict(facts))
     }
 }
 

@@ -1,8 +1,8 @@
 //! What a streamed request owes for fields that arrive in its body after it has been admitted.
 
 use super::plan::Plan;
-use super::ticket::Spelling;
 use crate::context::DecisionContext;
+use crate::policy::failure::Spelling;
 use crate::policy::{Mode, Policy, RuleId};
 use crate::request::{Request, RequestError};
 

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::ticket::{Awaited, Reservation, Reservations, Spelling};
+use super::ticket::{Awaited, Reservation, Reservations};
 use crate::charge::{Charge, CounterKind, Op};
 use crate::context::DecisionContext;
 use crate::counter::{Shape, Terms};
-use crate::key::{MAX_VALUES, Subject};
-use crate::policy::{Mode, OnMissing, Policy, Rule};
-use crate::records::ban::ScopeKind;
+use crate::key::Subject;
+use crate::policy::failure::Spelling;
+use crate::policy::{Mode, OnMissing, Policy, Rule, ScopeKind};
 use crate::records::{Ban, Scope};
 use crate::request::facts::Facts;
-use crate::request::text::is_named;
-use crate::request::{Listing, Request, RequestError, counted_address, lossless_text};
+use crate::request::names::is_named;
+use crate::request::{
+    Listing, MAX_CHARGES, MAX_VALUES, Request, RequestError, counted_address, lossless_text,
+};
 use crate::units::{MAX_COUNT, MINUTE};
 
-/// How many counters one request may meet. It bounds the work of an atomic step.
-pub(crate) const MAX_CHARGES: usize = 2_048;
 /// How many of them may await its outcome, which takes several charges for each.
 pub(crate) const MAX_ATTEMPTS: usize = 1_024;
 /// How long a ticket can be settled, beyond the time for which its reservations count.
@@ -88,7 +88,7 @@ impl Policy {
             if let Err(error) = records.attrs().attach(&mut facts) {
                 plan.note_error(error, None);
             }
-            match records.bans().covering(&facts, self, context, &mut carried) {
+            match self.covering_ban(records.bans(), &facts, context, &mut carried) {
                 Ok(covering) => ban = covering,
                 Err(error) => plan.note_error(error, None),
             }
@@ -121,7 +121,7 @@ impl Policy {
         let only_looks = request.cost == Some(0) && !request.zero_must_fit;
         // An estimate of thousands of tokens is not meant for a rule that counts requests.
         let is_estimate = request.cost.is_some()
-            && self.estimators.iter().any(|index| self.rules[*index].applies(facts));
+            && self.true_cost_rules.iter().any(|index| self.rules[*index].applies(facts));
         let mut room = SmallVec::new();
         let candidates = self
             .index
@@ -354,8 +354,8 @@ impl Rule {
         {
             return Spelling::OtherFormat;
         }
-        let is_loose = (self.lets_off()
-            && matcher.is_some_and(|matcher| !matcher.holds_strictly(facts)))
+        let is_loose = (self.can_reset_or_refund()
+            && matcher.is_some_and(|matcher| !matcher.is_met_strictly(facts)))
             || (self.resets_on_success() && !self.key.is_sent_in_normal_form(facts));
         if is_loose { Spelling::Loose } else { Spelling::Strict }
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::key::Key;
 use crate::policy::RuleId;
+use crate::policy::failure::Spelling;
 
 const VERSION: u8 = 1;
 const CHECK_BYTES: usize = 8;
@@ -59,17 +60,6 @@ pub(crate) struct Reservation {
     pub spelling: Spelling,
     /// No password was found in the request, but it has a body and its rule is for a form.
     pub sends_a_form: bool,
-}
-
-/// How closely a request was spelt as its rule is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Spelling {
-    /// Exactly so, or the rule has no use for the difference. Only this earns a reset or a refund.
-    Strict,
-    /// In another way, which the site may have taken for something else.
-    Loose,
-    /// With a suffix such as `.json`, for which the site has other responses.
-    OtherFormat,
 }
 
 /// An attempt as a ticket has it. Stores keep digests of this, so it can only gain variants.

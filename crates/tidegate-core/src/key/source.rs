@@ -3,9 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::policy::nearest;
+use super::error::KeyError;
+use crate::from_text::deserialize_from_str;
+use crate::request::names::header_name;
 use crate::request::text::fold;
+use crate::suggestion::name_advice;
 
+/// The part of a request that one part of a key is read from, such as `header.x-api-key`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Source {
     Ip,
@@ -22,6 +26,8 @@ pub(crate) enum Source {
     Attr(String),
 }
 
+deserialize_from_str!(Source: "a key such as \"ip\" or \"header.x-api-key\"");
+
 impl Source {
     pub(crate) fn is_address(&self) -> bool {
         matches!(self, Self::Ip | Self::Subnet)
@@ -31,7 +37,7 @@ impl Source {
         self.body_path().is_some()
     }
 
-    /// The names that lead to its value, if it is a `form` or `json` source.
+    /// Returns the names that lead to the value of a `form` or `json` source.
     pub(crate) fn body_path(&self) -> Option<&[String]> {
         match self {
             Self::Form(name) => Some(std::slice::from_ref(name)),
@@ -40,22 +46,23 @@ impl Source {
         }
     }
 
-    /// The same for two sources that read the same values.
+    /// Returns a form that is equal for sources that read the same values, such as `form.a` and
+    /// `json.a`.
     pub(crate) fn canonical(&self) -> Self {
         if let Self::Form(name) = self { Self::Json(vec![name.clone()]) } else { self.clone() }
     }
 
-    /// Whether `normalize` applies to it.
+    /// Returns whether a rule's `normalize` applies to this source.
     pub(crate) fn is_text(&self) -> bool {
         !self.is_address() && !matches!(self, Self::Global | Self::Host | Self::Path)
     }
 
-    /// Whether people type its values, so that they are folded.
+    /// Returns whether people type this source's values by hand. Such values are folded by default.
     pub(crate) fn is_typed(&self) -> bool {
         self.is_in_body() || matches!(self, Self::Query(_))
     }
 
-    /// Whether its values are secrets without being marked so.
+    /// Returns whether this source's values are secrets even in a rule without `secret = true`.
     pub(crate) fn is_secret(&self) -> bool {
         matches!(self, Self::Bearer | Self::Header(_) | Self::Cookie(_))
     }
@@ -68,9 +75,9 @@ impl serde::Serialize for Source {
 }
 
 impl FromStr for Source {
-    type Err = String;
+    type Err = KeyError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, KeyError> {
         const KINDS: [&str; 12] = [
             "ip",
             "subnet",
@@ -87,7 +94,8 @@ impl FromStr for Source {
         ];
         let folded = fold(text);
         let (kind, name) = folded.split_once('.').unwrap_or((&folded, ""));
-        let (kind, name) = (kind.trim(), name.trim().to_owned());
+        let kind = kind.trim();
+        let name = name.trim().to_owned();
         Ok(match (kind, name.is_empty()) {
             ("ip", true) => Self::Ip,
             ("subnet", true) => Self::Subnet,
@@ -95,7 +103,7 @@ impl FromStr for Source {
             ("host", true) => Self::Host,
             ("path", true) => Self::Path,
             ("bearer", true) => Self::Bearer,
-            ("header", false) => Self::Header(crate::policy::header_name(&name)?.to_string()),
+            ("header", false) => Self::Header(header_name(&name)?.to_string()),
             ("query", false) => Self::Query(name),
             ("cookie", false) => Self::Cookie(name),
             ("form", false) => Self::Form(name),
@@ -105,7 +113,10 @@ impl FromStr for Source {
             }
             _ => {
                 let shape = if name.is_empty() { kind.to_owned() } else { format!("{kind}.NAME") };
-                return Err(format!("{text:?} is not a key; {}", nearest(&shape, &KINDS)));
+                return Err(KeyError::UnknownSource {
+                    text: text.into(),
+                    advice: name_advice(&shape, &KINDS),
+                });
             }
         })
     }

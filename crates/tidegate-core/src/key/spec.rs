@@ -8,19 +8,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Key;
 use super::source::Source;
+use super::value::Key;
 use crate::request::RequestError;
 use crate::request::facts::Facts;
-use crate::request::text::{fold, phone};
+use crate::request::phone::phone;
+use crate::request::text::fold;
 
-/// How many different values of one key a request may be charged under.
-pub(crate) const MAX_VALUES: usize = 8;
-
-/// The parts of a key. With none, it is `global`.
+/// What a rule counts by: the parts of its `key`. The key `global` has no parts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KeySpec(pub(crate) Arc<[Part]>);
 
+/// One part of a key: where it is read from, and how its value is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Part {
     pub source: Source,
@@ -28,6 +27,7 @@ pub(crate) struct Part {
     pub secret: bool,
 }
 
+/// How the spellings of a value are reduced to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Normalize {
@@ -40,6 +40,7 @@ pub(crate) enum Normalize {
 pub(crate) type Keys = SmallVec<[Key; 1]>;
 
 impl KeySpec {
+    /// Creates the key for a rule's `key`, `normalize` and `secret`.
     pub(crate) fn new(sources: Vec<Source>, normalize: Option<Normalize>, secret: bool) -> Self {
         let has_typed = sources.iter().any(Source::is_typed);
         let parts = sources.into_iter().filter(|source| *source != Source::Global).map(|source| {
@@ -57,12 +58,12 @@ impl KeySpec {
         Self(parts.collect())
     }
 
-    /// How many parts it has.
+    /// Returns how many parts the key has.
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
-    /// Whether it is `global`.
+    /// Returns whether the key has no parts, and so is `global`.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -78,8 +79,8 @@ impl KeySpec {
             .any(|source| source.is_typed() || matches!(source, Source::Bearer | Source::Path))
     }
 
-    /// Whether the request writes each folded part in its folded form. If it does not, the site may
-    /// take it for another account than the one whose key it has.
+    /// Returns whether the request already spells each folded part in its folded form. If it does
+    /// not, the site may take it for another account than the one that it is counted under.
     pub(crate) fn is_sent_in_normal_form(&self, facts: &Facts<'_>) -> bool {
         let is_folded = |value: &str| fold(value) == value;
         let mut folded_parts = self.0.iter().filter(|part| part.normalize == Normalize::Fold);
@@ -91,7 +92,7 @@ impl KeySpec {
         })
     }
 
-    /// The key in which the client's address stands in for every part.
+    /// Returns the key in which the client's address stands in for every part.
     pub(crate) fn of_address(&self, address: IpAddr) -> Key {
         let mut key = Key::default();
         for part in self.0.iter() {
@@ -104,8 +105,8 @@ impl KeySpec {
         self.0.iter().map(|part| &part.source)
     }
 
-    /// Finds at most `most` keys of the request. With `or_address`, the client's address stands
-    /// in for a missing part.
+    /// Replaces `keys` with the request's keys, and fails if there are more than `most`. With
+    /// `or_address`, the client's address stands in for a missing part.
     #[inline]
     pub(crate) fn read(
         &self,
@@ -129,30 +130,32 @@ impl KeySpec {
                 keys.iter().flat_map(|start| ends.iter().map(move |end| joined(start, end)));
             *keys = pairs.take(most + 1).collect();
         }
-        match keys.len() > most {
-            true => Err(RequestError::TooManyValues { key: self.to_string() }),
-            false => Ok(()),
+        if keys.len() > most {
+            Err(RequestError::TooManyValues { key: self.to_string() })
+        } else {
+            Ok(())
         }
     }
 
+    /// Returns whether both keys have the same sources, normalized in the same way.
     pub(crate) fn is_spelt_like(&self, other: &Self) -> bool {
         let spelling = |part: &'_ Part| (part.source.clone(), part.normalize);
         self.0.iter().map(spelling).eq(other.0.iter().map(spelling))
     }
 
-    /// Whether a client can have a new counter by making up a value.
+    /// Returns whether a client can get a fresh counter by making up a value.
     pub(crate) fn can_be_invented(&self) -> bool {
         self.sources().any(|source| source.is_typed() || source.is_secret())
     }
 
-    /// Whether the key is the client's address or subnet and nothing else.
+    /// Returns whether the key is the client's address or subnet and nothing else.
     pub fn is_address(&self) -> bool {
         matches!(&self.0[..], [part] if part.source.is_address())
     }
 }
 
 impl Part {
-    /// Stops at one value more than `most`.
+    /// Adds this part's values to `keys`, and stops at one more than `most`.
     #[inline]
     fn read(
         &self,
@@ -184,6 +187,7 @@ impl Part {
         Ok(())
     }
 
+    /// Adds a key for each different value that is not empty, and stops at one more than `most`.
     #[inline]
     fn collect(
         &self,

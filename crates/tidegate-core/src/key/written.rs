@@ -1,31 +1,43 @@
-//! Keys as operators write them.
+//! Parses keys as operators write them.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use super::Key;
-use super::mask::is_masked;
+use super::error::KeyError;
+use super::masked::is_masked;
 use super::source::Source;
 use super::spec::{KeySpec, Part};
 use super::subject::Subject;
+use super::value::Key;
+use crate::request::cookie::cookie_value;
 use crate::request::credentials::{first_token, tokens_in};
 use crate::request::path::{NormalPath, Target};
-use crate::request::text;
-use crate::request::{Range, parse_address};
+use crate::request::text::fold;
+use crate::request::{Range, normal_host, parse_address};
 
 impl KeySpec {
-    /// The key that an operator's `values` name. They are one value for each part; or parts as
-    /// lists show them, such as `query.user=erin`, or under their bare names, such as `user=erin`;
-    /// or a subject's plain handle. `address` stands in for a missing part, as it does in a
-    /// request, and so does a part `ip=ADDRESS`.
-    pub fn key(&self, values: &[impl AsRef<str>], address: Option<IpAddr>) -> Result<Key, String> {
+    /// Returns the key that an operator's `values` name. They may be:
+    ///
+    /// - one value for each part, in order;
+    /// - parts as lists show them, such as `query.user=erin`;
+    /// - parts under their bare names, such as `user=erin`;
+    /// - a subject's plain handle.
+    ///
+    /// `address` stands in for a missing part, as it does in a request. So does a part
+    /// `ip=ADDRESS`.
+    pub fn key(
+        &self,
+        values: &[impl AsRef<str>],
+        address: Option<IpAddr>,
+    ) -> Result<Key, KeyError> {
         // The handle of a subject stands for its values, which a secret's key no longer has.
         if let [only] = values
             && let Some(subject) = Subject::from_handle(only.as_ref())
         {
-            return subject
-                .key_under(self, true)
-                .ok_or_else(|| format!("the key is {self}, which {subject} does not have"));
+            return subject.key_under(self, true).ok_or_else(|| KeyError::WrongSubject {
+                key: self.to_string(),
+                subject: subject.to_string(),
+            });
         }
         let mut address = address;
         let mut by_part: Vec<Option<Cow<'_, str>>> = vec![None; self.0.len()];
@@ -39,11 +51,16 @@ impl KeySpec {
             for (source, value) in named {
                 match self.sources().position(|own| own.canonical() == source.canonical()) {
                     Some(index) if by_part[index].is_none() => by_part[index] = Some(value.into()),
-                    Some(_) => return Err(format!("{source} is given twice")),
+                    Some(_) => return Err(KeyError::RepeatedPart(source.to_string())),
                     None if source == Source::Ip && !self.is_empty() => {
                         address = Some(one_client(&value, false)?)
                     }
-                    None => return Err(format!("the key is {self}, which has no part {source}")),
+                    None => {
+                        return Err(KeyError::UnknownPart {
+                            key: self.to_string(),
+                            part: source.to_string(),
+                        });
+                    }
                 }
             }
         }
@@ -51,7 +68,7 @@ impl KeySpec {
         let by_part: Vec<_> =
             by_part.into_iter().map(|named| named.or_else(|| unnamed.next())).collect();
         if unnamed.next().is_some() {
-            return Err(self.miscounted());
+            return Err(self.wrong_value_count());
         }
         self.key_of_parts(&by_part, address)
     }
@@ -60,7 +77,8 @@ impl KeySpec {
     /// `user=erin` and `X-Api-Key: k1` do.
     fn under_bare_name(&self, text: &str) -> Option<Vec<(Source, String)>> {
         let (name, rest) = text.split_at(text.find(['=', ':'])?);
-        let (name, (separator, value)) = (text::fold(name), rest.split_at(1));
+        let name = fold(name);
+        let (separator, value) = rest.split_at(1);
         let is_named = |source: &&Source| {
             let full_name = source.to_string();
             let (bare_name, is_header) = match source {
@@ -78,12 +96,12 @@ impl KeySpec {
         Some(vec![(source.clone(), value.to_owned())])
     }
 
-    /// The key with these values, of which there is one for each part.
-    pub(super) fn key_of_parts(
+    /// Builds a key from `values`, which has one entry for each part.
+    pub(crate) fn key_of_parts(
         &self,
         values: &[Option<impl AsRef<str>>],
         address: Option<IpAddr>,
-    ) -> Result<Key, String> {
+    ) -> Result<Key, KeyError> {
         let mut key = Key::default();
         for (part, value) in self.0.iter().zip(values) {
             match (value.as_ref().map(|value| value.as_ref().trim()), address) {
@@ -91,22 +109,22 @@ impl KeySpec {
                     key.push_address(address, part.source == Source::Subnet)
                 }
                 (Some(value), _) => part.push_written(value, &mut key)?,
-                (None, None) => return Err(self.miscounted()),
+                (None, None) => return Err(self.wrong_value_count()),
             }
         }
         Ok(key)
     }
 
-    fn miscounted(&self) -> String {
-        format!("the key is {self}: give {} value(s), one for each part", self.0.len())
+    fn wrong_value_count(&self) -> KeyError {
+        KeyError::WrongValueCount { key: self.to_string(), parts: self.len() }
     }
 }
 
 impl Part {
     /// Adds `written` to a key in the form that a request with that value would have.
-    fn push_written(&self, written: &str, key: &mut Key) -> Result<(), String> {
+    fn push_written(&self, written: &str, key: &mut Key) -> Result<(), KeyError> {
         if is_masked(written) {
-            return Err("that is only the hint of a value: give the value itself; or, in place of the whole key, the id that a list shows beside it or the handle that --json shows".into());
+            return Err(KeyError::MaskedValue);
         }
         let as_read = match self.source {
             Source::Ip | Source::Subnet if !written.is_empty() => {
@@ -115,23 +133,23 @@ impl Part {
                 return Ok(());
             }
             _ if written.is_empty() => "".into(),
-            Source::Host => text::host(written),
+            Source::Host => normal_host(written),
             Source::Path => NormalPath::new(Target::parse(written).path).path,
             Source::Bearer => tokens_in(written).next().unwrap_or(first_token(written)).into(),
-            Source::Cookie(_) => text::cookie_value(written).into(),
+            Source::Cookie(_) => cookie_value(written).into(),
             _ => written.into(),
         };
         let value = self.normal(&as_read);
         if value.is_empty() {
-            return Err(format!("the value of {} is empty", self.source));
+            return Err(KeyError::EmptyValue(self.source.to_string()));
         }
         key.push_text(&value, self.secret);
         Ok(())
     }
 }
 
-/// An address, which may be written as a range that is no wider than one client or one subnet.
-fn one_client(written: &str, is_subnet: bool) -> Result<IpAddr, String> {
+/// Parses an address, which may be written as a range no wider than one client or one subnet.
+fn one_client(written: &str, is_subnet: bool) -> Result<IpAddr, KeyError> {
     if let Some(address) = parse_address(written) {
         return Ok(address);
     }
@@ -142,21 +160,17 @@ fn one_client(written: &str, is_subnet: bool) -> Result<IpAddr, String> {
         (Range::around(range.first(), 32, 64), "address")
     };
     if range.prefix() < counted.prefix() {
-        return Err(format!(
-            "{range} is a range, but each {unit} in it has a count of its own: name one, such as {counted}, \
-             or give the rule a `when` with match.ip = \"{range}\""
-        ));
+        return Err(KeyError::RangeTooWide { range, unit, example: counted });
     }
     Ok(range.first())
 }
 
 /// Reads `SOURCE=VALUE`, or several joined by `&`. A `&` separates two parts only where the name of
 /// a source follows it.
-pub(super) fn split_parts(text: &str) -> Result<Vec<(Source, String)>, String> {
+pub(crate) fn split_parts(text: &str) -> Result<Vec<(Source, String)>, KeyError> {
     let mut parts: Vec<(Source, String)> = Vec::new();
     for piece in text.split('&') {
-        let part =
-            piece.split_once('=').ok_or_else(|| "a part of a subject is KEY=VALUE".to_owned());
+        let part = piece.split_once('=').ok_or(KeyError::MalformedPart);
         match (
             part.and_then(|(source, value)| Ok((source.parse()?, value.to_owned()))),
             parts.last_mut(),

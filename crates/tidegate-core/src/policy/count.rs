@@ -1,4 +1,4 @@
-//! Which count applies.
+//! Works out which count applies to a key, from the rule's limit, its `when` tables and overrides.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ use crate::request::facts::Facts;
 use crate::time::timestamp;
 use crate::units::Factor;
 
-/// One thing that has a say in the count.
+/// One thing that sets or scales the count in force.
 #[derive(Clone, Copy)]
 pub(crate) enum CountSource<'a> {
     Limit(u64),
@@ -23,88 +23,93 @@ pub(crate) enum CountSource<'a> {
 }
 
 impl Rule {
-    /// The count in force for `key`. `heard` is told where it came from, step by step.
+    /// Returns the count in force for `key`. Calls `on_source` with each count source that applies,
+    /// in order.
     #[inline]
     pub(crate) fn count<'a>(
         &'a self,
         key: &Key,
         facts: &Facts<'_>,
         context: &DecisionContext<'a>,
-        heard: impl FnMut(CountSource<'a>),
+        on_source: impl FnMut(CountSource<'a>),
     ) -> u64 {
-        self.count_where(key, |when| when.holds(facts, context), context, heard)
+        self.count_where(key, |when| when.is_met(facts, context), context, on_source)
     }
 
-    /// The count in force for `key`, where `when_holds` tells which of the rule's `when`s hold.
+    /// Returns the count in force for `key`, given which of the rule's `when` tables are met. Calls
+    /// `on_source` with each count source that applies, in order.
     #[inline]
     pub(crate) fn count_where<'a>(
         &'a self,
         key: &Key,
-        when_holds: impl Fn(&When) -> bool,
+        is_when_met: impl Fn(&When) -> bool,
         context: &DecisionContext<'a>,
-        mut heard: impl FnMut(CountSource<'a>),
+        mut on_source: impl FnMut(CountSource<'a>),
     ) -> u64 {
         let overrides = context
             .records
             .map(|records| &records.overrides)
             .filter(|overrides| !overrides.is_empty());
         if self.whens.is_empty() && overrides.is_none() {
-            heard(CountSource::Limit(self.limit.count));
+            on_source(CountSource::Limit(self.limit.count));
             return self.limit.count;
         }
-        let (of_key, of_rule) =
-            overrides.map_or((&[][..], &[][..]), |all| (all.of_key(self, key), all.of_rule(self)));
-        let holds = |layer: &&IndexedOverride| layer.ends == u64::MAX || context.now() < layer.ends;
-        // A timed override hides a lasting one, except that a percentage is of the count below it.
-        let top = |layers: &'a [IndexedOverride]| {
-            let of_tier = |tier| layers.iter().filter(holds).find(|layer| layer.tier == tier);
+        let of_key = overrides.map_or(&[][..], |all| all.of_key(self.key_id, key));
+        let of_rule = overrides.map_or(&[][..], |all| all.of_rule(self.name_id));
+        let is_active =
+            |entry: &&IndexedOverride| entry.ends == u64::MAX || context.now() < entry.ends;
+        // Finds the override that sets the count, and the one that scales it. A timed override hides
+        // a lasting one, except that a timed 50% over a lasting 1,000 gives 500.
+        let top = |entries: &'a [IndexedOverride]| {
+            let of_tier = |tier| entries.iter().filter(is_active).find(|entry| entry.tier == tier);
             let ranked = || of_tier(Tier::Timed).into_iter().chain(of_tier(Tier::Lasting));
-            (
-                ranked().find(|layer| is_count(layer.amount)),
-                ranked().next().filter(|layer| !is_count(layer.amount)),
-            )
+            let count = ranked().find(|entry| is_count(entry.amount));
+            let share = ranked().next().filter(|entry| !is_count(entry.amount));
+            (count, share)
         };
         let when = |counts| {
             self.whens
                 .iter()
-                .find(|when| is_count(when.amount) == counts && when_holds(when))
+                .find(|when| is_count(when.amount) == counts && is_when_met(when))
                 .map(CountSource::When)
         };
 
         let (key_count, key_share) = top(of_key);
-        let mut says = SmallVec::<[CountSource<'a>; 4]>::new();
+        let mut sources = SmallVec::<[CountSource<'a>; 4]>::new();
         match key_count {
-            Some(layer) => says.push(CountSource::KeyOverride(layer)),
+            Some(entry) => sources.push(CountSource::KeyOverride(entry)),
             None => {
                 let (rule_count, rule_share) = top(of_rule);
-                says.push(
+                sources.push(
                     rule_count
                         .map(CountSource::RuleOverride)
                         .or_else(|| when(true))
                         .unwrap_or(CountSource::Limit(self.limit.count)),
                 );
-                says.extend(
+                sources.extend(
                     when(false).into_iter().chain(rule_share.map(CountSource::RuleOverride)),
                 );
             }
         }
-        says.extend(key_share.map(CountSource::KeyOverride));
+        sources.extend(key_share.map(CountSource::KeyOverride));
 
-        let (mut base, mut factor) = (0, Factor::ONE);
-        for say in says {
-            match say.amount() {
+        let mut base = 0;
+        let mut factor = Factor::ONE;
+        for source in sources {
+            match source.amount() {
                 Amount::Count(count) => base = count,
                 Amount::Share(share) => factor = factor.times(share),
             }
-            heard(say);
+            on_source(source);
         }
         let mut count = factor.of(base).min(self.greatest_count);
-        for throttle in of_key.iter().filter(holds).filter(|layer| layer.tier == Tier::Throttle) {
+        for throttle in of_key.iter().filter(is_active).filter(|entry| entry.tier == Tier::Throttle)
+        {
             if let Amount::Count(lowered) = throttle.amount
                 && lowered < count
             {
                 count = lowered;
-                heard(CountSource::KeyOverride(throttle));
+                on_source(CountSource::KeyOverride(throttle));
             }
         }
         count
@@ -116,7 +121,7 @@ impl CountSource<'_> {
         match self {
             Self::Limit(count) => Amount::Count(count),
             Self::When(when) => when.amount,
-            Self::RuleOverride(layer) | Self::KeyOverride(layer) => layer.amount,
+            Self::RuleOverride(entry) | Self::KeyOverride(entry) => entry.amount,
         }
     }
 }
@@ -124,18 +129,18 @@ impl CountSource<'_> {
 impl fmt::Display for CountSource<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} by ", self.amount())?;
-        let (source, layer) = match self {
+        let (source, entry) = match self {
             Self::Limit(_) => return f.write_str("the rule's limit"),
             Self::When(when) => return write!(f, "the `when` that holds {when}"),
-            Self::RuleOverride(layer) => ("an override for the rule", layer),
-            Self::KeyOverride(layer) if layer.tier == Tier::Throttle => ("a throttle", layer),
-            Self::KeyOverride(layer) => ("an override for the key", layer),
+            Self::RuleOverride(entry) => ("an override for the rule", entry),
+            Self::KeyOverride(entry) if entry.tier == Tier::Throttle => ("a throttle", entry),
+            Self::KeyOverride(entry) => ("an override for the key", entry),
         };
         f.write_str(source)?;
-        if layer.tier == Tier::Lasting {
+        if entry.tier == Tier::Lasting {
             Ok(())
         } else {
-            write!(f, " until {:.0}", timestamp(layer.ends))
+            write!(f, " until {:.0}", timestamp(entry.ends))
         }
     }
 }

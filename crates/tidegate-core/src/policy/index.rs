@@ -1,4 +1,4 @@
-//! Which rules can match a request, so that a thousand rules for other paths and hosts cost it nothing.
+//! Finds the rules that can match a request, so that rules for other paths and hosts cost it nothing.
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
@@ -6,16 +6,17 @@ use smallvec::SmallVec;
 use super::rule::Rule;
 use crate::request::facts::Facts;
 
-/// So few rules are quicker to try than to look up.
-const FEW: usize = 8;
+/// Up to this many rules, trying each is quicker than using the index.
+const MAX_UNINDEXED: usize = 8;
 
-/// The rules' indexes.
+/// The indexes of a policy's rules, grouped by the path or host that they need.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RuleIndex {
-    /// By the whole segments that all of a pattern's paths start with.
+    /// Rules by the whole segments that all paths of one of their patterns start with.
     by_path: HashMap<String, Vec<u16>>,
     longest_path: usize,
     by_host: HashMap<String, Vec<u16>>,
+    /// The rules that must be tried for every request.
     everywhere: Vec<u16>,
 }
 
@@ -23,7 +24,7 @@ impl RuleIndex {
     pub(super) fn new(rules: &[Rule]) -> Self {
         let mut index = Self::default();
         for (number, rule) in (0..).zip(rules) {
-            let matcher = rule.matcher.as_ref().filter(|_| rules.len() > FEW);
+            let matcher = rule.matcher.as_ref().filter(|_| rules.len() > MAX_UNINDEXED);
             let stems: Vec<&str> = matcher
                 .iter()
                 .flat_map(|matcher| &matcher.paths)
@@ -43,24 +44,27 @@ impl RuleIndex {
                 index.everywhere.push(number);
                 continue;
             };
-            keys.into_iter().for_each(|key| map.entry_ref(key).or_default().push(number));
+            for key in keys {
+                map.entry_ref(key).or_default().push(number);
+            }
         }
         index.longest_path = index.by_path.keys().map(String::len).max().unwrap_or(0);
         index
     }
 
-    /// In the order of the file. `room` holds them if they have to be gathered.
+    /// Returns the indexes of the rules that may match a request, in the order of the file.
+    /// `buffer` is used if they come from several lists.
     #[inline]
     pub(crate) fn candidates<'i>(
         &'i self,
         facts: &Facts<'_>,
-        room: &'i mut SmallVec<[u16; 16]>,
+        buffer: &'i mut SmallVec<[u16; 16]>,
     ) -> &'i [u16] {
         if self.by_path.is_empty() && self.by_host.is_empty() {
             return &self.everywhere;
         }
-        room.extend_from_slice(&self.everywhere);
-        room.extend(
+        buffer.extend_from_slice(&self.everywhere);
+        buffer.extend(
             facts.host().and_then(|host| self.by_host.get(host)).into_iter().flatten().copied(),
         );
         let own = facts.path().into_iter().flat_map(|normal| normal.readings());
@@ -73,15 +77,16 @@ impl RuleIndex {
             let ends = slashes
                 .map(|(at, _)| at)
                 .chain((path.len() <= self.longest_path).then_some(path.len()));
-            room.extend(ends.filter_map(|end| self.by_path.get(&path[..end])).flatten().copied());
+            buffer.extend(ends.filter_map(|end| self.by_path.get(&path[..end])).flatten().copied());
         }
-        room.sort_unstable();
-        room.dedup();
-        room
+        buffer.sort_unstable();
+        buffer.dedup();
+        buffer
     }
 }
 
-/// Where many hosts have a rule for one path, the host tells more.
+/// Returns whether one of `stems` is empty or already has a rule. Where many hosts have a rule for
+/// one path, indexing by host narrows the search more.
 fn is_shared(by_path: &HashMap<String, Vec<u16>>, stems: &[&str]) -> bool {
     stems.iter().any(|stem| stem.is_empty() || by_path.contains_key(*stem))
 }

@@ -17,14 +17,14 @@ use crate::time::timestamp;
 pub(crate) const DAY_NAMES: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-/// Conditions that must all hold, and the `limit` or `scale` that then applies.
+/// Conditions that must all be met, and the `limit` or `scale` that then applies.
 #[derive(Clone, Debug)]
 pub(crate) struct When {
     pub amount: Amount,
     pub matcher: Option<Matcher>,
-    /// By the clock on the wall. The end is excluded, and may be on the next day.
+    /// The start and end, in local time. The end is excluded, and may be on the next day.
     pub between: Option<(Time, Time)>,
-    /// From Monday.
+    /// Which days of the week are included, starting with Monday.
     pub days: Option<[bool; 7]>,
     pub from: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -32,22 +32,25 @@ pub(crate) struct When {
     pub zone: Zone,
 }
 
-/// It prints as its name, since a policy's fingerprint is made from that.
+/// A time zone whose `Debug` output is its name, since a policy's fingerprint is made from that
+/// output.
 #[derive(Clone)]
 pub(crate) struct Zone(pub TimeZone);
 
 impl When {
-    pub(crate) fn holds(&self, facts: &Facts<'_>, context: &DecisionContext<'_>) -> bool {
-        self.matcher.as_ref().is_none_or(|matcher| matcher.holds(facts)) && self.holds_now(context)
+    /// Returns whether all the conditions are met for a request.
+    pub(crate) fn is_met(&self, facts: &Facts<'_>, context: &DecisionContext<'_>) -> bool {
+        self.matcher.as_ref().is_none_or(|matcher| matcher.is_met(facts))
+            && self.is_met_now(context)
     }
 
-    /// Whether the conditions on the time and on signals hold.
-    pub(crate) fn holds_now(&self, context: &DecisionContext<'_>) -> bool {
+    /// Returns whether the conditions on the time and on signals are met.
+    pub(crate) fn is_met_now(&self, context: &DecisionContext<'_>) -> bool {
         let signal = |(name, threshold): &(SmolStr, Threshold)| {
             context
                 .records
                 .and_then(|records| records.signal(name, context.now()))
-                .is_some_and(|signal| threshold.holds(signal))
+                .is_some_and(|signal| threshold.is_met(signal))
         };
         self.signals.iter().all(signal)
             && self.from.is_none_or(|from| from <= timestamp(context.now()))
@@ -61,7 +64,8 @@ impl When {
         }
         let local = context.local(&self.zone.0);
         let (start, end) = self.between.unwrap_or_default();
-        let (started, ended) = (start <= local.time(), end <= local.time());
+        let started = start <= local.time();
+        let ended = end <= local.time();
         // A night belongs to the day on which it began.
         let day = if started { local.weekday() } else { local.weekday().previous() };
         (if start < end { started && !ended } else { started || !ended })

@@ -1,24 +1,23 @@
-//! Bans: what one is, and how a rule's lengthen.
+//! A ban, as it is stored.
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::RecordId;
+use super::id::RecordId;
 use crate::key::{Key, Subject};
-use crate::units::Span;
 
 /// A ban, as it is stored. Times are milliseconds since 1970 on the store's clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ban {
-    /// Whom it is on.
+    /// The clients that are banned.
     pub subject: Subject,
-    /// Which of their requests it covers.
+    /// Which of the subject's requests are refused.
     pub scope: Scope,
-    /// When it began.
+    /// When the ban began.
     pub started: u64,
-    /// When it ends, if it does.
+    /// When the ban ends. `None` is never.
     pub ends: Option<u64>,
-    /// Where it came from.
+    /// The operator or the rule that started the ban.
     pub cause: Cause,
 }
 
@@ -26,11 +25,11 @@ pub struct Ban {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
-    /// All of them.
+    /// Every request.
     All,
-    /// Those that its rule matches.
+    /// The requests that the ban's rule matches.
     Rule,
-    /// Those to this host.
+    /// The requests to this host.
     Host(String),
 }
 
@@ -38,46 +37,31 @@ pub enum Scope {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Cause {
-    /// An operator.
+    /// An operator added the ban.
     Manual {
-        /// Who.
+        /// The operator's name.
         by: String,
-        /// Why.
+        /// The reason that the operator gave.
         reason: String,
     },
-    /// A rule whose count was used up.
+    /// A rule started the ban when it refused a request.
     Rule {
-        /// Its name.
+        /// The rule's name.
         rule: SmolStr,
-        /// The key of that count.
+        /// The key whose limit was used up.
         key: Key,
-        /// 1 for a first ban, 2 for the next before that is forgotten, and so on.
+        /// 1 for a first ban, 2 for another before the first is forgotten, and so on.
         strike: usize,
         /// When the latest of the failures were, oldest first.
         failures: Vec<u64>,
-        /// When the strike is forgotten, if it is.
+        /// When the strike stops counting towards longer bans. `None` is never.
         forgotten: Option<u64>,
     },
 }
 
-/// A rule's `ban`, `ban_scope` and `ban_forget`.
-#[derive(Clone, Debug)]
-pub(crate) struct BanPolicy {
-    /// For each strike; the last repeats. `None` has no end.
-    pub lengths: Vec<Option<Span>>,
-    pub scope: ScopeKind,
-    pub forget: Span,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum ScopeKind {
-    All,
-    Rule,
-    Host,
-}
-
 impl Ban {
-    /// A subject has one ban from each rule in each scope, and one from operators.
+    /// Returns the ban's record id. A subject can have one ban from each rule in each scope, and
+    /// one from operators.
     pub fn id(&self) -> RecordId {
         Self::id_of(&self.subject, &self.scope, self.rule())
     }
@@ -86,7 +70,7 @@ impl Ban {
         RecordId::of(b"b", &(subject, scope, rule))
     }
 
-    /// The rule that started it, unless an operator did.
+    /// Returns the name of the rule that started the ban, or `None` if an operator did.
     pub fn rule(&self) -> Option<&str> {
         match &self.cause {
             Cause::Manual { .. } => None,
@@ -94,17 +78,17 @@ impl Ban {
         }
     }
 
-    /// Whether it still holds.
+    /// Returns whether the ban is still active at `now`.
     pub fn is_active_at(&self, now: u64) -> bool {
         now < self.end()
     }
 
-    /// When it ends, with `u64::MAX` for never.
+    /// Returns when the ban ends, with `u64::MAX` for never.
     pub fn end(&self) -> u64 {
         self.ends.unwrap_or(u64::MAX)
     }
 
-    /// When nothing more need be known of it.
+    /// Returns when the record can be dropped: once the ban has ended and its strike is forgotten.
     pub(crate) fn expires(&self) -> Option<u64> {
         match self.cause {
             Cause::Manual { .. } => self.ends,
@@ -114,18 +98,9 @@ impl Ban {
 }
 
 impl Scope {
-    /// No real host is longer, and a ban must not store all that a client sends.
+    /// Returns `host` as a ban stores it, cut to 255 bytes. No real host is longer, and a client
+    /// must not be able to make a ban large.
     pub(crate) fn host(host: Option<&str>) -> &str {
         host.map_or("", |host| &host[..host.floor_char_boundary(255)])
-    }
-}
-
-impl BanPolicy {
-    /// When a ban for this strike ends, and when the strike is forgotten.
-    pub(crate) fn ends(&self, strike: usize, now: u64) -> (Option<u64>, Option<u64>) {
-        let ends =
-            self.lengths[strike.min(self.lengths.len()) - 1].map(|length| now + length.millis());
-        let remembered = if self.lengths.len() > 1 { self.forget.millis() } else { 0 };
-        (ends, ends.map(|ends| ends + remembered))
     }
 }

@@ -1,4 +1,4 @@
-//! Counts that stand in for a rule's own, for one key or for all.
+//! Overrides: counts that replace a rule's own, for one key or for all.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,36 +8,37 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::RecordId;
+use super::error::RecordError;
+use super::id::RecordId;
 use super::sharded_map::ShardedMap;
+use crate::digest::digest;
 use crate::key::{Key, KeySpec, Subject};
-use crate::policy::{Policy, Rule, digest, override_id};
 use crate::units::{Factor, parse_count};
 
 /// An override, as it is stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Override {
-    /// The rule's name.
+    /// The name of the rule whose count is replaced.
     pub rule: SmolStr,
-    /// The key, unless it is for the whole rule.
+    /// The key that the override is for. `None` is every key of the rule.
     pub key: Option<OverriddenKey>,
-    /// What applies.
+    /// The new count, or a percentage of the count that would apply otherwise.
     pub amount: Amount,
-    /// How it ranks.
+    /// How the override combines with others on the same key or rule.
     pub tier: Tier,
-    /// When it ends, if it does.
+    /// When the override ends. `None` is never.
     pub ends: Option<u64>,
-    /// The operator, or for a throttle the rule, that set it.
+    /// The name of the operator that set the override or, for a throttle, of the rule.
     pub by: SmolStr,
 }
 
 /// The key of an override.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OverriddenKey {
-    /// The rule's `key` at the time. If that changes, the override no longer applies.
+    /// The rule's `key` when the override was set. If that changes, the override no longer applies.
     of: SmolStr,
     value: Key,
-    /// In words. It is part of the stored format, and is never shown.
+    /// The key in words. It is part of the stored format, and is never shown.
     subject: SmolStr,
 }
 
@@ -45,25 +46,26 @@ pub struct OverriddenKey {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Amount {
-    /// Such as `500`.
+    /// A count, such as `500`.
     Count(u64),
-    /// Such as `50%`.
+    /// A percentage, such as `50%`.
     Share(Factor),
 }
 
-/// A key or a rule has at most one override of each of the first two kinds.
+/// The kind of an override. A key or a rule has at most one timed and one lasting override.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
-    /// It sits above a lasting one, which returns afterwards.
+    /// An override with an end. It hides a lasting one, which applies again afterwards.
     Timed,
-    /// It has no end.
+    /// An override with no end.
     Lasting,
-    /// A rule set it. It lowers whatever else applies, and never raises it.
+    /// An override that a rule's `throttle` set. It can lower the count, but never raise it.
     Throttle,
 }
 
-/// What a decision needs of an override, kept in the index so that it follows no pointer.
+/// The parts of an override that a decision needs, copied into the index to save following a
+/// pointer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct IndexedOverride {
     pub amount: Amount,
@@ -71,57 +73,52 @@ pub(crate) struct IndexedOverride {
     pub ends: u64,
 }
 
-/// By [`Rule::name_id`] with the empty key, and by [`Rule::key_id`].
+/// The overrides, by [`override_id`] and then by key. Those for a whole rule have the empty key.
 #[derive(Debug, Default)]
 pub(crate) struct Overrides(HashMap<u64, ShardedMap<Key, SmallVec<[IndexedOverride; 1]>>>);
 
 impl Override {
-    /// What the ids of overrides start with: all of them, or those of one rule.
+    /// Returns the bytes that start the ids of the overrides of `rule`, or with `None` of all
+    /// overrides.
     pub fn group(rule: Option<&str>) -> Vec<u8> {
         let of_rule =
             rule.into_iter().flat_map(|rule| digest(&[&rule.to_ascii_lowercase()]).to_le_bytes());
         b"o".iter().copied().chain(of_rule.take(3)).collect()
     }
 
-    /// An operator's override of `rule`.
-    pub fn new(rule: &Rule, key: Option<Key>, amount: Amount, ends: Option<u64>, by: &str) -> Self {
+    /// Creates an operator's override of the rule named `rule`, which counts by `spec`.
+    pub(crate) fn new(
+        rule: &str,
+        spec: &KeySpec,
+        key: Option<Key>,
+        amount: Amount,
+        ends: Option<u64>,
+        by: &str,
+    ) -> Self {
         let key = key.map(|value| OverriddenKey {
-            of: rule.key.to_string().into(),
-            subject: Subject::new(&rule.key, &value).to_string().into(),
+            of: spec.to_string().into(),
+            subject: Subject::new(spec, &value).to_string().into(),
             value,
         });
         let tier = if ends.is_some() { Tier::Timed } else { Tier::Lasting };
-        Self { rule: rule.name.clone(), key, amount, tier, ends, by: by.into() }
+        Self { rule: rule.into(), key, amount, tier, ends, by: by.into() }
     }
 
-    /// Whom it is for, unless that is every key of its rule.
+    /// Returns whom the override is for, or `None` if it is for every key of its rule.
     pub fn subject(&self) -> Option<Subject> {
         let key = self.key.as_ref()?;
         let sources = key.of.split(" + ").filter_map(|source| source.parse().ok()).collect();
         Some(Subject::new(&KeySpec::new(sources, None, false), &key.value))
     }
 
-    /// Each throttling rule has its own, so that the lowest can stand.
+    /// Returns the override's record id. Each throttling rule has its own id for a key, so that
+    /// throttles do not replace each other and the lowest applies.
     pub fn id(&self) -> RecordId {
         let throttler = (self.tier == Tier::Throttle).then_some(&self.by);
         RecordId::of(&Self::group(Some(&self.rule)), &(self.place(), self.tier, throttler))
     }
 
-    /// The ids that overrides and throttles of this key, or of the whole rule, would have.
-    pub fn possible_ids(policy: &Policy, rule: &Rule, key: Option<Key>) -> Vec<RecordId> {
-        let any = Self::new(rule, key, Amount::Count(0), None, "");
-        let throttlers = policy
-            .rules()
-            .iter()
-            .filter(|other| other.throttle.is_some())
-            .map(|other| (Tier::Throttle, other.name.clone()));
-        let kinds = [Tier::Timed, Tier::Lasting]
-            .into_iter()
-            .map(|tier| (tier, SmolStr::default()))
-            .chain(throttlers);
-        kinds.map(|(tier, by)| Self { tier, by, ..any.clone() }.id()).collect()
-    }
-
+    /// Returns where the override is in [`Overrides`].
     fn place(&self) -> (u64, Key) {
         let key = self.key.as_ref();
         (
@@ -130,7 +127,7 @@ impl Override {
         )
     }
 
-    fn layer(&self) -> IndexedOverride {
+    fn indexed(&self) -> IndexedOverride {
         IndexedOverride {
             amount: self.amount,
             tier: self.tier,
@@ -145,23 +142,25 @@ impl Overrides {
         self.0.is_empty()
     }
 
+    /// Returns the overrides of one key, under the rule with this `key_id`.
     #[inline]
-    pub(crate) fn of_key(&self, rule: &Rule, key: &Key) -> &[IndexedOverride] {
-        self.0.get(&rule.key_id).and_then(|keys| keys.get(key)).map_or(&[], |layers| layers)
+    pub(crate) fn of_key(&self, key_id: u64, key: &Key) -> &[IndexedOverride] {
+        self.0.get(&key_id).and_then(|keys| keys.get(key)).map_or(&[], |entries| entries)
     }
 
+    /// Returns the overrides for every key of the rule with this `name_id`.
     #[inline]
-    pub(crate) fn of_rule(&self, rule: &Rule) -> &[IndexedOverride] {
+    pub(crate) fn of_rule(&self, name_id: u64) -> &[IndexedOverride] {
         self.0
-            .get(&rule.name_id)
+            .get(&name_id)
             .and_then(|only| only.get(&Key::default()))
-            .map_or(&[], |layers| layers)
+            .map_or(&[], |entries| entries)
     }
 
     pub(super) fn insert(&mut self, change: &Override) {
         let (group, key) = change.place();
-        self.0.entry(group).or_default().update(key, |layers| {
-            layers.push(change.layer());
+        self.0.entry(group).or_default().update(key, |entries| {
+            entries.push(change.indexed());
             true
         });
     }
@@ -169,11 +168,11 @@ impl Overrides {
     pub(super) fn remove(&mut self, change: &Override) {
         let (group, key) = change.place();
         let Some(keys) = self.0.get_mut(&group) else { return };
-        keys.update(key, |layers| {
-            if let Some(index) = layers.iter().position(|layer| *layer == change.layer()) {
-                layers.remove(index);
+        keys.update(key, |entries| {
+            if let Some(index) = entries.iter().position(|entry| *entry == change.indexed()) {
+                entries.remove(index);
             }
-            !layers.is_empty()
+            !entries.is_empty()
         });
         if keys.is_empty() {
             self.0.remove(&group);
@@ -182,15 +181,13 @@ impl Overrides {
 }
 
 impl FromStr for Amount {
-    type Err = String;
+    type Err = RecordError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, RecordError> {
         match text.trim() {
-            text if text.ends_with('%') => text.parse().map(Self::Share),
-            text if text.contains('/') => {
-                Err(format!("{text:?} has a period, but an override changes only the count"))
-            }
-            text => parse_count(text).map(Self::Count),
+            text if text.ends_with('%') => Ok(Self::Share(text.parse()?)),
+            text if text.contains('/') => Err(RecordError::AmountWithPeriod(text.into())),
+            text => Ok(Self::Count(parse_count(text)?)),
         }
     }
 }
@@ -202,4 +199,11 @@ impl fmt::Display for Amount {
             Self::Share(share) => share.fmt(f),
         }
     }
+}
+
+/// Returns the id under which a rule's overrides are indexed. `key` is the rule's key in words for
+/// overrides of single keys, and `None` for those of the whole rule.
+pub(crate) fn override_id(name: &str, key: Option<&str>) -> u64 {
+    let name = name.to_ascii_lowercase();
+    key.map_or_else(|| digest(&[&name]), |key| digest(&[&name, key]))
 }

@@ -1,12 +1,14 @@
-//! A hash map that never stops for long to grow: past a size, it is many small ones.
+//! A hash map that never pauses for long to grow.
 
 use std::hash::{BuildHasher, Hash};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-const SPREADS_AT: usize = 4_096;
+/// How many entries the map has when it splits into shards.
+const SHARDS_AT: usize = 4_096;
 const TABLES: usize = 1_024;
 
+/// A hash map that splits into many small tables once it is large, so that each resize is short.
 #[derive(Debug)]
 pub(crate) struct ShardedMap<K, V> {
     tables: Vec<HashTable<(K, V)>>,
@@ -27,20 +29,23 @@ impl<K: Eq + Hash, V: Default> ShardedMap<K, V> {
         self.length == 0
     }
 
-    /// Changes the value, which starts as the default, and keeps it only if `change` says so.
+    /// Calls `change` on the value of `key`, which starts as the default. Removes the entry if
+    /// `change` returns false.
     pub(crate) fn update(&mut self, key: K, change: impl FnOnce(&mut V) -> bool) {
-        if self.tables.len() == 1 && self.length >= SPREADS_AT {
+        if self.tables.len() == 1 && self.length >= SHARDS_AT {
             let whole = std::mem::replace(
                 &mut self.tables,
                 (0..TABLES).map(|_| HashTable::new()).collect(),
             );
             for entry in whole.into_iter().flatten() {
-                let (hash, hasher) = (self.hasher.hash_one(&entry.0), &self.hasher);
+                let hash = self.hasher.hash_one(&entry.0);
+                let hasher = &self.hasher;
                 let index = self.table_of(hash);
                 self.tables[index].insert_unique(hash, entry, |(known, _)| hasher.hash_one(known));
             }
         }
-        let (hash, hasher) = (self.hasher.hash_one(&key), &self.hasher);
+        let hash = self.hasher.hash_one(&key);
+        let hasher = &self.hasher;
         let index = self.table_of(hash);
         let table = &mut self.tables[index];
         let before = table.len();
@@ -53,7 +58,8 @@ impl<K: Eq + Hash, V: Default> ShardedMap<K, V> {
         self.length = self.length + table.len() - before;
     }
 
-    /// A table itself goes by the lowest and the highest bits.
+    /// Picks a table by the middle bits of `hash`, since each table uses the lowest and the
+    /// highest.
     #[inline]
     fn table_of(&self, hash: u64) -> usize {
         (hash >> 32) as usize & (self.tables.len() - 1)
@@ -71,7 +77,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_keeps_everything_as_it_spreads() {
+    fn every_entry_survives_the_split_into_shards() {
         let mut map = ShardedMap::<u32, u32>::default();
         for key in 0..10_000 {
             map.update(key, |value| std::mem::replace(value, key + 1) == 0);

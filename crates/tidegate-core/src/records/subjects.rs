@@ -1,4 +1,4 @@
-//! Things attached to subjects, indexed so that their number does not slow a decision.
+//! An index of records by subject, so that their number does not slow a decision.
 
 use std::hash::Hash;
 use std::net::IpAddr;
@@ -11,22 +11,23 @@ use crate::key::{Key, KeySpec, Subject};
 use crate::request::facts::Facts;
 use crate::request::{Range, RequestError, counted_address};
 
-/// More values than a rule would take, so that padding hides none.
-const MOST_VALUES: usize = 256;
+/// How many values of a key are looked up. It is more than a rule accepts, so a client cannot hide
+/// a banned value among others.
+const MAX_LOOKUPS: usize = 256;
 
 type Few<T> = SmallVec<[Arc<T>; 1]>;
 
-/// Bans or attributes, by their subject.
+/// Bans or attrs, indexed by their subject.
 #[derive(Debug)]
 pub struct BySubject<T> {
-    /// By length of prefix, the longest first. A range is kept as its first address.
+    /// A map for each prefix length, the longest first. A range's key is its first address.
     v4: Vec<(u8, ShardedMap<u32, Few<T>>)>,
     v6: Vec<(u8, ShardedMap<u128, Few<T>>)>,
     keys: Vec<(KeySpec, ShardedMap<Key, Few<T>>)>,
 }
 
 impl<T> BySubject<T> {
-    /// Those on exactly this subject.
+    /// Returns the records on exactly this subject.
     pub fn on(&self, subject: &Subject) -> &[Arc<T>] {
         let found = match subject {
             Subject::Range(range) => match range.first() {
@@ -38,26 +39,32 @@ impl<T> BySubject<T> {
         found.map_or(&[], |few| few)
     }
 
-    /// Visits those on any range that holds `address` or the IPv4 address inside it, the narrowest first.
+    /// Visits the records on each range that contains `address` or the IPv4 address inside it, the
+    /// narrowest first.
     #[inline]
-    pub fn around<'s>(&'s self, address: IpAddr, mut visit: impl FnMut(&'s Arc<T>)) {
+    pub fn for_each_containing<'s>(&'s self, address: IpAddr, mut visit: impl FnMut(&'s Arc<T>)) {
         if let IpAddr::V4(address) = counted_address(address) {
             for (length, ranges) in &self.v4 {
                 let first = address.to_bits() & !u32::MAX.unbounded_shr((*length).into());
-                ranges.get(&first).into_iter().flatten().for_each(&mut visit);
+                if let Some(records) = ranges.get(&first) {
+                    records.iter().for_each(&mut visit);
+                }
             }
         }
         if let IpAddr::V6(address) = address {
             for (length, ranges) in &self.v6 {
                 let first = address.to_bits() & !u128::MAX.unbounded_shr((*length).into());
-                ranges.get(&first).into_iter().flatten().for_each(&mut visit);
+                if let Some(records) = ranges.get(&first) {
+                    records.iter().for_each(&mut visit);
+                }
             }
         }
     }
 
-    /// Visits those on any key of a `wanted` kind that the request carries.
+    /// Visits the records on each key that the request carries, among the kinds of key that are
+    /// `wanted`.
     #[inline]
-    pub(crate) fn carried<'s>(
+    pub(crate) fn for_each_carried<'s>(
         &'s self,
         facts: &Facts<'_>,
         wanted: impl Fn(&KeySpec) -> bool,
@@ -65,7 +72,7 @@ impl<T> BySubject<T> {
     ) -> Result<(), RequestError> {
         for (spec, attached) in self.keys.iter().filter(|(spec, _)| wanted(spec)) {
             let mut keys = SmallVec::new();
-            match spec.read(facts, spec.0.len() > 1, MOST_VALUES, &mut keys) {
+            match spec.read(facts, spec.0.len() > 1, MAX_LOOKUPS, &mut keys) {
                 Ok(()) => {
                     keys.iter().filter_map(|key| attached.get(key)).flatten().for_each(&mut visit)
                 }
@@ -82,7 +89,7 @@ impl<T> BySubject<T> {
         self.v4.is_empty() && self.v6.is_empty() && self.keys.is_empty()
     }
 
-    /// The kinds of key that have anything attached.
+    /// Returns the kinds of key that have a record on them.
     pub(crate) fn key_specs(&self) -> impl Iterator<Item = &KeySpec> {
         self.keys.iter().map(|(spec, _)| spec)
     }
@@ -133,7 +140,8 @@ fn find<'m, G: PartialEq, K: Eq + Hash, V: Default>(
     groups.iter().find(|(known, _)| known == group)?.1.get(key)
 }
 
-/// Makes the group and the entry if need be, and leaves neither empty.
+/// Applies `how` to the entry for `key` in `group`. Creates the group and the entry if they are
+/// missing, and removes them if they end up empty.
 fn change<G: PartialEq + Clone, K: Eq + Hash, T>(
     groups: &mut Vec<(G, ShardedMap<K, Few<T>>)>,
     group: &G,

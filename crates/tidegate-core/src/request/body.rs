@@ -1,4 +1,4 @@
-//! Keys in form and JSON bodies.
+//! Finds the values of `form` and `json` keys in a whole body.
 
 use std::borrow::Cow;
 use std::convert::Infallible;
@@ -11,13 +11,14 @@ use http::HeaderMap;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::RequestError;
-use super::text::{is_field_at, is_named, lossless_text};
+use super::error::RequestError;
+use super::names::{is_field_at, is_named};
+use super::text::lossless_text;
 
 pub(super) type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 
-/// The values at each of `paths`. The body is read both as a form and as JSON, since many sites
-/// take either.
+/// Returns the values at each of `paths`. The body is read both as a form and as JSON, since many
+/// sites accept either.
 pub(super) fn values_at(
     paths: &[Vec<String>],
     content_type: &str,
@@ -32,8 +33,8 @@ pub(super) fn values_at(
     Ok(values)
 }
 
-/// The fields of a form. Anything but multipart is read as URL-encoded, whatever it claims to be,
-/// since many sites do not look at the claim.
+/// Returns the fields of a form. Any body that is not multipart is read as URL-encoded, since many
+/// sites ignore its content type.
 fn form_fields<'a>(content_type: &str, body: &'a [u8]) -> Result<Fields<'a>, RequestError> {
     if !content_type.trim_start().to_ascii_lowercase().starts_with("multipart/") {
         return Ok(form_urlencoded::parse(body).collect());
@@ -46,12 +47,13 @@ fn form_fields<'a>(content_type: &str, body: &'a [u8]) -> Result<Fields<'a>, Req
         .map_err(|error| malformed(error.to_string()))
 }
 
-/// Whether a part with this `Content-Transfer-Encoding` has its value as it is.
+/// Returns whether a part with this `Content-Transfer-Encoding` needs no decoding.
 pub(super) fn is_plain_transfer_encoding(name: &str) -> bool {
     ["7bit", "8bit", "binary"].iter().any(|plain| name.trim().eq_ignore_ascii_case(plain))
 }
 
-/// False for character sets, such as UTF-16, in which the names of fields would not be found.
+/// Returns whether each character set in `content_type` spells ASCII as ASCII does. In others, such
+/// as UTF-16, the names of fields would not be found.
 pub(super) fn is_like_ascii(content_type: &str) -> bool {
     let lower = content_type.to_ascii_lowercase();
     let charsets = lower.split(';').filter_map(|part| part.trim().strip_prefix("charset"));
@@ -64,7 +66,8 @@ pub(super) fn is_like_ascii(content_type: &str) -> bool {
     })
 }
 
-/// Every string, number and boolean at each of `paths`: under repeated names too, and through arrays.
+/// Returns every string, number and boolean at each of `paths`, including those under repeated
+/// names and within arrays.
 fn json_values(
     content_type: &str,
     body: &[u8],
@@ -129,7 +132,8 @@ async fn multipart_fields(
     Ok(fields)
 }
 
-/// The parser keeps the last of them, and a site may take the first.
+/// Returns whether a multipart part has a header twice. Our parser would use the last, while a site
+/// may use the first.
 fn repeats_a_header(part: &str) -> bool {
     let mut names = hashbrown::HashSet::new();
     let lines = part.lines().skip(1).take_while(|line| !line.is_empty());
@@ -138,7 +142,8 @@ fn repeats_a_header(part: &str) -> bool {
         .all(|(name, _)| names.insert(name.trim().to_ascii_lowercase()))
 }
 
-/// Parsers disagree on which of several names counts, and on whether one within quotes does.
+/// Returns whether a part's `Content-Disposition` has exactly one `name`. Parsers disagree on which
+/// of several counts, and on whether one within quotes does.
 fn has_one_name(headers: &HeaderMap) -> bool {
     let line = headers.get(CONTENT_DISPOSITION).map_or(&[][..], |line| line.as_bytes());
     let text = lossless_text(line).to_ascii_lowercase();
@@ -149,7 +154,7 @@ fn has_one_name(headers: &HeaderMap) -> bool {
     names.count() == 1
 }
 
-/// A number with a fraction as text. PHP keeps 14 digits of it, so `555.000000000001` is `555`.
+/// Formats a JSON number that has a fraction. PHP keeps 14 digits, so `555.000000000001` is `555`.
 pub(super) fn float_text(number: f64) -> String {
     format!("{number:.13e}").parse::<f64>().unwrap_or(number).to_string()
 }

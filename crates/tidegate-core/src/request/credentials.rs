@@ -16,7 +16,7 @@ const PASSWORD_WORDS: [&str; 7] = ["pass", "pw", "pwd", "pin", "otp", "totp", "s
 /// Parts of such names that are in few other words.
 const PASSWORD_PARTS: [&str; 4] = ["passw", "passphrase", "passcode", "credential"];
 
-/// Every token that a mainstream framework may find in the value of an `Authorization` header.
+/// Returns every token that a mainstream framework may find in an `Authorization` header's value.
 ///
 /// Laravel takes what follows the last `Bearer `, wherever that stands. Rails and Django REST
 /// framework also know the scheme `Token`.
@@ -29,7 +29,7 @@ pub(crate) fn tokens_in(value: &str) -> impl Iterator<Item = &str> {
     scheme_ends.map(|end| first_token(&value[end..]))
 }
 
-/// The token at the start of `text`, without what Rails and Laravel leave out.
+/// Returns the token at the start of `text`, without the parts that Rails and Laravel ignore.
 pub(crate) fn first_token(text: &str) -> &str {
     let is_separator = |c: char| c.is_ascii_whitespace() || matches!(c, ',' | ';');
     let text = text.trim_start_matches(is_separator);
@@ -42,9 +42,9 @@ pub(crate) fn first_token(text: &str) -> &str {
     }
 }
 
-/// Whether the value of an `Authorization` header tries no password: it is a scheme alone, or an
-/// opening step of NTLM or Negotiate.
-pub(crate) fn only_opens_a_round(value: &str) -> bool {
+/// Returns whether an `Authorization` header's value has no password in it: it is a scheme alone,
+/// or the opening step of an NTLM or Negotiate handshake.
+pub(crate) fn only_opens_handshake(value: &str) -> bool {
     let mut words = value.split_ascii_whitespace();
     let scheme = words.next().unwrap_or_default().to_ascii_lowercase();
     match (scheme.as_str(), words.next(), words.next()) {
@@ -58,7 +58,7 @@ pub(crate) fn only_opens_a_round(value: &str) -> bool {
     }
 }
 
-/// Whether a form, JSON or a query may have a field for a password.
+/// Returns whether a form, JSON or a query may have a field for a password.
 pub(crate) fn may_name_a_password(text: &[u8]) -> bool {
     let text = percent_decode(text).decode_utf8_lossy().to_ascii_lowercase();
     // JSON's escapes and UTF-16 could spell any name.

@@ -8,33 +8,30 @@ use http::HeaderMap;
 use http::header::HOST;
 use percent_encoding::percent_decode_str;
 
-use super::address::Clients;
 use super::body;
 use super::body::Fields;
-use super::credentials::{first_token, may_name_a_password, only_opens_a_round, tokens_in};
+use super::clients::Clients;
+use super::conventions::{METHOD_FIELD, REST_FIELD, REST_PREFIX, TOKEN_FIELD};
+use super::cookie::cookie_value;
+use super::credentials::{first_token, may_name_a_password, only_opens_handshake, tokens_in};
+use super::error::RequestError;
+use super::names::{header_values, is_field_at, is_header_named, is_named};
 use super::parsed_body::ParsedBody;
+use super::parts::Request;
 use super::path::{NormalPath, Target};
-use super::route::{REST_FIELD, REST_PREFIX, Routes};
-use super::text;
-use super::text::{cookie_value, is_field_at, is_header_named, is_named, lossless_text};
-use super::{Request, RequestError};
+use super::route::Routes;
+use super::text::{fold, lossless_text, normal_host};
 
-/// The query or form field in which a request names the method that it stands for.
-pub(crate) const METHOD_FIELD: &str = "_method";
-/// Stands for that field in a body that could hide it.
-pub(crate) const ANY_METHOD: &str = "*";
 /// The headers in which a request names a method.
 const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
-/// The query or form field that RFC 6750 allows in place of `Authorization: Bearer`.
-pub(crate) const TOKEN_FIELD: &str = "access_token";
 
-/// Names that are passed in must be folded already.
+/// A request as rules read it. Names passed to its methods must already be [folded](fold).
 pub(crate) struct Facts<'r> {
     pub method: Option<&'r str>,
     pub client: Option<IpAddr>,
     /// What a trusted proxy wrote in place of the client's address, if that is no address.
     pub unreadable_address: Option<&'r [u8]>,
-    /// The attrs that operators have attached.
+    /// The names and values of the attr records that apply to the request.
     pub attached: Vec<(&'r str, &'r str)>,
     pub parsed_body: Option<&'r ParsedBody>,
     sent_host: Option<&'r str>,
@@ -77,10 +74,10 @@ impl<'r> Facts<'r> {
         self.method.is_some_and(|method| method.eq_ignore_ascii_case(name))
     }
 
-    /// The methods that a framework may take in place of the one that was sent.
+    /// Returns the methods that a framework may use in place of the one that was sent.
     ///
-    /// Frameworks take `_method` from a `POST`. WordPress's REST API takes it from any request, so
-    /// `in_any_query` says to do the same.
+    /// Frameworks take `_method` from a `POST`. WordPress's REST API takes it from the query of any
+    /// request: set `in_any_query` for that.
     pub(crate) fn method_overrides(&self, in_any_query: bool) -> Vec<String> {
         let mut methods = Vec::new();
         for (name, value) in self.headers.into_iter().flatten() {
@@ -93,7 +90,7 @@ impl<'r> Facts<'r> {
             methods.extend(self.rare_field(METHOD_FIELD, "method", is_post).map(String::from));
         }
         // Ruby's upper case of `ſ` is `S`.
-        let methods = methods.iter().map(|method| text::fold(method).to_uppercase());
+        let methods = methods.iter().map(|method| fold(method).to_uppercase());
         methods.filter(|method| !method.is_empty()).collect()
     }
 
@@ -105,14 +102,14 @@ impl<'r> Facts<'r> {
             || self.header("transfer-encoding").next().is_some()
     }
 
-    /// Whether the request's headers try no password.
+    /// Returns whether the request is known to have no password or token in `Authorization`.
     pub(crate) fn has_no_credentials(&self) -> bool {
         // With no headers at all, the caller has not told what the request had.
         self.headers.is_some_and(|headers| !headers.is_empty())
-            && self.header("authorization").all(|value| only_opens_a_round(&value))
+            && self.header("authorization").all(|value| only_opens_handshake(&value))
     }
 
-    /// Whether the request is of a kind in which login forms are sent.
+    /// Returns whether the request has a method and content type that a login form could have.
     pub(crate) fn may_send_a_login_form(&self) -> bool {
         let updates = self.is_method("PUT") || self.is_method("PATCH");
         self.may_be_post() || (updates && self.has_content_type(&["form", "json"]))
@@ -147,15 +144,17 @@ impl<'r> Facts<'r> {
         types.any(|value| words.iter().any(|word| value.contains(word)))
     }
 
+    /// Returns the normalized path.
     pub(crate) fn path(&self) -> Option<&NormalPath<'r>> {
         self.sent_path().map(|sent| self.path.get_or_init(|| NormalPath::new(sent)))
     }
 
+    /// Returns the path exactly as it was sent.
     pub(crate) fn sent_path(&self) -> Option<&'r str> {
         self.target.map(|target| target.path)
     }
 
-    /// The other paths whose handler a framework may run, if the path can have any.
+    /// Returns the other paths whose handler a framework may run, or `None` if there can be none.
     #[inline]
     pub(crate) fn routes(&self) -> Option<&Routes<'r>> {
         let sent = self
@@ -184,15 +183,17 @@ impl<'r> Facts<'r> {
         paths.chain(self.rest_routes().map(Cow::Owned))
     }
 
+    /// Returns the normalized host: from an absolute target, or else the caller, or else `Host`.
     pub(crate) fn host(&self) -> Option<&str> {
         let host = self.host.get_or_init(|| {
             let absolute = self.target.and_then(|target| target.authority);
             let header = || self.headers?.get(HOST)?.to_str().ok();
-            absolute.or(self.sent_host).or_else(header).map(text::host)
+            absolute.or(self.sent_host).or_else(header).map(normal_host)
         });
         host.as_deref()
     }
 
+    /// Returns the values of a header, under any spelling of its name.
     pub(crate) fn header(&self, name: &str) -> impl Iterator<Item = Cow<'r, str>> {
         header_values(self.headers, name)
     }
@@ -220,6 +221,7 @@ impl<'r> Facts<'r> {
         tokens.filter(|token| !token.is_empty()).map(String::from).collect()
     }
 
+    /// Returns the decoded values of a cookie, under any spelling of its name.
     pub(crate) fn cookie(&self, name: &str) -> Vec<String> {
         let mut values = Vec::new();
         for line in self.header("cookie") {
@@ -232,6 +234,7 @@ impl<'r> Facts<'r> {
         values
     }
 
+    /// Returns the values of an attr: the caller's first, and then those from records.
     #[inline]
     pub(crate) fn attr(&self, name: &str) -> impl Iterator<Item = &'r str> {
         let attrs = self.attrs.iter().chain(&self.attached);
@@ -273,7 +276,8 @@ impl<'r> Facts<'r> {
         Ok(in_body.iter().map(String::as_str).chain(in_query.map(|(_, value)| value)))
     }
 
-    /// Django decodes the query in the character set that `Content-Type` names.
+    /// Fails if `Content-Type` names a character set such as UTF-16, since Django decodes the query
+    /// in it.
     fn check_query_charset(&self) -> Result<(), RequestError> {
         let is_plain = self.sent_query().is_empty()
             || self.header("content-type").all(|value| body::is_like_ascii(&value));
@@ -288,8 +292,8 @@ impl<'r> Facts<'r> {
         in_query.into_iter().flatten().chain(self.body_field(name).filter(move |_| in_body))
     }
 
-    /// A rule that reads a field here must ask for it in its [`BodyPlan`](crate::BodyQuery), or
-    /// it would find the field only when another rule asks.
+    /// Returns the values of a field in the body. A rule that reads one must ask for it in its body
+    /// plan, or it would find the field only when another rule asks.
     fn body_field(&self, name: &str) -> impl Iterator<Item = &str> {
         let fields = self.parsed_body.into_iter().flat_map(|body| &body.fields);
         fields.filter(move |field| field.name == name).map(|field| field.value.as_str())
@@ -312,16 +316,4 @@ impl<'r> Facts<'r> {
         });
         fields.iter().map(|(name, value)| (&**name, &**value))
     }
-}
-
-/// The values of a header, under any spelling of its name.
-pub(super) fn header_values<'h>(
-    headers: Option<&'h HeaderMap>,
-    name: &str,
-) -> impl Iterator<Item = Cow<'h, str>> {
-    let named = headers
-        .into_iter()
-        .flatten()
-        .filter(move |(given, _)| is_header_named(given.as_str(), name));
-    named.map(|(_, value)| lossless_text(value.as_bytes().trim_ascii()))
 }

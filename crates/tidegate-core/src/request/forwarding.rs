@@ -1,8 +1,9 @@
 //! The headers in which proxies describe a request to a site, and which a client must not set.
 
-use super::text::is_header_named;
+use super::names::is_header_named;
 
-/// Sites take the client's address, host or scheme from these, as they do from `X-Forwarded-*`.
+/// The headers, besides `X-Forwarded-*`, from which sites take the client's address, host or
+/// scheme.
 const FORWARDING: [&str; 16] = [
     "forwarded",
     "forwarded-for",
@@ -22,30 +23,33 @@ const FORWARDING: [&str; 16] = [
     "front-end-https",
 ];
 
-/// Symfony and IIS route by the first three, and gunicorn by the last two if a local proxy sends them.
+/// The headers that replace a request's path. Symfony and IIS route by the first three, and
+/// gunicorn by the last two if a local proxy sends them.
 const REROUTING: [&str; 5] =
     ["x-original-url", "x-original-uri", "x-rewrite-url", "script-name", "path-info"];
 
-/// Whether a header in lower case is one of Tidegate's own, in any spelling.
+/// Returns whether a header's lower-case `name` is one of Tidegate's own, in any spelling.
 #[inline]
 pub fn is_tidegate_header(name: &str) -> bool {
     starts_with(name, "tidegate-")
 }
 
-/// Whether a response header in lower case is one in which a site talks to the gate. The code on
-/// the refusal of another gate behind this one is for the client.
+/// Returns whether a response header's lower-case `name` is one that a site sends to the gate, and
+/// that the client must not see. `Tidegate-Reference` is passed on, since it comes from another
+/// gate's refusal and is meant for the client.
 #[inline]
 pub fn stays_behind_the_gate(name: &str) -> bool {
     is_tidegate_header(name) && name != "tidegate-reference"
 }
 
-/// Whether a header in lower case says who the client is or how it connected, in any spelling.
+/// Returns whether a header's lower-case `name` says who the client is or how it connected.
 #[inline]
 pub fn is_forwarding_header(name: &str) -> bool {
     starts_with(name, "x-forwarded-") || FORWARDING.iter().any(|known| is_header_named(name, known))
 }
 
-/// Whether some frameworks route by a header in lower case, in place of the request's path.
+/// Returns whether a header's lower-case `name` is one by which some frameworks route, in place of
+/// the request's path.
 #[inline]
 pub fn is_rerouting_header(name: &str) -> bool {
     REROUTING.iter().any(|known| is_header_named(name, known))

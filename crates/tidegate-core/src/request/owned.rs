@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use http::HeaderMap;
 
-use super::Request;
+use super::parts::Request;
 
-/// All of a [`Request`] but its body.
+/// An owned copy of a [`Request`], without its body.
 #[derive(Debug)]
 pub struct OwnedRequest {
     peer: Option<IpAddr>,
@@ -36,7 +36,7 @@ impl OwnedRequest {
         }
     }
 
-    /// The request, with a body that is still arriving.
+    /// Borrows the copy as a request whose body is still arriving.
     pub fn as_request(&self) -> Request<'_> {
         Request {
             peer: self.peer,

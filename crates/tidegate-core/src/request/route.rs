@@ -2,23 +2,19 @@
 
 use super::path::NormalPath;
 
-/// What WordPress's REST paths start with.
-pub(crate) const REST_PREFIX: &str = "/wp-json";
-/// The query or form field in which WordPress also takes a REST path.
-pub(crate) const REST_FIELD: &str = "rest_route";
-
 /// The scripts through which Laravel, Symfony and WordPress serve every route.
 const FRONT_CONTROLLERS: [&str; 3] = ["/index.php", "/app.php", "/app_dev.php"];
-/// The folders that hold those scripts, which some hosts leave in the URL.
+/// The folders that contain the front controllers, which some hosts leave in the URL.
 const DOCUMENT_ROOTS: [&str; 2] = ["/public", "/web"];
 
-/// A `GET` for `/app.js` asks for a file, and not for the page `/app` in another format.
+/// The extensions of static files. A `GET` for `/app.js` asks for a file, and not for the page
+/// `/app` in another format.
 const FILE_EXTENSIONS: &[&str] = &[
     "js", "mjs", "css", "map", "wasm", "png", "jpg", "jpeg", "gif", "svg", "webp", "avif", "ico",
     "woff", "woff2", "ttf", "otf", "eot", "mp3", "mp4", "webm",
 ];
 
-/// The paths that frameworks make of a request's own.
+/// The other paths that frameworks may derive from a request's path.
 #[derive(Debug, Default)]
 pub(crate) struct Routes<'a> {
     /// The path without a suffix such as `.json`, which Rails takes for a format.
@@ -31,7 +27,8 @@ pub(crate) struct Routes<'a> {
 }
 
 impl<'a> Routes<'a> {
-    /// `only_fetches` says that the request's method is `GET` or `HEAD`.
+    /// Finds the routes of a path. `only_fetches` says that the request's method is `GET` or
+    /// `HEAD`.
     pub(crate) fn new(sent: &'a str, normal: &NormalPath<'_>, only_fetches: bool) -> Self {
         let mut routes = Self::default();
 
@@ -53,33 +50,33 @@ impl<'a> Routes<'a> {
         routes
     }
 
-    /// Every reading of every one of them.
+    /// Returns every reading of every route.
     pub(crate) fn readings(&self) -> impl Iterator<Item = &str> {
         let unsuffixed = self.without_format.iter().flat_map(NormalPath::readings);
         unsuffixed.chain(self.rewritten.iter().map(String::as_str))
     }
 }
 
-/// Rails looks for the suffix before it decodes the path.
+/// Splits `/login.json` into `/login` and `json`. Like Rails, it does so before decoding the path.
 fn split_format(sent: &str) -> Option<(&str, &str)> {
     let (route, suffix) = sent.trim_end_matches('/').rsplit_once('.')?;
     let is_format = !suffix.is_empty() && !suffix.contains('/') && !route.ends_with('/');
     is_format.then_some((route, suffix))
 }
 
-/// Node's URL parser takes `//user@host/login` for `/login` on that host.
+/// Returns `login` for `//user@host/login`, which Node's URL parser takes for a path on that host.
 fn after_authority(sent: &str) -> Option<&str> {
     let (authority, path) =
         sent.strip_prefix(['/', '\\'])?.strip_prefix(['/', '\\'])?.split_once(['/', '\\'])?;
     authority.contains('@').then_some(path)
 }
 
-/// PHP runs `/a.php` for any path below it.
+/// Returns `/a.php` for any path below it, since PHP runs that script.
 fn script_of(path: &str) -> Option<&str> {
     path.find(".php/").map(|start| &path[..start + ".php".len()])
 }
 
-/// The path without its front controller, and also without the folder that holds that.
+/// Returns the path without its front controller, and again without its document root too.
 fn behind_front_controller(path: &str) -> Vec<String> {
     let Some((folder, route)) = FRONT_CONTROLLERS.iter().find_map(|name| path.split_once(name))
     else {
@@ -95,7 +92,8 @@ fn behind_front_controller(path: &str) -> Vec<String> {
     [folder].into_iter().chain(site).map(route_below).collect()
 }
 
-/// In the expressions that Django and WordPress route by, `$` also matches before a last newline.
+/// Returns the path without trailing whitespace, if it has any. In the expressions that Django and
+/// WordPress route by, `$` also matches before a final newline.
 fn without_line_end(path: &str) -> Option<&str> {
     let trimmed = path.trim_end_matches(|c: char| c.is_control() || c.is_whitespace());
     let route = trimmed.strip_suffix('/').filter(|route| !route.is_empty()).unwrap_or(trimmed);

@@ -6,9 +6,9 @@ use http::{HeaderMap, StatusCode};
 use crate::charge::{Charge, CounterKind, Op};
 use crate::context::DecisionContext;
 use crate::decide::plan::hold;
-use crate::decide::ticket::{Awaited, Receipt, Reservation, Reservations, Spelling};
+use crate::decide::ticket::{Awaited, Receipt, Reservation, Reservations};
 use crate::decide::{Plan, Ticket};
-use crate::policy::failure::{AttemptOutcome, FailurePolicy};
+use crate::policy::failure::{AttemptOutcome, FailurePolicy, Spelling};
 use crate::policy::{Ending, Policy, Report, Rule};
 use crate::request::facts::Facts;
 use crate::request::{Listing, Request, RequestError};
@@ -167,14 +167,16 @@ impl Rule {
         // Another spelling can make a site do its work and then answer with an error.
         let refunds = |status, headers| {
             spelling == Spelling::Strict
-                && self.refunds.iter().any(|sign| sign.shows(status, headers))
+                && self.refunds.iter().any(|sign| sign.matches(status, headers))
         };
         let in_header = match report {
             Report::Response(status, headers) if refunds(status, headers) => return Some(0),
             // The gate answers for a site that does not.
             Report::Unanswered
                 if [StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT].into_iter().any(
-                    |status| self.refunds.iter().any(|sign| sign.shows(status, &HeaderMap::new())),
+                    |status| {
+                        self.refunds.iter().any(|sign| sign.matches(status, &HeaderMap::new()))
+                    },
                 ) =>
             {
                 return Some(0);

@@ -112,7 +112,7 @@ impl PolicyRunner {
         let bans = self.bans.clone();
         for (index, missing) in self.set_aside.iter().enumerate() {
             if !missing.is_empty() {
-                policy.set_aside(index);
+                policy.disable_rule(index);
             }
         }
         let record_ban = move |entry: &AuditEntry| {

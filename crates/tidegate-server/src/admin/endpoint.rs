@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tidegate::{Limiter, Operator};
-use tidegate_core::policy::Role;
 use tokio::runtime::Handle;
 
+use crate::config::Role;
 use crate::gate::Gate;
 use crate::http_error::HttpError;
 use crate::json;

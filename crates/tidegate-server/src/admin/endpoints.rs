@@ -9,9 +9,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tidegate::KeyLimit;
-use tidegate_core::policy::Lifetime;
-use tidegate_core::policy::Role::{self, Admin, Support, Viewer};
-use tidegate_core::policy::Rule;
+use tidegate_core::config::Lifetime;
+use tidegate_core::config::Outline;
 
 use super::endpoint::{Caller, Endpoint};
 use super::messages::{
@@ -20,6 +19,7 @@ use super::messages::{
 };
 use super::status;
 use crate::api::RequestDescription;
+use crate::config::Role::{self, Admin, Support, Viewer};
 use crate::http_error::HttpError;
 use crate::json;
 use crate::openapi::Document;
@@ -61,7 +61,7 @@ fn queries() -> Vec<Endpoint> {
         }),
         Endpoint::new(get("/v1/rules"), "The rules", async |caller: &Caller, NoQuery {}| {
             Ok(Items {
-                items: caller.limiter().policy().rules().iter().map(Rule::outline).collect(),
+                items: caller.limiter().policy().rules().iter().map(Outline::new).collect(),
             })
         }),
         Endpoint::new(

@@ -14,9 +14,10 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Method, StatusCode};
 use tidegate::Policy;
-use tidegate_core::policy::{AdminSettings, Role, Secret};
+use tidegate_core::policy::Secret;
 use tidegate_core::units::Size;
 
+use crate::config::{AdminSettings, Role};
 use crate::gate::Gate;
 use crate::http_error::HttpError;
 use crate::listen::{Handler, Peer, Request};
@@ -54,8 +55,8 @@ impl Admin {
     /// Returns the name and the role of the user whose token is in `headers`. It reads the current
     /// policy, so that a reload can revoke a token.
     fn authenticate(&self, headers: &HeaderMap) -> Option<(String, Role)> {
-        let policy = self.gate.limiter.policy();
-        let settings = policy.admin.as_ref()?;
+        let server = self.gate.settings.load();
+        let settings = server.admin.as_ref()?;
         let owner = settings
             .token
             .as_ref()

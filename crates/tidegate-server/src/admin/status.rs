@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::messages::Status;
+use crate::config;
 use crate::gate::Gate;
 use crate::http_error::HttpError;
 
@@ -23,7 +24,8 @@ pub(super) async fn collect(gate: &Gate) -> Result<Status, HttpError> {
         }
     }
     warnings.extend(limiter.store_warnings().await);
-    warnings.extend(policy.warnings());
+    let server = gate.settings.load_full();
+    warnings.extend(config::warnings(&policy, &server));
 
     Ok(Status {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -40,7 +42,7 @@ pub(super) async fn collect(gate: &Gate) -> Result<Status, HttpError> {
         signals,
         nodes,
         warnings,
-        notes: policy.notes(),
+        notes: config::notes(&policy, &server),
         outage: health.outage,
     })
 }

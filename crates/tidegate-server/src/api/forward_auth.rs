@@ -85,8 +85,8 @@ impl ForwardAuth<'_> {
     /// Checks that the calling proxy may use this listener, and removes its token from `headers`.
     /// The token has its own header, since the client's `Authorization` may be a rule's key.
     fn admit_proxy(&self, headers: &mut HeaderMap, peer: IpAddr) -> Result<(), HttpError> {
-        let policy = self.gate.limiter.policy();
-        guard::admit(policy.api.as_ref(), peer, |token| {
+        let server = self.gate.settings.load();
+        guard::admit(server.api.as_ref(), peer, |token| {
             headers.remove(TOKEN).is_some_and(|given| guard::is_token(given.as_bytes(), token))
                 || (guard::has_bearer_token(headers, token)
                     && headers.remove(AUTHORIZATION).is_some())
@@ -105,7 +105,7 @@ impl ForwardAuth<'_> {
         }
         // The proxy passes on the client's Origin, so DNS rebinding is detected from Host instead.
         let needs_no_token = self.address.ip().is_loopback()
-            && policy.api.as_ref().is_some_and(|api| api.token.is_none());
+            && server.api.as_ref().is_some_and(|api| api.token.is_none());
         let host = || Authority::try_from(headers.get(HOST)?.as_bytes()).ok();
         let is_rebound = |host: Authority| {
             host.port_u16() == Some(self.address.port())

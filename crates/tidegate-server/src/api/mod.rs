@@ -41,7 +41,7 @@ impl Api {
             let forward_auth = ForwardAuth { gate: &self.gate, address: self.address };
             return Ok(forward_auth.respond(front_proxy, request, peer).await);
         }
-        guard::admit(self.gate.limiter.policy().api.as_ref(), peer, |token| {
+        guard::admit(self.gate.settings.load().api.as_ref(), peer, |token| {
             guard::has_bearer_token(request.headers(), token)
         })?;
         guard::refuse_foreign_origin(request.headers(), self.address)?;

@@ -9,11 +9,11 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, Incoming};
-use tidegate_core::policy::ProxySettings;
 use tidegate_core::units::Size;
 use tokio::sync::Semaphore;
 
 use super::stream::{Body, BodyError};
+use crate::config::ProxySettings;
 use crate::http_error::HttpError;
 
 /// The first bytes of each body do not count against the budget, so that slow uploads cannot block

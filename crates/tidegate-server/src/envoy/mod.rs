@@ -85,7 +85,7 @@ impl Handler for Envoy {
 impl Envoy {
     async fn answer(&self, request: Request, peer: IpAddr) -> Response {
         let admitted = || {
-            guard::admit(self.gate.limiter.policy().envoy.as_ref(), peer, |token| {
+            guard::admit(self.gate.settings.load().envoy.as_ref(), peer, |token| {
                 guard::has_bearer_token(request.headers(), token)
             })
         };

@@ -3,8 +3,9 @@
 use std::io;
 use std::net::SocketAddr;
 
-use tidegate_core::policy::Listen;
 use tokio::net::{TcpListener, TcpSocket};
+
+use crate::config::Listen;
 
 const BACKLOG: u32 = 4096;
 

@@ -7,10 +7,11 @@ use http::header::HOST;
 use http::{HeaderMap, StatusCode};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use tidegate_core::policy;
-use tidegate_core::policy::{ProxySettings, TlsSettings};
+use tidegate_core::policy::TlsSettings;
 use tokio_rustls::TlsAcceptor;
 
+use crate::config;
+use crate::config::ProxySettings;
 use crate::http_error::HttpError;
 use crate::tls::{self, TlsError};
 use crate::upstream::Upstream;
@@ -37,7 +38,7 @@ impl Sites {
     /// Loads the certificates that `settings` name, and creates a client for each site.
     pub(crate) fn prepare(settings: &ProxySettings) -> Result<Self, TlsError> {
         let identity = |files: Option<&TlsSettings>| files.map(tls::identity).transpose();
-        let site = |origin: &policy::Upstream,
+        let site = |origin: &config::Upstream,
                     authorities: Option<&PathBuf>,
                     preserves_host: Option<bool>,
                     identity| {

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::key::{Mask, Subject};
-use tidegate_core::records::{Ban, Cause, Scope};
+use tidegate_core::key::Subject;
+use tidegate_core::records::{Ban, Cause, Mask, Scope};
 use tidegate_core::time::timestamp;
 
 use crate::LimitEntry;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::key::Mask;
-use tidegate_core::records::{Attr, Record};
+use tidegate_core::records::{Attr, Mask, Record};
 
 use super::{Operator, each};
 use crate::ledger::{Action, AuditEntry, Change, Page};
@@ -61,11 +60,14 @@ impl Limiter {
         let mut effect = AttrEffect {
             subject: engine.mask().name(&subject),
             attrs: BTreeMap::new(),
-            notes: policy.misspelt_source_note(&subject, &records).into_iter().collect(),
+            notes: tidegate_core::config::misspelt_source_note(&policy, &subject, &records)
+                .into_iter()
+                .collect(),
         };
         for (name, value) in &given.attrs {
-            let attr = Attr::new(subject.clone(), name, value).map_err(Error::Invalid)?;
-            effect.notes.extend(policy.unread_attr_note(&attr, &records));
+            let attr = Attr::new(subject.clone(), name, value)
+                .map_err(|error| Error::Invalid(error.to_string()))?;
+            effect.notes.extend(tidegate_core::config::unread_attr_note(&policy, &attr, &records));
             effect.attrs.insert(attr.name.into(), attr.value.into());
         }
         Ok(effect)
@@ -104,7 +106,9 @@ impl Operator<'_> {
         let records = each(subjects, |SubjectAttrs { subject, attrs }| {
             let subject = engine.subjects(subject)?.swap_remove(0);
             let record = |(name, value): (&String, &String)| {
-                Ok(Record::Attr(Arc::new(Attr::new(subject.clone(), name, value)?)))
+                Ok(Record::Attr(Arc::new(
+                    Attr::new(subject.clone(), name, value).map_err(|error| error.to_string())?,
+                )))
             };
             attrs.iter().map(record).collect::<Result<Vec<_>, String>>()
         })?;
@@ -123,7 +127,8 @@ impl Operator<'_> {
     ) -> Result<Vec<AttrEntry>, Error> {
         let mut attrs = self.find_attrs(subject).await?;
         attrs.retain(|attr| {
-            names.is_empty() || names.iter().any(|name| Attr::name(name.as_ref()) == attr.name)
+            names.is_empty()
+                || names.iter().any(|name| Attr::normal_name(name.as_ref()) == attr.name)
         });
         if attrs.is_empty() {
             return Err(Error::NotFound("there is no such attr".into()));

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::key::{Mask, Subject};
+use tidegate_core::key::Subject;
 use tidegate_core::policy::{Policy, Rule};
-use tidegate_core::records::{Ban, Cause, Record, Records, Scope};
+use tidegate_core::records::{Ban, Cause, Mask, Record, Records, Scope};
 
 use super::{Operator, each, ends, page_length};
 use crate::ledger::{Action, AuditEntry, BanEntry, Change, Page};
@@ -177,11 +177,13 @@ pub(super) fn covering(
 ) -> Vec<BanEntry> {
     let mut bans: Vec<&Arc<Ban>> = Vec::new();
     match subject {
-        Subject::Range(range) => records.bans().subjects.around(range.first(), |ban| {
-            if ban.subject.range().is_some_and(|around| around.prefix() <= range.prefix()) {
-                bans.push(ban);
-            }
-        }),
+        Subject::Range(range) => {
+            records.bans().subjects.for_each_containing(range.first(), |ban| {
+                if ban.subject.range().is_some_and(|around| around.prefix() <= range.prefix()) {
+                    bans.push(ban);
+                }
+            })
+        }
         Subject::Key(..) => bans.extend(records.bans().subjects.on(subject)),
     }
     bans.into_iter()

@@ -158,7 +158,8 @@ impl CounterName {
         engine: &Engine,
         policy: &'p Policy,
     ) -> Result<(&'p Rule, Key), Error> {
-        let rule = policy.find_rule(&self.rule).map_err(Error::NotFound)?;
+        let rule =
+            policy.find_rule(&self.rule).map_err(|error| Error::NotFound(error.to_string()))?;
         Ok((rule, engine.key_of(rule, &self.key, self.ip).map_err(Error::Invalid)?))
     }
 }

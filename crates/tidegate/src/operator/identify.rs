@@ -32,9 +32,11 @@ impl Engine {
         self.store.catch_up().await;
         let mut own = match (self.subjects(text), text.parse()) {
             (Ok(subjects), _) => subjects,
-            (_, Ok(Reference::Address(address))) => {
-                self.policy.load().subjects(&address.to_string()).map_err(Error::Invalid)?
-            }
+            (_, Ok(Reference::Address(address))) => self
+                .policy
+                .load()
+                .subjects(&address.to_string())
+                .map_err(|error| Error::Invalid(error.to_string()))?,
             (_, Ok(Reference::Stored(slot))) => return self.identify_by_code(slot).await,
             (Err(cause), Err(nor)) => return Err(Error::Invalid(format!("{cause}; and {nor}"))),
         };

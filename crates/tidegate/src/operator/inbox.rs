@@ -1,7 +1,7 @@
 //! Commands from systems that have only a Redis client: plain fields, in a stream.
 
+use tidegate_core::config::Lifetime;
 use tidegate_core::key::Subject;
-use tidegate_core::policy::Lifetime;
 use tidegate_core::records::Signal;
 
 use super::{CounterName, KeyLimit, Operator};
@@ -58,8 +58,11 @@ impl Engine {
             .map_or("inbox".into(), |by| format!("inbox:{}", &by[..by.floor_char_boundary(64)]));
         let operator = Operator { engine: self, name: &name, reason: "" }
             .because(fields.one("reason").unwrap_or(""));
-        let length =
-            fields.one("for").map(str::parse::<Lifetime>).transpose().map_err(Error::Invalid)?;
+        let length = fields
+            .one("for")
+            .map(str::parse::<Lifetime>)
+            .transpose()
+            .map_err(|error| Error::Invalid(error.to_string()))?;
         let length = length.and_then(Lifetime::duration);
         match fields.needed("action")?.to_ascii_lowercase().as_str() {
             "limit" => {
@@ -81,7 +84,8 @@ impl Engine {
                 operator.unban_subjects(&self.entry_subjects(fields)?, |_| true).await.map(drop)
             }
             _ => {
-                let value = Signal::number(fields.needed("value")?).map_err(Error::Invalid)?;
+                let value = Signal::parse_value(fields.needed("value")?)
+                    .map_err(|error| Error::Invalid(error.to_string()))?;
                 operator.set_signal(fields.needed("name")?, value, length).await.map(drop)
             }
         }

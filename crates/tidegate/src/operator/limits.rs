@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::key::{Key, Mask, Subject};
+use tidegate_core::key::{Key, Subject};
 use tidegate_core::policy::{Policy, Rule};
-use tidegate_core::records::{Amount, Override, Record, Tier};
+use tidegate_core::records::{Amount, Mask, Override, Record, Tier};
 use tidegate_core::request::parse_address;
 use tidegate_core::time::timestamp;
 
@@ -103,7 +103,7 @@ impl Limiter {
         key: &[impl AsRef<str>],
     ) -> Result<OverrideEffect, Error> {
         let (engine, policy) = (self.engine(), self.policy());
-        let rule = policy.find_rule(rule).map_err(Error::NotFound)?;
+        let rule = policy.find_rule(rule).map_err(|error| Error::NotFound(error.to_string()))?;
         let named = engine.overridden_key(rule, key).map_err(Error::Invalid)?;
         let subject = named.as_ref().map(|key| Subject::new(rule.key(), key));
         let forecast = engine.at_this_moment(|context| {
@@ -137,16 +137,15 @@ impl Operator<'_> {
     /// Sets overrides of `rule`: all of them, or none if one is wrong. Usage so far is kept.
     pub async fn set_limits(&self, rule: &str, limits: &[KeyLimit]) -> Result<(), Error> {
         let (now, policy) = (self.engine()?.store.now(), self.engine.policy.load_full());
-        let rule = policy.find_rule(rule).map_err(Error::NotFound)?;
+        let rule = policy.find_rule(rule).map_err(|error| Error::NotFound(error.to_string()))?;
         // A key may be the id of a record that another node has only just stored.
         self.engine.store.catch_up().await;
         let records = each(limits, |limit| {
-            let amount = limit.count.parse()?;
+            let amount = limit.count.parse::<Amount>().map_err(|error| error.to_string())?;
             if matches!(amount, Amount::Count(count) if count > rule.greatest_count()) {
                 return Err(format!("this rule counts to at most {}", rule.greatest_count()));
             }
-            let change = Override::new(
-                rule,
+            let change = rule.new_override(
                 self.engine.overridden_key(rule, &limit.key)?,
                 amount,
                 ends(now, limit.length)?,
@@ -167,13 +166,10 @@ impl Operator<'_> {
     ) -> Result<Vec<LimitEntry>, Error> {
         let (store, policy) = (&self.engine()?.store, self.engine.policy.load_full());
         let ids = match (policy.find_rule(rule), self.engine.mask().parse_id(rule)) {
-            (Ok(rule), _) => Override::possible_ids(
-                &policy,
-                rule,
-                self.engine.overridden_key(rule, key).map_err(Error::Invalid)?,
-            ),
+            (Ok(rule), _) => policy
+                .override_ids(rule, self.engine.overridden_key(rule, key).map_err(Error::Invalid)?),
             (Err(_), Some(id)) => vec![id],
-            (Err(advice), None) => return Err(Error::NotFound(advice)),
+            (Err(advice), None) => return Err(Error::NotFound(advice.to_string())),
         };
         store.catch_up().await;
         let found = ids.into_iter().filter_map(|id| store.replica.read().get(id).cloned());

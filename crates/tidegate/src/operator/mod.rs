@@ -15,9 +15,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::key::{Key, Mask, Subject};
+use tidegate_core::key::{Key, Subject};
 use tidegate_core::policy::Rule;
-use tidegate_core::records::{Record, RecordId};
+use tidegate_core::records::{Mask, Record, RecordId};
 use tidegate_core::time::timestamp;
 
 use crate::engine::Engine;
@@ -101,7 +101,9 @@ impl Engine {
         if mask.parse_id(text).is_some() {
             return Err(UNKNOWN_ID.into());
         }
-        self.policy.load().subjects(&mask.unseal(text)?)
+        mask.unseal(text)
+            .and_then(|text| self.policy.load().subjects(&text))
+            .map_err(|error| error.to_string())
     }
 
     /// The subject of the ban, override or attr whose id is `text`. `None` if `text` may be a key's value.
@@ -132,12 +134,21 @@ impl Engine {
             if values.len() > 1 {
                 return Err("an id stands for a whole key, so give no other part with it".into());
             }
-            return rule.key().key(&[subject.plain_handle()], address);
+            return rule
+                .key()
+                .key(&[subject.plain_handle()], address)
+                .map_err(|error| error.to_string());
         }
         match values {
-            [only] => rule.key().key(&[self.store.mask.load().unseal(only.as_ref())?], address),
+            [only] => self
+                .store
+                .mask
+                .load()
+                .unseal(only.as_ref())
+                .and_then(|only| rule.key().key(&[only], address)),
             _ => rule.key().key(values, address),
         }
+        .map_err(|error| error.to_string())
     }
 
     /// A page of the records in a group that `entry` makes something of.

@@ -64,8 +64,8 @@ impl Operator<'_> {
         let earlier = store.replica.read().signal(&name, now).cloned();
         let signal =
             Signal::new(&name, value, ends(now, length).map_err(Error::Invalid)?, earlier.as_ref());
-        let is_news =
-            earlier.is_none_or(|earlier| self.engine.policy.load().is_turned(&earlier, &signal));
+        let is_news = earlier
+            .is_none_or(|earlier| self.engine.policy.load().crosses_threshold(&earlier, &signal));
         let (entry, shown) = (
             is_news.then(|| self.entry(Action::SignalSet, &name, None, Some(value.to_string()))),
             self.signal_entry(&signal),
@@ -103,7 +103,7 @@ impl Operator<'_> {
 }
 
 fn pushed(name: &str) -> Result<String, Error> {
-    match Signal::name(name).map_err(Error::Invalid)? {
+    match Signal::parse_name(name).map_err(|error| Error::Invalid(error.to_string()))? {
         name if Signal::MEASURED.contains(&name.as_str()) => {
             Err(Error::Invalid(format!("the fleet measures {name} itself")))
         }

@@ -268,9 +268,8 @@ impl Engine {
 
     fn overrides(&self, policy: &Policy, counters: &[(&Rule, Key)]) -> Vec<Arc<Override>> {
         let (records, now) = (self.store.replica.read(), self.store.now());
-        let ids = counters
-            .iter()
-            .flat_map(|(rule, key)| Override::possible_ids(policy, rule, Some(key.clone())));
+        let ids =
+            counters.iter().flat_map(|(rule, key)| policy.override_ids(rule, Some(key.clone())));
         let holding = ids.filter_map(|id| records.get(id)).filter(|record| now < record.end());
         holding
             .filter_map(|record| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tidegate_core::key::Mask;
+use tidegate_core::records::Mask;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 

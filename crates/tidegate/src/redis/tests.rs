@@ -81,7 +81,8 @@ impl Twins {
 async fn open_store(server: &Redis, prefix: &str, clock: Clock) -> RedisStore {
     let settings = parse_policy(&server.store_table(prefix)).unwrap().store;
     let StoreUrl::Redis(url) = &settings.url else { panic!("not Redis") };
-    let mask = Arc::new(arc_swap::ArcSwap::from_pointee(tidegate_core::key::Mask::new([0; 32])));
+    let mask =
+        Arc::new(arc_swap::ArcSwap::from_pointee(tidegate_core::records::Mask::new([0; 32])));
     RedisStore::open(url, &settings, clock, Arc::default(), mask, Arc::new(|_| {})).await.unwrap()
 }
 

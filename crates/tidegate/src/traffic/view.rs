@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tidegate_core::key::{Mask, Subject};
+use tidegate_core::key::Subject;
+use tidegate_core::records::Mask;
 
 use super::Totals;
 use super::history::{Frame, Place, TIERS, places};

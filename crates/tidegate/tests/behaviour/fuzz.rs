@@ -17,10 +17,9 @@ const RULES: [&str; 6] = [
     "rule = [{ name = 'r', limit = '1/1s', algorithm = 'sliding-log', throttle = { rule = 's', limit = '1', for = '15m' } }, { name = 's', limit = '9/1d', algorithm = 'fixed-window', ban = '1h' }]",
     "clients = { allow = '192.0.2.0/24', deny = ['2001:db8::/32'] }\nrule = [{ name = 'r', limit = '2', algorithm = 'concurrency', lease = '10m', refusal.json = '{\"wait\": {{retry_after}}}' }]",
 ];
-const SETTINGS: [&str; 3] = [
+const SETTINGS: [&str; 2] = [
     "store = { url = 'rediss+sentinel://user:p%40ss@one:26379,[::1]:2/main/3', prefix = 'p', timeout = '100ms' }",
-    "store = { url = 'redis+unix:///run/redis.sock', prefix = 'p', max_memory = '1.5GiB' }\napi = { listen = '[::1]:81', token = 'a$${b}' }",
-    "proxy = { listen = 'localhost:80', upstream = 'https://site.test:8443', max_key_body = '64kB', idle_timeout = '75s' }",
+    "store = { url = 'redis+unix:///run/redis.sock', prefix = 'p', max_memory = '1.5GiB', state_dir = 'a$${b}' }",
 ];
 
 /// The memory store never waits.
@@ -36,7 +35,7 @@ fn text(bytes: &[u8]) -> String {
 fn policies() {
     fuzz(&SETTINGS, 3_000, |bytes| {
         parse_policy(&text(bytes))
-            .map(|policy| policy.warnings())
+            .map(|policy| tidegate_core::config::warnings(&policy))
             .map_err(|error| error.to_string())
             .is_ok()
     });
@@ -47,7 +46,7 @@ fn policies() {
         let Ok(policy) = parse_policy(&text(bytes)).map_err(|error| error.to_string()) else {
             return false;
         };
-        drop(policy.warnings());
+        drop(tidegate_core::config::warnings(&policy));
         rig.limiter.set_policy(policy);
         clients += 1;
         let address = std::net::Ipv4Addr::from_bits(203 << 24 | clients);

@@ -1,12 +1,14 @@
 //! The `method` and `path` conditions, under each way in which frameworks route a request.
 
-use super::{Matcher, Strictness, any_or_none};
-use crate::request::facts::{ANY_METHOD, Facts};
-use crate::request::path::{NormalPath, PathPattern, Target};
-use crate::request::route::REST_PREFIX;
+use super::conditions::{Matcher, any_or_none};
+use super::field::Strictness;
+use crate::request::conventions::{ANY_METHOD, REST_PREFIX};
+use crate::request::facts::Facts;
+use crate::request::path::{NormalPath, Target};
+use crate::request::pattern::PathPattern;
 
 impl Matcher {
-    pub(super) fn method_holds(&self, facts: &Facts<'_>, strictness: Strictness) -> bool {
+    pub(super) fn is_method_met(&self, facts: &Facts<'_>, strictness: Strictness) -> bool {
         if self.methods.is_empty() {
             return true;
         }
@@ -20,7 +22,7 @@ impl Matcher {
         }
     }
 
-    pub(super) fn path_holds(&self, facts: &Facts<'_>, strictness: Strictness) -> bool {
+    pub(super) fn is_path_met(&self, facts: &Facts<'_>, strictness: Strictness) -> bool {
         any_or_none(&self.paths, |pattern| {
             let Some((sent, normal)) = facts.sent_path().zip(facts.path()) else { return false };
             match strictness {
@@ -62,6 +64,7 @@ impl Matcher {
         self.paths.iter().any(|pattern| pattern.wordpress_folder().is_some())
     }
 
+    /// Returns whether `method` is one of the matcher's methods. `GET` includes `HEAD`.
     pub(super) fn has_method(&self, method: &str) -> bool {
         self.methods.iter().any(|wanted| {
             method.eq_ignore_ascii_case(wanted)

@@ -1,4 +1,4 @@
-//! A compressed body, which Express inflates before it looks for fields.
+//! Decompresses a body, as Express does before it looks for fields.
 
 use std::io::Write;
 
@@ -11,7 +11,7 @@ const ALLOWANCE: usize = 256 << 10;
 #[derive(Debug)]
 pub(super) struct Inflater {
     decoder: Decoder,
-    /// How many more bytes it may give for what it has taken.
+    /// How many more bytes of output the input so far allows.
     room: usize,
 }
 
@@ -25,7 +25,7 @@ enum Decoder {
 pub(super) struct TooLarge;
 
 impl Inflater {
-    /// Returns `None` for an encoding that it cannot undo.
+    /// Creates a decoder for a `Content-Encoding`, or returns `None` if that is not supported.
     pub(super) fn new(encoding: &str) -> Option<Self> {
         let decoder = match encoding.to_ascii_lowercase().as_str() {
             "gzip" | "x-gzip" => Decoder::Gzip(MultiGzDecoder::new(Vec::new())),
@@ -35,7 +35,8 @@ impl Inflater {
         Some(Self { decoder, room: ALLOWANCE })
     }
 
-    /// Gives `each` what the next compressed bytes hold. Damaged data holds nothing more, for the site too.
+    /// Decompresses the next `bytes`, and passes the output to `each`. Damaged data ends the
+    /// output, as it does for the site.
     pub(super) fn inflate(
         &mut self,
         mut bytes: &[u8],
@@ -43,7 +44,7 @@ impl Inflater {
     ) -> Result<(), TooLarge> {
         self.room += bytes.len() * MAX_RATIO;
         while !bytes.is_empty() {
-            // One call gives at most a few buffers of output, however much the input holds.
+            // One call gives at most a few buffers of output, however much input there is.
             let (taken, output) = match &mut self.decoder {
                 Decoder::Gzip(decoder) => {
                     (write_some(decoder, bytes), std::mem::take(decoder.get_mut()))

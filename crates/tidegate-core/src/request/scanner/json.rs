@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Found, MAX_VALUE, Prefix};
+use super::found::{Found, MAX_VALUE_BYTES};
+use super::prefix::Prefix;
 use crate::request::body::float_text;
 
 const MAX_NAME: usize = 4 << 10;
@@ -22,7 +23,7 @@ pub(super) struct JsonScanner {
     comment: Option<Comment>,
     name: Prefix<MAX_NAME>,
     /// The member's value, or the latest item of its array, unless that is an object.
-    value: Prefix<MAX_VALUE>,
+    value: Prefix<MAX_VALUE_BYTES>,
     is_in_value: bool,
 }
 
@@ -63,7 +64,7 @@ impl JsonScanner {
         }
     }
 
-    /// Returns how many of the bytes it has taken.
+    /// Consumes bytes within a string, and returns how many it consumed.
     fn take_from_string(&mut self, bytes: &[u8]) -> usize {
         let length = if std::mem::take(&mut self.is_escaped) {
             1
@@ -132,9 +133,10 @@ fn text(json: &[u8]) -> Option<String> {
     })
 }
 
-/// Ruby reads the unknown escape in "\phone" as a letter.
+/// Drops the backslash of each unknown escape, since Ruby reads "\phone" as "phone".
 fn without_unknown_escapes(json: &[u8]) -> Vec<u8> {
-    let (mut kept, mut bytes) = (Vec::with_capacity(json.len()), json.iter().copied());
+    let mut kept = Vec::with_capacity(json.len());
+    let mut bytes = json.iter().copied();
     while let Some(byte) = bytes.next() {
         match (byte == b'\\').then(|| bytes.next()).flatten() {
             Some(escaped) if br#""\/bfnrtu"#.contains(&escaped) => kept.extend([byte, escaped]),

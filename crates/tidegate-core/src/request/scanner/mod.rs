@@ -1,38 +1,38 @@
 //! Finds a few named fields in a body of any size, as it arrives, in bounded memory.
 //!
 //! Frameworks take `_method` from a body, and merge its fields with the query's. Such a body may be
-//! a large upload that no rule is about, so it can be neither held whole nor turned away for not
+//! a large upload that no rule is about, so it can be neither buffered whole nor rejected for not
 //! parsing. The scanner therefore accepts any bytes, and errs towards finding a field. A body that
 //! could hide `_method` names any method. One that could hide another field is an error.
 
+mod found;
 mod inflate;
 mod json;
 mod multipart;
+mod prefix;
 mod urlencoded;
 
-use super::RequestError;
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+
 use super::body::is_like_ascii;
-use super::facts::{ANY_METHOD, METHOD_FIELD};
-use super::text::is_field_at;
+use super::error::RequestError;
+use super::names::header_values;
+pub use found::Field;
+use found::Found;
+pub(crate) use found::WantedField;
 use inflate::Inflater;
 use json::JsonScanner;
 use multipart::PartScanner;
 use urlencoded::PairScanner;
 
-/// How long the values of one wanted field may be, together.
-const MAX_VALUE: usize = 64 << 10;
-/// How many different values one wanted field may have.
-const MAX_VALUES: usize = 256;
-/// How many chunks of a body may bring new values of one field. After each, the request is decided again.
-const MAX_CHUNKS: usize = 8;
-/// How long the values of `_method` may be, together.
-const MAX_METHODS: usize = 64;
-
-/// Looks for fields in one body.
+/// Looks for a few named fields in one body, chunk by chunk.
 #[derive(Debug)]
 pub struct FieldScanner {
-    /// For the bytes as they are sent. PHP and Rack read those, whatever `Content-Encoding` says.
+    /// The scanners for the bytes as sent, which PHP and Rack read whatever `Content-Encoding`
+    /// says.
     sent: Formats,
+    /// The decoder and the scanners for a compressed body.
     inflated: Option<Box<(Inflater, Formats)>>,
     found: Found,
 }
@@ -46,57 +46,28 @@ struct Formats {
     json: Option<JsonScanner>,
 }
 
-/// A field to look for.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct WantedField {
-    /// Its folded name.
-    pub name: String,
-    /// Whether a refusing rule depends on it, so that a body which may hide it is an error.
-    pub is_required: bool,
-}
-
-/// A field that was found.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Field {
-    /// The folded name under which it was wanted.
-    pub(crate) name: String,
-    pub(crate) value: String,
-}
-
-/// What the scanners of the formats report to.
-#[derive(Debug)]
-struct Found {
-    wanted: Vec<(WantedField, Tally)>,
-    fields: Vec<Field>,
-    /// The number of the chunk that is being scanned, from 1.
-    chunk: usize,
-    error: Option<RequestError>,
-}
-
-/// How much has been kept of one wanted field.
-#[derive(Clone, Copy, Debug, Default)]
-struct Tally {
-    values: usize,
-    bytes: usize,
-    chunks: usize,
-    last_chunk: usize,
-}
-
-/// The start of some text, up to `MAX` bytes.
-#[derive(Debug, Default)]
-struct Prefix<const MAX: usize> {
-    bytes: Vec<u8>,
-    is_cut: bool,
-}
-
 impl FieldScanner {
+    /// Creates a scanner for a request's body. Returns `None` if no `wanted` field can be in it.
+    pub(crate) fn for_body(
+        headers: Option<&HeaderMap>,
+        body: &[u8],
+        wanted: &[WantedField],
+    ) -> Option<Self> {
+        let joined = |name: &str| header_values(headers, name).collect::<Vec<_>>().join(", ");
+        let mut content_type = joined(CONTENT_TYPE.as_str());
+        // A program that describes a request may leave its headers out.
+        if content_type.is_empty() && body.starts_with(b"{") {
+            content_type = "application/x-www-form-urlencoded, application/json".into();
+        }
+        Self::new(&content_type, &joined(CONTENT_ENCODING.as_str()), wanted)
+    }
+
     /// Returns `None` if nothing is wanted, or no framework finds fields in a body of this type.
     pub(crate) fn new(content_type: &str, encoding: &str, wanted: &[WantedField]) -> Option<Self> {
         if wanted.is_empty() {
             return None;
         }
-        let wanted = wanted.iter().map(|field| (field.clone(), Tally::default())).collect();
-        let mut found = Found { wanted, fields: Vec::new(), chunk: 0, error: None };
+        let mut found = Found::new(wanted);
         let sent = Formats::new(content_type, &mut found)?;
         let inflated = Inflater::new(encoding).and_then(|inflater| {
             Some(Box::new((inflater, Formats::new(content_type, &mut found)?)))
@@ -124,7 +95,7 @@ impl FieldScanner {
         found.error.take().map_or(Ok(()), Err)
     }
 
-    /// The wanted fields so far, each once, in the order of the body.
+    /// Returns the wanted fields found so far, each once, in the order of the body.
     pub fn fields(&self) -> &[Field] {
         &self.found.fields
     }
@@ -160,85 +131,12 @@ impl Formats {
     }
 }
 
-impl Found {
-    /// Keeps a field if it is wanted. Its `value` is `None` if that is too long or cannot be told.
-    fn add(&mut self, name: &str, value: impl Fn() -> Option<String>) {
-        for index in 0..self.wanted.len() {
-            if is_field_at(name, &[&self.wanted[index].0.name])
-                && !value().is_some_and(|value| self.keep(index, value))
-            {
-                self.lose(
-                    index,
-                    "it is too long, too often repeated, or encoded in an unusual way",
-                );
-            }
-        }
-    }
-
-    /// Keeps a value of the wanted field at `index`. Returns false if there is no room for it.
-    fn keep(&mut self, index: usize, value: String) -> bool {
-        let (wanted, kept) = &mut self.wanted[index];
-        let field = Field { name: wanted.name.clone(), value };
-        if self.fields.contains(&field) {
-            return true;
-        }
-        let tally = Tally {
-            values: kept.values + 1,
-            bytes: kept.bytes + field.value.len(),
-            chunks: kept.chunks + usize::from(kept.last_chunk != self.chunk),
-            last_chunk: self.chunk,
-        };
-        let max_bytes = if wanted.name == METHOD_FIELD { MAX_METHODS } else { MAX_VALUE };
-        let fits =
-            tally.values <= MAX_VALUES && tally.bytes <= max_bytes && tally.chunks <= MAX_CHUNKS;
-        if fits {
-            *kept = tally;
-            self.fields.push(field);
-        }
-        fits
-    }
-
-    /// Notes that the wanted field at `index` may have a value that has not been kept.
-    fn lose(&mut self, index: usize, cause: &'static str) {
-        let WantedField { name, is_required } = &self.wanted[index].0;
-        if name == METHOD_FIELD {
-            let any = Field { name: name.clone(), value: ANY_METHOD.into() };
-            if !self.fields.contains(&any) {
-                self.fields.push(any);
-            }
-        } else if *is_required {
-            self.error = Some(RequestError::HiddenField { field: name.clone(), cause });
-        }
-    }
-
-    /// Notes that the body could hide any field.
-    fn fail(&mut self, cause: &'static str) {
-        for index in 0..self.wanted.len() {
-            self.lose(index, cause);
-        }
-    }
-}
-
-impl<const MAX: usize> Prefix<MAX> {
-    fn push(&mut self, more: &[u8]) {
-        let room = MAX - self.bytes.len();
-        self.is_cut |= more.len() > room;
-        self.bytes.extend_from_slice(&more[..more.len().min(room)]);
-    }
-
-    fn whole(&self) -> Option<&[u8]> {
-        (!self.is_cut).then_some(&self.bytes)
-    }
-
-    fn clear(&mut self) {
-        self.bytes.clear();
-        self.is_cut = false;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::request::conventions::ANY_METHOD;
+
+    use super::found::{MAX_CHUNKS, MAX_FIELD_VALUES, MAX_VALUE_BYTES};
 
     const FORM: &str = "application/x-www-form-urlencoded";
     const MULTIPART: &str = "multipart/form-data; boundary=--WebKitFormBoundaryX; charset=utf-8";
@@ -329,8 +227,9 @@ mod tests {
 
     #[test]
     fn padding_that_could_hide_a_field_is_an_error_or_names_any_method() {
-        let blanks = " ".repeat(2 * MAX_VALUE);
-        let decoys: String = (0..=MAX_VALUES).map(|number| format!("_method={number}&")).collect();
+        let blanks = " ".repeat(2 * MAX_VALUE_BYTES);
+        let decoys: String =
+            (0..=MAX_FIELD_VALUES).map(|number| format!("_method={number}&")).collect();
         for (content_type, body) in [
             (FORM, format!("{blanks}_method=PUT")),
             (FORM, format!("_method={blanks}PUT")),

@@ -3,7 +3,8 @@
 use memchr::memmem::{self, Finder};
 use percent_encoding::percent_decode_str;
 
-use super::{Found, MAX_VALUE, Prefix};
+use super::found::{Found, MAX_VALUE_BYTES};
+use super::prefix::Prefix;
 use crate::request::body::{is_like_ascii, is_plain_transfer_encoding};
 
 const MAX_BOUNDARIES: usize = 4;
@@ -18,7 +19,7 @@ pub(super) struct PartScanner {
     delimiter: Finder<'static>,
     /// The last bytes, which may be the start of a delimiter.
     undecided: Vec<u8>,
-    part: Prefix<MAX_VALUE>,
+    part: Prefix<MAX_VALUE_BYTES>,
     is_in_part: bool,
 }
 
@@ -119,7 +120,7 @@ impl PartScanner {
     }
 }
 
-/// Whether a part's headers have a site decode its content in some way.
+/// Returns whether a part's headers make a site decode its content.
 fn is_encoded(head: &str) -> bool {
     head.lines().filter_map(|line| line.split_once(':')).any(|(name, value)| match name.trim() {
         "content-transfer-encoding" => !is_plain_transfer_encoding(value),
@@ -128,7 +129,7 @@ fn is_encoded(head: &str) -> bool {
     })
 }
 
-/// The value of each `name` parameter.
+/// Returns the value of each `name` parameter in a part's headers.
 fn names_in(head: &str) -> impl Iterator<Item = String> {
     let parameters = head.match_indices("name").filter_map(|(start, word)| {
         let is_whole_word = !head[..start].ends_with(char::is_alphanumeric);

@@ -1,14 +1,15 @@
 //! Fields in a URL-encoded body.
 
-use super::{Found, MAX_VALUE, Prefix};
+use super::found::{Found, MAX_VALUE_BYTES};
+use super::prefix::Prefix;
 
 const MAX_NAME: usize = 4 << 10;
 
-/// The field that is being read.
+/// Splits a body at `&` and `=`, and keeps the start of the field that is being read.
 #[derive(Debug, Default)]
 pub(super) struct PairScanner {
     name: Prefix<MAX_NAME>,
-    value: Prefix<MAX_VALUE>,
+    value: Prefix<MAX_VALUE_BYTES>,
     is_in_value: bool,
 }
 
