@@ -1,7 +1,7 @@
 //! Reloads the policy file when it changes, or on SIGHUP.
 //!
-//! The file is polled ten times a second,
-//! since file notifications miss some ways of replacing it, such as Kubernetes' swap of a symlink.
+//! The file is polled ten times a second, since file notifications miss some ways of replacing
+//! it, such as Kubernetes' swap of a symlink.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
