@@ -37,6 +37,7 @@ struct NoQuery {}
 // This only supplies the schema. The real type borrows from the body, so the handler parses it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(rename = "Request")]
 struct ExplainBody(#[schemars(with = "RequestDescription")] IgnoredAny);
 
 /// Returns the OpenAPI document of the admin API.
