@@ -17,9 +17,9 @@ pub fn describe_rule(rule: &Rule) -> String {
 fn describe(rule: &Rule, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let parts = rule.key.sources().map(describe_source).collect::<Vec<_>>();
     if parts.is_empty() {
-        write!(f, "{} for all clients together", rule.limit_in_words())?
+        write!(f, "{} for all clients together", rule.limit_in_words())?;
     } else {
-        write!(f, "{} for each {}", rule.limit_in_words(), parts.join(" and "))?
+        write!(f, "{} for each {}", rule.limit_in_words(), parts.join(" and "))?;
     }
     match rule.matcher.as_ref().filter(|matcher| !matcher.is_empty()) {
         Some(matcher) => write!(f, ", on {matcher}")?,

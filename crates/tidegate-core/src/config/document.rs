@@ -93,7 +93,8 @@ impl<'t> Document<'t> {
         self.file.and_then(Path::parent).unwrap_or(Path::new("")).join(path)
     }
 
-    /// Applies [`resolve_path`](Self::resolve_path) to a certificate, its key and a file of authorities.
+    /// Applies [`resolve_path`](Self::resolve_path) to a certificate, its key and a file of
+    /// authorities.
     pub fn resolve_tls_paths(
         &self,
         identity: &mut Option<TlsSettings>,

@@ -1,4 +1,5 @@
-//! Keys, which say whose counter a request is charged to, and subjects, which say whom a record is on.
+//! Keys, which say whose counter a request is charged to, and subjects, which say whom a record is
+//! on.
 
 mod error;
 pub(crate) mod masked;

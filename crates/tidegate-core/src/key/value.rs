@@ -76,7 +76,8 @@ impl Key {
         if !secret && value.len() <= LONGEST_VALUE {
             return self.push(TEXT, value.as_bytes());
         }
-        // The hint is the end, since one issuer's keys start alike. A short value gets a shorter hint.
+        // The hint is the end, since one issuer's keys start alike. A short value gets a shorter
+        // hint.
         let hint =
             &value[value.ceil_char_boundary(value.len() - LONGEST_HINT.min(value.len() / 5))..];
         let digest = blake3::hash(value.as_bytes());

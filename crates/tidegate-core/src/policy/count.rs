@@ -58,8 +58,8 @@ impl Rule {
         let of_rule = overrides.map_or(&[][..], |all| all.of_rule(self.name_id));
         let is_active =
             |entry: &&IndexedOverride| entry.ends == u64::MAX || context.now() < entry.ends;
-        // Finds the override that sets the count, and the one that scales it. A timed override hides
-        // a lasting one, except that a timed 50% over a lasting 1,000 gives 500.
+        // Finds the override that sets the count, and the one that scales it. A timed override
+        // hides a lasting one, except that a timed 50% over a lasting 1,000 gives 500.
         let top = |entries: &'a [IndexedOverride]| {
             let of_tier = |tier| entries.iter().filter(is_active).find(|entry| entry.tier == tier);
             let ranked = || of_tier(Tier::Timed).into_iter().chain(of_tier(Tier::Lasting));

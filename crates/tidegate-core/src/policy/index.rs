@@ -1,4 +1,5 @@
-//! Finds the rules that can match a request, so that rules for other paths and hosts cost it nothing.
+//! Finds the rules that can match a request, so that rules for other paths and hosts cost it
+//! nothing.
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;

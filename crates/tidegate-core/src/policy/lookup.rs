@@ -59,8 +59,8 @@ impl Policy {
         }
     }
 
-    /// Returns the id of every override and throttle that `rule` could have for `key`. Without a key,
-    /// returns those for the whole rule.
+    /// Returns the id of every override and throttle that `rule` could have for `key`. Without a
+    /// key, returns those for the whole rule.
     pub fn override_ids(&self, rule: &Rule, key: Option<Key>) -> Vec<RecordId> {
         let template = rule.new_override(key, Amount::Count(0), None, "");
         let by_operators = [Tier::Timed, Tier::Lasting].map(|tier| (tier, SmolStr::default()));

@@ -1,7 +1,7 @@
 //! How secret keys are shown to people.
 //!
-//! The stores keep a plain digest of a secret, and ids and handles are made from it. Whoever saw one
-//! of them could test guesses at a short secret offline. So all that is shown is first keyed or
+//! The stores keep a plain digest of a secret, and ids and handles are made from it. Whoever saw
+//! one of them could test guesses at a short secret offline. So all that is shown is first keyed or
 //! encrypted with a random value that only the fleet has.
 
 use std::borrow::Cow;

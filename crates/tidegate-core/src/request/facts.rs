@@ -165,7 +165,8 @@ impl<'r> Facts<'r> {
         Some(self.routes.get_or_init(|| Box::new(Routes::new(sent, normal, only_fetches))))
     }
 
-    /// The REST paths that the request names in WordPress's `rest_route`, as paths under `/wp-json`.
+    /// The REST paths that the request names in WordPress's `rest_route`, as paths under
+    /// `/wp-json`.
     pub(crate) fn rest_routes(&self) -> impl Iterator<Item = String> {
         let in_body = self.parsed_body.is_some() && self.may_post_a_form();
         let routes = self.rare_field(REST_FIELD, "route", in_body);
@@ -284,8 +285,9 @@ impl<'r> Facts<'r> {
         if is_plain { Ok(()) } else { Err(RequestError::EncodedBody) }
     }
 
-    /// The values of a field that few requests have: in the query, and in the body if `in_body`. The
-    /// query is parsed only if it has escapes or `word`, which is in every spelling of the name.
+    /// The values of a field that few requests have: in the query, and in the body if `in_body`.
+    /// The query is parsed only if it has escapes or `word`, which is in every spelling of the
+    /// name.
     fn rare_field(&self, name: &str, word: &str, in_body: bool) -> impl Iterator<Item = &str> {
         let query = self.sent_query();
         let in_query = (query.contains('%') || query.contains(word)).then(|| self.query(name));

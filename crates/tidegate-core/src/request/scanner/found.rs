@@ -10,7 +10,8 @@ pub(super) const MAX_VALUE_BYTES: usize = 64 << 10;
 /// How many different values one wanted field may have.
 pub(super) const MAX_FIELD_VALUES: usize = 256;
 
-/// How many chunks of a body may bring new values of one field. After each, the request is decided again.
+/// How many chunks of a body may bring new values of one field. After each, the request is decided
+/// again.
 pub(super) const MAX_CHUNKS: usize = 8;
 
 /// How long the values of `_method` may be, together.

@@ -11,7 +11,8 @@ const MAX_NAME: usize = 4 << 10;
 /// Finds where each member starts and ends. `serde_json` then reads those that are wanted.
 #[derive(Debug, Default)]
 pub(super) struct JsonScanner {
-    /// How many objects are open. Arrays are not counted, so their items are values of their member.
+    /// How many objects are open. Arrays are not counted, so their items are values of their
+    /// member.
     depth: usize,
     /// How many arrays are open directly within the member.
     arrays: usize,
