@@ -23,7 +23,7 @@ pub struct Charge<'p> {
     pub cost: u64,
     /// The limit in force.
     pub terms: Terms,
-    /// It concerns what was reserved in the node's memory during an outage, and not Redis.
+    /// Whether the counter is in the node's memory, because it was reserved there during an outage.
     pub in_memory: bool,
 }
 
@@ -32,11 +32,11 @@ pub struct Charge<'p> {
 pub enum CounterKind {
     /// What counts against the limit, reserved or settled.
     Usage,
-    /// The part of that which is still in flight. It follows its `Usage` in a list.
+    /// The part of the usage that is still in flight. In a list, it follows its `Usage` charge.
     Pending,
     /// When the failures were, for a ban's entry.
     Failures,
-    /// That the ticket with this digest is not yet settled.
+    /// The marker of the ticket with this digest, which exists until that ticket is settled.
     Ticket([u64; 2]),
 }
 
@@ -62,12 +62,12 @@ pub enum Op {
     Clear,
 }
 
-/// What a store returns.
+/// What a store returns for a list of charges.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoreReply {
     /// The store's time.
     pub now: u64,
-    /// One for each charge, in order, from before any had effect.
+    /// A reading of each charge's counter, in order, from before any charge had effect.
     pub readings: SmallVec<[Reading; 2]>,
 }
 
@@ -87,8 +87,17 @@ impl Op {
     }
 }
 
-impl Charge<'_> {
-    /// With the key, it names the counter. It is part of the stored formats.
+impl<'p> Charge<'p> {
+    /// An operation on one of the counters of `rule`, with `count` in force.
+    #[inline]
+    pub fn new(rule: &'p Rule, kind: CounterKind, key: Key, op: Op, cost: u64, count: u64) -> Self {
+        let usage =
+            if count == rule.limit.count { rule.terms.clone() } else { rule.terms_for(count) };
+        let terms = if kind == CounterKind::Usage { usage } else { usage.beside() };
+        Self { rule, kind, key, op, cost, terms, in_memory: false }
+    }
+
+    /// The number that, with the key, names the counter. It is part of the stored formats.
     #[inline]
     pub fn tag(&self) -> u128 {
         let rule = u128::from(self.rule.id().0);
@@ -100,7 +109,7 @@ impl Charge<'_> {
         }
     }
 
-    /// Whether it lets its list have effect.
+    /// Whether the charge lets its list have effect, given the `reading` of its counter.
     #[inline]
     pub fn fits(&self, reading: &Reading) -> bool {
         match self.op {
@@ -112,7 +121,7 @@ impl Charge<'_> {
         }
     }
 
-    /// Whether its cost is recorded, if its list has effect.
+    /// Whether the charge's cost is recorded, provided that its list has effect.
     #[inline]
     pub fn records(&self, reading: &Reading) -> bool {
         self.cost > 0
@@ -123,7 +132,7 @@ impl Charge<'_> {
             }
     }
 
-    /// Whether it is a rule's own, and over the limit, whether or not that refuses the request.
+    /// Whether this is a usage charge that is over the limit, whether or not that refuses the request.
     #[inline]
     pub fn is_over(&self, reading: &Reading) -> bool {
         self.kind == CounterKind::Usage && !self.terms.fits(reading.used, self.cost)
@@ -131,7 +140,14 @@ impl Charge<'_> {
 
     /// Another operation for the same rule, key and count.
     pub(crate) fn sibling(&self, kind: CounterKind, op: Op, cost: u64) -> Self {
-        self.rule.charge(kind, self.key.clone(), op, cost, self.terms.count)
+        Self::new(self.rule, kind, self.key.clone(), op, cost, self.terms.count)
+    }
+
+    /// Whether the charge takes a slot under a `concurrency` rule.
+    pub fn takes_slot(&self) -> bool {
+        self.rule.counts_slots()
+            && self.kind == CounterKind::Usage
+            && matches!(self.op, Op::Charge | Op::Try)
     }
 
     /// The cost that the counter is read for.

@@ -8,7 +8,6 @@
 //!
 //! Times are milliseconds since 1970 on the store's clock, and lengths of time are milliseconds.
 
-pub mod answer;
 pub mod charge;
 pub mod config;
 pub mod context;

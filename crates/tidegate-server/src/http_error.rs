@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use http::{HeaderValue, StatusCode};
+use tidegate::http::Rejection;
 use tidegate::{Error, RequestError};
 
 /// Why a request could not be served: the status and the message with which to answer it.
@@ -35,6 +36,12 @@ impl HttpError {
             allow: allow.parse().ok(),
             ..Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allow}"))
         }
+    }
+}
+
+impl From<Rejection> for HttpError {
+    fn from(rejection: Rejection) -> Self {
+        Self::new(rejection.status, rejection.message)
     }
 }
 

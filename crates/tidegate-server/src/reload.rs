@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use tidegate::supervise_thread;
+use tidegate::supervise::supervise_thread;
 use tokio::signal::unix::Signal;
 
 use crate::config::{self, Config, ServerSettings};

@@ -7,9 +7,8 @@ use http::header::{ALLOW, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
-use tidegate_core::answer;
-use tidegate_core::answer::Audience;
-pub(crate) use tidegate_core::answer::{HTML, JSON};
+use tidegate::http::{Audience, Rejection};
+pub(crate) use tidegate::http::{HTML, JSON};
 
 use crate::body::Body;
 use crate::http_error::HttpError;
@@ -29,7 +28,7 @@ pub(crate) fn whole(
     content_type: &'static str,
     body: impl Into<Bytes>,
 ) -> Response {
-    answer::whole(status, content_type, body).map(Body::Whole)
+    tidegate::http::whole(status, content_type, body).map(Body::Whole)
 }
 
 /// Builds a JSON response, marked so that no cache stores it.
@@ -40,7 +39,12 @@ pub(crate) fn json(status: StatusCode, value: &impl Serialize) -> Response {
 impl HttpError {
     /// Builds the response for a site's client, in the format that `audience` understands.
     pub(crate) fn to_response(&self, audience: Audience) -> Response {
-        audience.fault(self.status, &self.message).map(Body::Whole)
+        self.to_page(audience).map(Body::Whole)
+    }
+
+    /// Builds the response of [`to_response`](Self::to_response), with its body as bytes.
+    pub(crate) fn to_page(&self, audience: Audience) -> http::Response<Bytes> {
+        audience.rejection(&Rejection::new(self.status, self.message.clone()))
     }
 
     /// Builds the response for a caller of a JSON API: `{"error": "..."}`.

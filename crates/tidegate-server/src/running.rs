@@ -122,7 +122,7 @@ impl RunningGate {
     ) -> Result<(), StartError> {
         let server = self.gate.settings.load();
         let sites = Arc::new(Sites::prepare(server.proxy.as_ref().ok_or(StartError::NoProxy)?)?);
-        let proxy = Proxy { gate: self.gate.clone(), sites };
+        let proxy = Proxy::new(self.gate.clone(), sites);
         self.gate.servers.serve(
             listener,
             None,
@@ -158,7 +158,7 @@ impl RunningGate {
                 client: settings.client_timeout.duration(),
                 idle: settings.idle_timeout.duration(),
             };
-            servers.serve(listener, tls, timeouts, Proxy { gate: gate.clone(), sites });
+            servers.serve(listener, tls, timeouts, Proxy::new(gate.clone(), sites));
         }
         if let Some(settings) = &server.api {
             let listener = bind("api", settings.listen)?;

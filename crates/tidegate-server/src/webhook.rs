@@ -10,7 +10,8 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri};
 use serde::Serialize;
-use tidegate::{Action, AuditEntry, supervise};
+use tidegate::supervise::supervise;
+use tidegate::{Action, AuditEntry};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 

@@ -1,7 +1,8 @@
 //! The time, real or set by hand.
 
-use std::sync::Arc;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::Notify;
@@ -31,6 +32,26 @@ pub struct Clock(Option<Arc<Manual>>);
 struct Manual {
     now: AtomicU64,
     moved: Notify,
+}
+
+/// The processor's cycle counter, and how many of its ticks make a millisecond.
+static CYCLES: LazyLock<(quanta::Clock, u64)> = LazyLock::new(|| {
+    const TICKS: u64 = 1 << 30;
+    let cycles = quanta::Clock::new();
+    let ticks_per_millisecond = TICKS * 1_000_000 / cycles.delta_as_nanos(0, TICKS).max(1);
+    (cycles, ticks_per_millisecond)
+});
+
+/// A millisecond of the system's time, and the ticks of the cycle counter during which it surely lasts.
+#[derive(Clone, Copy)]
+struct KnownMillisecond {
+    time: u64,
+    first_tick: u64,
+    ticks: u64,
+}
+
+thread_local! {
+    static LATEST: Cell<KnownMillisecond> = const { Cell::new(KnownMillisecond { time: 0, first_tick: 0, ticks: 0 }) };
 }
 
 impl Clock {
@@ -82,12 +103,47 @@ impl Clock {
 
     #[inline]
     pub(crate) fn now(&self) -> u64 {
-        self.manual_now().unwrap_or_else(|| millis(SystemTime::now()))
+        self.manual_now().unwrap_or_else(system_now)
     }
+}
+
+/// The system's time. Asking the system would take half of a decision's time, so a thread asks once
+/// in each millisecond, and the cycle counter tells it when that millisecond is over.
+#[inline]
+fn system_now() -> u64 {
+    let tick = CYCLES.0.raw();
+    let latest = LATEST.get();
+    if tick.wrapping_sub(latest.first_tick) < latest.ticks { latest.time } else { ask_system(tick) }
+}
+
+#[cold]
+fn ask_system(first_tick: u64) -> u64 {
+    let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let nanos_left = u64::from(1_000_000 - since.subsec_nanos() % 1_000_000);
+    // The two clocks may run at slightly different rates, so the last hundredth is not trusted.
+    let ticks = nanos_left * CYCLES.1 / 1_010_000;
+    let time = since.as_millis() as u64;
+    LATEST.set(KnownMillisecond { time, first_tick, ticks });
+    time
 }
 
 #[inline]
 fn millis(time: SystemTime) -> u64 {
     let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
     since.as_secs() * 1000 + u64::from(since.subsec_millis())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_clock_is_never_behind_or_ahead_of_the_system() {
+        let clock = Clock::default();
+        for _ in 0..200_000 {
+            let before = millis(SystemTime::now());
+            let now = clock.now();
+            assert!((before..=millis(SystemTime::now())).contains(&now));
+        }
+    }
 }

@@ -3,6 +3,9 @@
 use std::fmt;
 
 use tidegate_core::config::PolicyError;
+use tidegate_core::key::KeyError;
+use tidegate_core::policy::UnknownRule;
+use tidegate_core::records::RecordError;
 use tidegate_core::request::RequestError;
 
 /// Why a limiter does not open. A Redis that cannot be reached is no error: see
@@ -47,15 +50,27 @@ pub enum Error {
     Store(String),
 }
 
-impl Error {
-    pub(crate) fn bad_place() -> Self {
-        Self::Invalid("`after` must be the `next` of the page before".into())
-    }
-}
-
 /// `main` and `unwrap` print this form, so it is the readable one too.
 impl fmt::Debug for OpenError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+impl From<UnknownRule> for Error {
+    fn from(error: UnknownRule) -> Self {
+        Self::NotFound(error.to_string())
+    }
+}
+
+impl From<KeyError> for Error {
+    fn from(error: KeyError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<RecordError> for Error {
+    fn from(error: RecordError) -> Self {
+        Self::Invalid(error.to_string())
     }
 }

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use tidegate_core::config::{self, Environment, MAX_FILE, PolicyError};
+use tidegate_core::config;
+use tidegate_core::config::{Environment, MAX_FILE, PolicyError};
 use tidegate_core::policy::Policy;
 
 /// Reads a policy file. Paths in it start from its folder. The server's tables, such as `[proxy]`,

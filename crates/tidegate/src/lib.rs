@@ -34,46 +34,35 @@
 //! prefix = "shop"
 //! ```
 
-mod attempt;
-mod builder;
+mod background;
 mod clock;
-mod delay;
 mod engine;
+mod entries;
 mod error;
 mod files;
-mod heartbeat;
-mod ledger;
+mod fleet;
+#[cfg(feature = "tower")]
+pub mod http;
 mod limiter;
-mod memory;
 mod operator;
-mod penalties;
-#[cfg(feature = "redis")]
-mod redis;
-mod rehearsal;
-mod state;
+pub mod replay;
+mod stats;
 mod store;
-mod supervise;
+pub mod supervise;
 #[cfg(feature = "tower")]
 pub mod tower;
-mod traffic;
-mod upkeep;
 
-pub use attempt::{Attempt, Slots};
-pub use builder::Builder;
 pub use clock::Clock;
+pub use engine::{Attempt, Slots};
+pub use entries::{Action, AuditEntry, BanEntry, LimitEntry, Page, Trail};
 pub use error::{Error, OpenError};
 pub use files::{SystemEnvironment, load_policy, parse_policy};
-pub use heartbeat::{Node, UpstreamCall};
-pub use ledger::{Action, AuditEntry, BanEntry, Page, Trail};
-pub use limiter::{Health, Limiter};
+pub use limiter::{Builder, Health, KeyParts, Limiter, RuleHandle};
 pub use operator::{
     AttrEffect, AttrEntry, ClientKey, CounterName, Explanation, Findings, Forgiveness, KeyLimit,
-    LimitEntry, Operator, OverrideEffect, SignalEntry, SubjectAttrs, Usage,
+    Operator, OverrideEffect, SignalEntry, SubjectAttrs, Usage,
 };
-#[doc(hidden)]
-pub use rehearsal::{Past, Replay};
-#[doc(hidden)]
-pub use supervise::{supervise, supervise_thread};
+pub use stats::{ClientCount, Latencies, Node, Period, Series, Totals, TrafficView, UpstreamCall};
 pub use tidegate_core::config::{PolicyDraft, PolicyError, RuleDraft, Setting};
 pub use tidegate_core::decide::{
     Analysis, BodyNeed, InvalidTicket, KeyAnalysis, Reason, Reference, RuleAnalysis, Standing,
@@ -81,7 +70,6 @@ pub use tidegate_core::decide::{
 };
 pub use tidegate_core::policy::{Ending, Policy, Report};
 pub use tidegate_core::request::{Request, RequestError};
-pub use traffic::{ClientCount, Latencies, Period, Series, Totals, TrafficView};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

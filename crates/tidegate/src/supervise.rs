@@ -1,12 +1,12 @@
 //! Starting background tasks again when they panic.
 
 use std::collections::BTreeMap;
-use std::future::poll_fn;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
-use std::task::Poll;
+
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 /// The pause before a task starts again, so that one which always panics does not spin.
@@ -21,7 +21,7 @@ pub async fn supervise<S: Clone, F: Future<Output = ()>>(
     state: S,
     task: impl Fn(S) -> F,
 ) {
-    while !completes(task(state.clone())).await {
+    while AssertUnwindSafe(task(state.clone())).catch_unwind().await.is_err() {
         note_restart(name);
         tokio::time::sleep(RESTART_PAUSE).await;
     }
@@ -37,16 +37,6 @@ pub fn supervise_thread(name: &'static str, mut task: impl FnMut()) {
 
 pub(crate) fn restarts() -> BTreeMap<&'static str, u64> {
     RESTARTS.lock().clone()
-}
-
-/// Returns false if `work` panics.
-async fn completes(work: impl Future<Output = ()>) -> bool {
-    let mut work = pin!(work);
-    poll_fn(|context| match catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(context))) {
-        Ok(polled) => polled.map(|()| true),
-        Err(_) => Poll::Ready(false),
-    })
-    .await
 }
 
 fn note_restart(name: &'static str) {

@@ -6,8 +6,8 @@ use anyhow::Context;
 use clap::Args;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tidegate::http::wait_in_words;
 use tidegate::{Analysis, BanEntry, Limiter, Policy, RuleAnalysis};
-use tidegate_core::answer::wait_in_words;
 use tidegate_core::policy::StoreUrl;
 use tidegate_server::api::RequestDescription;
 use tidegate_server::config::Config;
@@ -121,7 +121,7 @@ async fn explain_offline(mut policy: Policy, described: &Value) -> anyhow::Resul
     policy.store.state_dir = None;
     let described = described.to_string();
     let described = RequestDescription::parse(described.as_bytes())?;
-    Ok(json!(Limiter::builder(policy).open().await?.explain(&described.request()).await?))
+    Ok(json!(Limiter::builder(policy).open().await?.explain(&described.request()?).await?))
 }
 
 fn pairs<'t>(

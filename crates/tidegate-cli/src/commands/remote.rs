@@ -10,7 +10,7 @@ use http::request::Builder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tidegate_core::answer::JSON;
+use tidegate::http::JSON;
 use tidegate_core::policy::Secret;
 use tidegate_core::request::printable;
 use tidegate_server::Upstream;

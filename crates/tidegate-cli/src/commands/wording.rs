@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use tidegate::http::wait_in_words;
 use tidegate::{
     AttrEffect, AuditEntry, BanEntry, Findings, Forgiveness, LimitEntry, OverrideEffect, Page,
     SignalEntry, Usage,
 };
-use tidegate_core::answer::wait_in_words;
 use tidegate_server::admin::messages::Status;
 use tidegate_server::describe_change;
 

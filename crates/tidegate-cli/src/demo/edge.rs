@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tidegate_core::answer;
 use tidegate_core::units::Limit;
 use tidegate_server::Upstream;
 use tokio::time::{Instant, sleep_until};
@@ -36,7 +35,7 @@ impl Experiment {
              <p><a href=\"/edge\">Run it again</a> · <a href=\"/\">Back</a></p>",
             self.limit
         );
-        answer::page("Why the algorithm matters", &content)
+        tidegate::http::page("Why the algorithm matters", &content)
     }
 
     /// Returns the time and the size of each burst. One request opens the window, the rest of the

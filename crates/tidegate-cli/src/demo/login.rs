@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use http::{Method, Request, StatusCode};
-use tidegate_core::answer;
 use tidegate_core::units::Size;
 use tidegate_server::RequestBody;
 
@@ -28,7 +27,7 @@ pub(super) async fn page(request: Request<RequestBody>, rule: &str) -> (StatusCo
         <p>The demo's terminal has the commands that show and lift a ban. <a href="/">Back</a></p>"#,
         html_escape::encode_text(rule),
     );
-    (status, answer::page(title, &content))
+    (status, tidegate::http::page(title, &content))
 }
 
 async fn has_password(request: Request<RequestBody>) -> bool {

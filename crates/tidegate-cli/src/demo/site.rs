@@ -6,8 +6,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use tidegate::Policy;
-use tidegate_core::answer;
-use tidegate_core::answer::HTML;
+use tidegate::http::HTML;
 use tidegate_core::config::describe_rule;
 use tidegate_core::units::Limit;
 use tidegate_server::{LocalSite, RequestBody};
@@ -43,14 +42,14 @@ impl Site {
             .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
         let Some(((_, user), remaining)) = users.next().zip(remaining) else {
             let form = r#"<form><input name="user" aria-label="Your name" placeholder="Your name" required autofocus> <button>Visit</button></form>"#;
-            return answer::page(
+            return tidegate::http::page(
                 "Who are you?",
                 &format!("<p>Each name gets {}.</p>{form}{LINKS}", self.visits),
             );
         };
         let count = self.visits.count;
         let next = if remaining == 0 { "be refused" } else { "visit again" };
-        answer::page(
+        tidegate::http::page(
             &format!("Hello, {}!", html_escape::encode_text(user.trim())),
             &format!(
                 r#"<p>This is visit {} of {count} in a minute. Reload to {next}, or <a href="/">be someone else</a>.</p>{LINKS}"#,
@@ -67,14 +66,16 @@ impl LocalSite for Site {
             "/login" => login::page(request, &self.login_rule).await,
             "/edge" => (StatusCode::OK, self.experiment.page().await),
             path if path.starts_with("/shop/") => {
-                (StatusCode::OK, answer::page("A page of the shop", ""))
+                (StatusCode::OK, tidegate::http::page("A page of the shop", ""))
             }
-            path if path.starts_with("/edge/") => (StatusCode::OK, answer::page("Passed", "")),
+            path if path.starts_with("/edge/") => {
+                (StatusCode::OK, tidegate::http::page("Passed", ""))
+            }
             _ => (
                 StatusCode::NOT_FOUND,
-                answer::page("Not Found", r#"<p><a href="/">Go to the start</a></p>"#),
+                tidegate::http::page("Not Found", r#"<p><a href="/">Go to the start</a></p>"#),
             ),
         };
-        answer::whole(status, HTML, page)
+        tidegate::http::whole(status, HTML, page)
     }
 }

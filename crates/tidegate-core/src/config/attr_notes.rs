@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::key::{Source, Subject};
+use crate::key::Subject;
 use crate::policy::{Need, Policy, Rule};
 use crate::records::{Attr, Record, Records};
+use crate::request::Source;
 use crate::suggestion::name_advice;
 
 /// How many stored attrs are looked at, to learn which sources are in use.

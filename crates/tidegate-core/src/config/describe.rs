@@ -3,10 +3,10 @@
 use std::fmt;
 
 use crate::counter::Algorithm;
-use crate::key::Source;
 use crate::policy::failure::ResponseMatcher;
 use crate::policy::{Mode, OnMissing, Rule, ScopeKind, Throttle};
 use crate::records::Amount;
+use crate::request::Source;
 use crate::units::Span;
 
 /// Returns what `rule` does, in plain English and without its name.

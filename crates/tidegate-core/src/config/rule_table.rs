@@ -7,18 +7,18 @@ use serde::Deserialize;
 
 use super::context::Context;
 use super::error::{At, ConfigError};
-
 use super::failure_table::{Lifetime, ResponseEntry, ban_policy, response_matchers};
 use super::match_table::{FieldValue, MatchTable};
 use super::value_error::ValueError;
 use super::values::{Count, List, Text, choose, one_or_many};
 use super::when_table::WhenTable;
 use crate::counter::{Algorithm, Calendar, DEFAULT_BUCKETS, MAX_FILL, Shape};
-use crate::key::{KeySpec, Normalize, Source};
+use crate::key::{KeySpec, Normalize};
 use crate::policy::failure::FailurePolicy;
 use crate::policy::matcher::Strictness;
 use crate::policy::{Delay, Mode, OnMissing, OnOutage, RefusalPages, Rule, RuleId, Throttle};
 use crate::records::override_id;
+use crate::request::Source;
 use crate::request::names::header_name;
 use crate::request::text::is_invisible;
 use crate::units::{Limit, MAX_COUNT, MAX_PERIOD, MINUTE, Span, parse_count};

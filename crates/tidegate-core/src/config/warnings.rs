@@ -2,9 +2,9 @@
 
 use http::{HeaderMap, StatusCode};
 
-use crate::key::Source;
 use crate::policy::failure::{MOVED_PAGE, ResponseMatcher};
 use crate::policy::{Mode, Policy, Rule};
+use crate::request::Source;
 
 const USUAL_METHODS: [&str; 8] =
     ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"];

@@ -50,7 +50,7 @@ impl Calendar {
         Some(Self { unit, zone, latest: AtomicU64::new(0) })
     }
 
-    /// The window that holds `now`.
+    /// The window that contains `now`.
     pub fn window(&self, now: u64) -> Window {
         let latest = self.latest.load(Relaxed);
         let start = (latest >> LENGTH_BITS) * SECOND;

@@ -1,15 +1,15 @@
 //! The atomic step: does a cost fit, and if so record it.
 //!
-//! The Redis store has the same step in Lua, and a property test holds the two together.
+//! The Redis store has the same step in Lua, and a property test checks that the two agree.
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_FILL, NEWEST, Reading, Shape, Terms};
+use super::terms::{MAX_FILL, NEWEST, Reading, Shape, Terms};
 use crate::units::MAX_COUNT;
 
-/// The usage of one key under one rule. It holds usage, never the limit.
+/// The usage of one key under one rule. It stores usage, never the limit.
 ///
 /// Its serialized form is part of the state folder's format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -113,12 +113,12 @@ impl Counter {
         }
     }
 
-    /// When the counter holds nothing more.
+    /// When the counter becomes empty.
     pub fn expires(&self) -> u64 {
         self.expires
     }
 
-    /// The memory that the counter holds beyond its own size.
+    /// The memory that the counter takes beyond its own size.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.older.as_ref().map_or(0, |older| {

@@ -21,17 +21,17 @@ pub struct BanTrigger<'a> {
 }
 
 impl<'p> Plan<'p> {
-    /// Those of a request that was refused or flagged.
+    /// Returns the used-up counts for which this refused or flagged request earns a ban or a throttle.
     pub fn ban_triggers(&self, reply: &StoreReply) -> Vec<BanTrigger<'_>> {
         let used_up = self.usages(reply).filter(|(charge, settled)| {
-            // One oversized request is no offence: the rule's usual cost must not fit either.
+            // One oversized request earns no ban: the rule's usual cost must not fit either.
             !charge.terms.fits(*settled, charge.cost.min(charge.rule.cost.max(1)))
         });
         used_up.filter_map(|(charge, _)| self.trigger(charge)).collect()
     }
 
-    /// Looks at the counts that a settlement's failed last chances have used up. They refuse, as
-    /// a request would be refused.
+    /// Returns a plan that looks at the counts which this settlement's failed last chances have used
+    /// up. Its verdict is the refusal that the next request would get.
     pub fn after_last_chances(&self, reply: &StoreReply) -> Self {
         let last_chances = self.usages(reply).filter(|(charge, settled)| {
             let is_last =
@@ -42,11 +42,7 @@ impl<'p> Plan<'p> {
         });
         let looks = last_chances
             .map(|(charge, _)| charge.sibling(CounterKind::Usage, Op::Look, charge.cost));
-        Self {
-            charges: looks.collect(),
-            reservations: self.reservations.clone(),
-            ..Self::default()
-        }
+        Self { origin: self.origin.clone(), ..Self::of(looks) }
     }
 
     /// The rules' own charges, each with its settled usage, where that is surely the key's own.
@@ -61,16 +57,16 @@ impl<'p> Plan<'p> {
     }
 
     fn trigger<'s>(&'s self, charge: &'s Charge<'p>) -> Option<BanTrigger<'s>> {
-        let Origin { host, is_trusted_proxy } = &self.reservations.as_ref()?.origin;
+        let Origin { host, is_trusted_proxy } = self.origin.as_ref()?;
         let Rule { mode, ban_policy, throttle, .. } = charge.rule;
-        let punishes = *mode != Mode::Shadow && (ban_policy.is_some() || throttle.is_some());
-        (punishes && !(*is_trusted_proxy && charge.key.has_address()))
+        let penalizes = *mode != Mode::Shadow && (ban_policy.is_some() || throttle.is_some());
+        (penalizes && !(*is_trusted_proxy && charge.key.has_address()))
             .then_some(BanTrigger { charge, host })
     }
 }
 
 impl<'a> BanTrigger<'a> {
-    /// The rule.
+    /// The rule whose count is used up.
     pub fn rule(&self) -> &'a Rule {
         self.charge.rule
     }
@@ -88,9 +84,9 @@ impl<'a> BanTrigger<'a> {
         Some(Override { tier: Tier::Throttle, ..lowered })
     }
 
-    /// Looks that find when the failures were. With room for one less than `nth`, a look waits
+    /// Returns the looks that find when the failures were. With room for one less than `nth`, a look waits
     /// for the `nth` newest hit, and so reads its time.
-    pub fn inquiry(&self) -> Vec<Charge<'a>> {
+    pub fn failure_looks(&self) -> Vec<Charge<'a>> {
         let has_times = self.rule().failures.is_some() && self.rule().ban_policy.is_some();
         let shown = if has_times { self.charge.terms.capacity.min(FAILURES_SHOWN) } else { 0 };
         let looks = (1..=shown).rev().map(|nth| {
@@ -100,11 +96,11 @@ impl<'a> BanTrigger<'a> {
         looks.collect()
     }
 
-    /// The ban that the rule calls for, given the outcome of the [`inquiry`](Self::inquiry) and the
+    /// The ban that the rule calls for, given the store's reply to the [`failure_looks`](Self::failure_looks) and the
     /// strikes so far.
     pub fn ban(
         &self,
-        inquiry: &[Charge<'_>],
+        failure_looks: &[Charge<'_>],
         reply: &StoreReply,
         records: &Records,
         now: u64,
@@ -120,14 +116,14 @@ impl<'a> BanTrigger<'a> {
             return None;
         }
         let subject = Subject::new(&rule.key, key);
-        let holding = records
+        let earlier_bans = records
             .bans()
             .subjects
             .on(&subject)
             .iter()
             .filter(|ban| ban.rule() == Some(&rule.name));
         let scope = match ban_policy.scope {
-            ScopeKind::Host if holding.count() < MOST_HOSTS => Scope::Host(self.host.into()),
+            ScopeKind::Host if earlier_bans.count() < MOST_HOSTS => Scope::Host(self.host.into()),
             ScopeKind::Host | ScopeKind::All => Scope::All,
             ScopeKind::Rule => Scope::Rule,
         };
@@ -138,7 +134,7 @@ impl<'a> BanTrigger<'a> {
             .map_or(0, |ban| if let Cause::Rule { strike, .. } = ban.cause { strike } else { 0 });
         let (ends, forgotten) = ban_policy.ends(strike, now);
 
-        let found = inquiry
+        let found = failure_looks
             .iter()
             .zip(&reply.readings)
             .filter(|(look, reading)| reading.used >= look.terms.capacity);

@@ -4,13 +4,12 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
 use crate::context::DecisionContext;
-use crate::key::{KeySpec, Source};
-use crate::policy::matcher::{Matcher, Strictness};
+use crate::key::KeySpec;
 use crate::policy::{Mode, Policy, Rule};
 use crate::request::conventions::{METHOD_FIELD, REST_FIELD, TOKEN_FIELD};
 use crate::request::facts::Facts;
 use crate::request::scanner::WantedField;
-use crate::request::{FieldScanner, Listing, ParsedBody, Request};
+use crate::request::{FieldScanner, Listing, ParsedBody, Request, Source};
 
 /// A body up to this size is read whole whenever a rule may have a use for it.
 const TINY_BODY: usize = 16 << 10;
@@ -18,7 +17,7 @@ const TINY_BODY: usize = 16 << 10;
 /// Whether a front end must read a request's body before it asks for a decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BodyNeed {
-    /// No rule has a use for it, or the request is refused whatever it holds.
+    /// No rule has a use for the body, or the request is refused whatever the body contains.
     #[default]
     No,
     /// A field such as `_method` may be in it: read it if it is at most 16 KiB.
@@ -42,76 +41,49 @@ pub struct BodyPlan {
     looks_for_password: bool,
 }
 
-impl Policy {
+impl BodyPlan {
     /// Works out from the head of `request` what is wanted from its body.
     #[inline]
-    pub fn body_query(&self, request: &Request<'_>, context: &DecisionContext<'_>) -> BodyPlan {
+    pub fn new(policy: &Policy, request: &Request<'_>, context: &DecisionContext<'_>) -> Self {
+        let mut plan = Self::default();
         let for_records =
             context.records.is_some_and(|records| records.key_specs().any(KeySpec::may_read_body));
-        if self.body_readers.is_empty() && !for_records {
-            return BodyPlan::default();
+        if for_records || !policy.body_readers.is_empty() {
+            plan.fill(policy, Facts::new(request, &policy.clients), context);
         }
-        self.gather_body_query(Facts::new(request, &self.clients), context)
+        plan
     }
 
-    fn gather_body_query<'r>(
-        &self,
-        mut facts: Facts<'r>,
-        context: &DecisionContext<'r>,
-    ) -> BodyPlan {
-        let mut query = BodyPlan::default();
+    fn fill<'r>(&mut self, policy: &Policy, mut facts: Facts<'r>, context: &DecisionContext<'r>) {
         let only_fetches = (facts.is_method("GET") || facts.is_method("HEAD")) && !facts.has_body();
-        if only_fetches || self.clients.listing(facts.client) != Listing::Neither {
-            return query;
+        if only_fetches || policy.clients.listing(facts.client) != Listing::Neither {
+            return;
         }
         if let Some(records) = context.records {
             // A request that fails here fails its decision too.
             let attached = records.attrs().attach(&mut facts);
-            let ban = self.covering_ban(records.bans(), &facts, context, &mut Vec::new());
+            let ban = policy.covering_ban(records.bans(), &facts, context, &mut Vec::new());
             if attached.is_err() || !matches!(ban, Ok(None)) {
-                return query;
+                return;
             }
             for spec in records.key_specs() {
-                query.add_key(spec, &facts, BodyNeed::IfSmall, false);
+                self.add_key(spec, &facts, BodyNeed::IfSmall, false);
             }
         }
         // A key in the body may bring attrs that the head alone does not have.
         let may_gain_attrs = context
             .records
             .is_some_and(|records| records.attrs().key_specs().any(KeySpec::may_read_body));
-        for rule in self.body_readers.iter().map(|index| &self.rules[*index]) {
+        for rule in policy.body_readers.iter().map(|index| &policy.rules[*index]) {
             if rule
                 .matcher
                 .as_ref()
                 .is_none_or(|matcher| matcher.may_be_met_with_body(&facts, may_gain_attrs))
             {
-                query.add_rule(rule, &facts, may_gain_attrs);
+                self.add_rule(rule, &facts, may_gain_attrs);
             }
         }
-        query
     }
-}
-
-impl Rule {
-    /// Whether anything in a request's body can bear on what the rule does with it.
-    pub(crate) fn may_read_body(&self) -> bool {
-        let reads_a_field = |(matcher, strictness): (&Matcher, Strictness)| {
-            matcher.query_names().next().is_some()
-                || matcher.depends_on_method_field(strictness)
-                || matcher.depends_on_rest_field(strictness)
-        };
-        self.key.may_read_body() || self.counts_challenges() || self.conditions().any(reads_a_field)
-    }
-
-    /// Its tables of conditions, with each strictness under which they are tested.
-    fn conditions(&self) -> impl Iterator<Item = (&Matcher, Strictness)> {
-        let as_sent = self.matcher.iter().filter(|_| self.can_reset_or_refund());
-        let own = self.matchers().map(|matcher| (matcher, matcher.strictness));
-        own.chain(as_sent.map(|matcher| (matcher, Strictness::AsSent)))
-    }
-}
-
-impl BodyPlan {
     /// Reads what is wanted from the whole body of `request`.
     pub fn parse(self, request: &Request<'_>) -> ParsedBody {
         ParsedBody::parse(
@@ -184,7 +156,7 @@ impl BodyPlan {
 
 impl BodyNeed {
     /// Whether to read a body that has these headers, and this `length` if that is known.
-    pub fn is_met_by_reading(self, headers: &HeaderMap, length: Option<u64>, cap: usize) -> bool {
+    pub fn calls_for_reading(self, headers: &HeaderMap, length: Option<u64>, cap: usize) -> bool {
         let is_within = |most: usize| length.is_some_and(|length| length <= most as u64);
         let is_form = || {
             let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());

@@ -14,7 +14,7 @@ pub struct Decision<'d, 'p> {
     pub policy: &'d Policy,
     /// The request's charges.
     pub plan: &'d Plan<'p>,
-    /// What the store read. It is empty for a request that a ban already covered.
+    /// What the store read.
     pub reply: &'d StoreReply,
     /// The answer.
     pub verdict: &'d Verdict,
@@ -34,57 +34,58 @@ pub enum RuleVerdict {
 }
 
 impl<'d> Decision<'d, '_> {
-    /// Whether no rule refused the request, but it is turned away as malformed.
+    /// Whether no rule refused the request, but it is rejected as malformed.
     #[inline]
     pub fn is_malformed(&self) -> bool {
-        self.plan.malformed.is_some() && self.verdict.is_allowed()
+        self.plan.malformed().is_some() && self.verdict.is_allowed()
     }
 
-    /// Tells `each` of the rules that had a say. One that would have admitted a refused request had
-    /// none.
+    /// Calls `each` with every rule that took part in the verdict. A rule that would have admitted
+    /// a refused request took no part.
     #[inline]
     pub fn rule_verdicts(&self, mut each: impl FnMut(&'d Rule, RuleVerdict)) {
         if !self.verdict.is_allowed() {
             let others = self.verdict.standings().iter().skip(1).map(|standing| standing.rule());
-            let refusing = self
-                .verdict
-                .rule()
-                .into_iter()
-                .chain(others)
-                .filter_map(|name| self.policy.rule(name));
-            return refusing.for_each(|rule| each(rule, RuleVerdict::Refused));
+            for name in self.verdict.rule().into_iter().chain(others) {
+                if let Some(rule) = self.rule_named(name) {
+                    each(rule, RuleVerdict::Refused);
+                }
+            }
+            return;
         }
-        if let Some(malformed) = &self.plan.malformed {
-            return malformed.rule.into_iter().for_each(|rule| each(rule, RuleVerdict::Refused));
+        if let Some(malformed) = self.plan.malformed() {
+            if let Some(rule) = malformed.rule {
+                each(rule, RuleVerdict::Refused);
+            }
+            return;
         }
-        let rules = self
-            .plan
-            .charges
-            .iter()
-            .map(|charge| charge.rule)
-            .chain(self.plan.turned_away.iter().copied());
-        let mut last = None;
-        // A rule's charges lie together, but for a ticket's hold, which comes after them all.
-        let is_own = |index: usize| {
-            self.plan.charges.get(index).is_none_or(|charge| charge.kind == CounterKind::Usage)
-        };
-        for (_, rule) in rules
-            .enumerate()
-            .filter(|(index, rule)| is_own(*index) && last.replace(rule.index) != Some(rule.index))
-        {
-            each(
-                rule,
-                match rule.mode {
-                    Mode::Flag if self.verdict.flagged().any(|name| name == rule.name) => {
-                        RuleVerdict::Flagged
-                    }
-                    Mode::Shadow if self.verdict.shadow_refused().any(|name| name == rule.name) => {
-                        RuleVerdict::ShadowRefused
-                    }
-                    _ => RuleVerdict::Admitted,
-                },
-            );
+
+        let usages = self.plan.charges.iter().filter(|charge| charge.kind == CounterKind::Usage);
+        let rules = usages.map(|charge| charge.rule).chain(self.plan.would_deny().iter().copied());
+        let mut previous = None;
+        for rule in rules {
+            // A rule's charges lie together.
+            if previous.replace(rule.index) == Some(rule.index) {
+                continue;
+            }
+            let verdict = match rule.mode {
+                Mode::Flag if self.verdict.flagged().any(|name| name == rule.name) => {
+                    RuleVerdict::Flagged
+                }
+                Mode::Shadow if self.verdict.shadow_refused().any(|name| name == rule.name) => {
+                    RuleVerdict::ShadowRefused
+                }
+                _ => RuleVerdict::Admitted,
+            };
+            each(rule, verdict);
         }
+    }
+
+    /// The rule that the verdict names. It is usually that of the first charge, which saves a look-up.
+    #[inline]
+    fn rule_named(&self, name: &str) -> Option<&'d Rule> {
+        let first = self.plan.charges.first().map(|charge| charge.rule);
+        first.filter(|rule| rule.name == name).or_else(|| self.policy.rule(name))
     }
 
     /// Whom a refusal is on: the ban's subject, the refusing rule's key, or else the client.
@@ -106,7 +107,7 @@ impl<'d> Decision<'d, '_> {
     pub fn senders(&self) -> impl Iterator<Item = Subject> {
         let keyed =
             self.plan.charges.iter().filter(|charge| !charge.key.has_address()).find_map(subject);
-        self.address().into_iter().chain(keyed.or_else(|| self.plan.carried.first().cloned()))
+        self.address().into_iter().chain(keyed.or_else(|| self.plan.banned_keys().first().cloned()))
     }
 
     /// Who sent the request: its address, or else the first key that it was counted under.

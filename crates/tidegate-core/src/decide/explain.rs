@@ -57,17 +57,63 @@ pub struct KeyAnalysis {
     pub remaining: u64,
 }
 
-impl Policy {
-    /// The analysis without its usage, and the looks that will [`fill`](Analysis::fill) that in.
-    pub fn analyse(
-        &self,
+impl RuleAnalysis {
+    /// Analyses `rule`, and adds a look at each of its counters to `looks`.
+    fn new<'p>(
+        rule: &'p Rule,
+        facts: &Facts<'_>,
+        context: &DecisionContext<'_>,
+        mask: &Mask,
+        looks: &mut Vec<Charge<'p>>,
+    ) -> Self {
+        let mut keys = SmallVec::new();
+        let unmet = rule
+            .matcher
+            .as_ref()
+            .and_then(|matcher| matcher.first_unmet(facts).map(|unmet| (matcher, unmet)));
+        let why_not = if let Some((matcher, unmet)) = unmet {
+            Some(format!("{unmet} does not match: it is for {matcher}"))
+        } else if let Some(exception) =
+            rule.exceptions.iter().find(|exception| exception.is_met(facts))
+        {
+            Some(format!("it makes an exception of {exception}"))
+        } else if let Err(error) =
+            rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys)
+        {
+            keys.clear();
+            Some(error.to_string())
+        } else {
+            let effect =
+                if rule.on_missing == OnMissing::Deny { "denies it" } else { "is skipped" };
+            keys.is_empty()
+                .then(|| format!("the request has no {}, so the rule {effect}", rule.key))
+        };
+
+        let keys = keys.into_iter().map(|key| {
+            let subject = mask.name(&Subject::new(&rule.key, &key));
+            let mut sources = Vec::new();
+            let limit = rule.count(&key, facts, context, |source| sources.push(source.to_string()));
+            looks.push(Charge::new(rule, CounterKind::Usage, key, Op::Look, 0, limit));
+            KeyAnalysis { subject, limit, sources, used: 0, remaining: 0 }
+        });
+        Self { rule: rule.name.to_string(), why_not, keys: keys.collect() }
+    }
+}
+
+impl Analysis {
+    /// Returns the analysis of `request` without its usage, and the looks that will
+    /// [`fill`](Self::fill) that in.
+    pub fn new<'p>(
+        policy: &'p Policy,
         request: &Request<'_>,
         context: &DecisionContext<'_>,
         mask: &Mask,
-    ) -> Result<(Analysis, Vec<Charge<'_>>), RequestError> {
-        let mut facts = Facts::new(request, &self.clients);
-        context.records.map_or(Ok(()), |records| records.attrs().attach(&mut facts))?;
-        let list = match self.clients.listing(facts.client) {
+    ) -> Result<(Self, Vec<Charge<'p>>), RequestError> {
+        let mut facts = Facts::new(request, &policy.clients);
+        if let Some(records) = context.records {
+            records.attrs().attach(&mut facts)?;
+        }
+        let list = match policy.clients.listing(facts.client) {
             Listing::Allowed => Some("allow".into()),
             Listing::Denied => Some("deny".into()),
             Listing::Neither => None,
@@ -75,52 +121,11 @@ impl Policy {
         let attrs =
             facts.attached.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
         let mut looks = Vec::new();
-        let rules =
-            self.rules.iter().map(|rule| rule.analyse(&facts, context, mask, &mut looks)).collect();
-        Ok((Analysis { client: facts.client.map(counted_address), list, attrs, rules }, looks))
+        let analyse = |rule| RuleAnalysis::new(rule, &facts, context, mask, &mut looks);
+        let rules = policy.rules.iter().map(analyse).collect();
+        Ok((Self { client: facts.client.map(counted_address), list, attrs, rules }, looks))
     }
-}
-
-impl Rule {
-    fn analyse<'p>(
-        &'p self,
-        facts: &Facts<'_>,
-        context: &DecisionContext<'_>,
-        mask: &Mask,
-        looks: &mut Vec<Charge<'p>>,
-    ) -> RuleAnalysis {
-        let mut keys = SmallVec::new();
-        let unmet = self
-            .matcher
-            .as_ref()
-            .and_then(|matcher| matcher.first_unmet(facts).map(|unmet| (matcher, unmet)));
-        let why_not = if let Some((matcher, unmet)) = unmet {
-            Some(format!("{unmet} does not match: it is for {matcher}"))
-        } else if let Some(exception) =
-            self.exceptions.iter().find(|exception| exception.is_met(facts))
-        {
-            Some(format!("it makes an exception of {exception}"))
-        } else if let Err(error) =
-            self.key.read(facts, self.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys)
-        {
-            keys.clear();
-            Some(error.to_string())
-        } else {
-            let fate = if self.on_missing == OnMissing::Deny { "denies it" } else { "is skipped" };
-            keys.is_empty().then(|| format!("the request has no {}, so the rule {fate}", self.key))
-        };
-        let keys = keys.into_iter().map(|key| {
-            let (subject, mut sources) = (mask.name(&Subject::new(&self.key, &key)), Vec::new());
-            let limit = self.count(&key, facts, context, |say| sources.push(say.to_string()));
-            looks.push(self.charge(CounterKind::Usage, key, Op::Look, 0, limit));
-            KeyAnalysis { subject, limit, sources, used: 0, remaining: 0 }
-        });
-        RuleAnalysis { rule: self.name.to_string(), why_not, keys: keys.collect() }
-    }
-}
-
-impl Analysis {
-    /// Fills in the usage.
+    /// Fills in the usage from the store's `reply` to the `looks`.
     pub fn fill(&mut self, looks: &[Charge<'_>], reply: &StoreReply) {
         let keys = self.rules.iter_mut().flat_map(|rule| &mut rule.keys);
         for ((key, look), reading) in keys.zip(looks).zip(&reply.readings) {

@@ -3,14 +3,14 @@
 use crate::charge::Charge;
 use crate::context::DecisionContext;
 use crate::counter::Reading;
-use crate::key::{Key, Source, Subject};
+use crate::key::{Key, Subject};
 use crate::policy::count::CountSource;
 use crate::policy::matcher::Matcher;
 use crate::policy::when::When;
 use crate::policy::{Mode, Policy, Rule};
 use crate::records::{Amount, Records};
-use crate::request::Request;
 use crate::request::facts::Facts;
+use crate::request::{Request, Source};
 
 /// The counts that can apply to one key under one rule.
 #[derive(Debug)]
@@ -28,40 +28,40 @@ pub struct Forecast {
     pub deciding: String,
     /// Whether the rule matches the client's requests: all, none, or if `None` some of them.
     matches: Option<bool>,
-    /// Whether an override or a throttle of this key has a say in the count.
+    /// Whether an override or a throttle of this key changes the count.
     is_for_key: bool,
 }
 
 /// What a rule does with a client's next request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExpectedVerdict {
-    /// It lets it pass.
+    /// The rule lets the request pass.
     Passes,
-    /// It refuses it, if it matches it.
+    /// The rule refuses the request, if it matches it.
     Blocks,
-    /// It refuses it under some of the counts that can apply, and not under others.
+    /// The rule refuses the request under some of the counts that can apply, and not under others.
     Depends,
-    /// It refuses some requests whoever sends them, as a trap does, and so holds nothing against the client.
+    /// The rule refuses some requests whoever sends them, as a trap does, so it does not block this client.
     Closed,
 }
 
-impl Policy {
+impl Forecast {
     /// The counts that can apply to `key`, for a client that also has the keys in `client`.
     /// `refused_with` is the count that applied to the one request that is being asked about.
-    pub fn forecast(
-        &self,
+    pub fn new(
+        policy: &Policy,
         rule: &Rule,
         key: &Key,
         client: &[Subject],
         refused_with: Option<u64>,
         context: &DecisionContext<'_>,
-    ) -> Forecast {
+    ) -> Self {
         let own = Subject::new(&rule.key, key);
         let subjects = || client.iter().chain([&own]);
         let address = subjects().find_map(Subject::address);
         let request = address.map_or(Request::new(), |address| Request::new().ip(address));
         let attrs = known_attrs(subjects(), context.records);
-        let mut facts = Facts::new(&request, &self.clients);
+        let mut facts = Facts::new(&request, &policy.clients);
         facts.attached.extend(attrs.iter().map(|(name, value)| (name.as_str(), value.as_str())));
 
         let undecided = |when: &&When| {
@@ -69,8 +69,8 @@ impl Policy {
                 && when.matcher.as_ref().is_some_and(|matcher| matcher.predict(&facts).is_none())
         };
         let open: Vec<&When> = rule.whens.iter().filter(undecided).collect();
-        // Returns the count if, of the open `when`s, those that are assumed hold and no others.
-        let count_if = |assumed: [Option<&When>; 2], heard: &mut dyn FnMut(CountSource<'_>)| {
+        // Returns the count if, of the open `when`s, those that are assumed are met and no others.
+        let count_if = |assumed: [Option<&When>; 2], on_source: &mut dyn FnMut(CountSource<'_>)| {
             let holds = |when: &When| match when
                 .matcher
                 .as_ref()
@@ -79,12 +79,12 @@ impl Policy {
                 Some(matches) => matches && when.is_met_now(context),
                 None => assumed.into_iter().flatten().any(|other| std::ptr::eq(other, when)),
             };
-            rule.count_where(key, holds, context, heard)
+            rule.count_where(key, holds, context, on_source)
         };
         let (mut sources, mut is_for_key) = (Vec::new(), false);
-        let usual = count_if([None; 2], &mut |say| {
-            is_for_key |= matches!(say, CountSource::KeyOverride(_));
-            sources.push(say.to_string());
+        let usual = count_if([None; 2], &mut |source| {
+            is_for_key |= matches!(source, CountSource::KeyOverride(_));
+            sources.push(source.to_string());
         });
         // One `when` can set the count, and one can scale it.
         let choices = |sets_count: bool| {
@@ -108,36 +108,17 @@ impl Policy {
         } else if lowest != highest {
             sources.push(format!("from {lowest} to {highest}, depending on {deciding}"));
         }
-        Forecast {
-            count,
-            sources,
-            lowest,
-            highest,
-            deciding,
-            matches: self.foresee(rule, &facts),
-            is_for_key,
-        }
+        let matches = matches_client(policy, rule, &facts);
+        Self { count, sources, lowest, highest, deciding, matches, is_for_key }
     }
 
-    /// Whether the rule matches the requests of a client of which only `facts` are known.
-    fn foresee(&self, rule: &Rule, facts: &Facts<'_>) -> Option<bool> {
-        let is_let_off = facts.client.is_some_and(|client| self.clients.allows(client))
-            || rule.exceptions.iter().any(|exception| exception.predict(facts) == Some(true));
-        if is_let_off {
-            return Some(false);
-        }
-        rule.matcher.as_ref().map_or(Some(true), |matcher| matcher.predict(facts))
-    }
-}
-
-impl Forecast {
     /// Whether the rule can match any request of the client's.
     pub fn can_match(&self) -> bool {
         self.matches != Some(false)
     }
 
     /// What the rule does next, given looks at the key's counter under the lowest and the highest count.
-    pub fn prospect(
+    pub fn expected_verdict(
         &self,
         lowest: (&Charge<'_>, &Reading),
         highest: (&Charge<'_>, &Reading),
@@ -145,10 +126,10 @@ impl Forecast {
     ) -> ExpectedVerdict {
         let rule = lowest.0.rule;
         let refuses = |(look, reading): (&Charge<'_>, &Reading)| {
-            let is_held =
+            let is_delayed =
                 |fits_at: u64| rule.delay.is_some_and(|delay| fits_at <= now + delay.longest);
             !look.terms.fits(reading.used, rule.cost)
-                && !look.terms.fits_at(reading, rule.cost).is_some_and(is_held)
+                && !look.terms.fits_at(reading, rule.cost).is_some_and(is_delayed)
         };
         let never_fits = rule.cost > highest.0.terms.capacity;
         if rule.mode != Mode::Refuse || !self.can_match() || !refuses(lowest) {
@@ -161,6 +142,17 @@ impl Forecast {
             ExpectedVerdict::Depends
         }
     }
+}
+
+/// Whether `rule` matches the requests of a client of which only `facts` are known. `None` if it
+/// matches some of them.
+fn matches_client(policy: &Policy, rule: &Rule, facts: &Facts<'_>) -> Option<bool> {
+    let is_exempt = facts.client.is_some_and(|client| policy.clients.allows(client))
+        || rule.exceptions.iter().any(|exception| exception.predict(facts) == Some(true));
+    if is_exempt {
+        return Some(false);
+    }
+    rule.matcher.as_ref().map_or(Some(true), |matcher| matcher.predict(facts))
 }
 
 /// The attrs that requests with these keys have: those in the keys, and those that operators have

@@ -7,7 +7,8 @@ use http::header::{Entry, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use super::verdict::{Standing, Verdict};
+use super::standing::Standing;
+use super::verdict::Verdict;
 
 const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
@@ -62,15 +63,13 @@ impl Verdict {
         headers.insert(RESET, value(reset));
     }
 
-    /// The headers of an allowed response that has none of its own, without a map to hold them.
-    #[doc(hidden)]
+    /// The rate limit headers as names and values, for a front end that builds no [`HeaderMap`].
     pub fn limit_headers(&self) -> impl Iterator<Item = (&'static str, Bytes)> {
         static NAMES: [HeaderName; 5] = [RATELIMIT, POLICY, LIMIT, REMAINING, RESET];
         NAMES.iter().map(HeaderName::as_str).zip(self.limit_values().into_iter().flatten())
     }
 
     /// What the site is told of an allowed request: `Tidegate-Remaining` and `Tidegate-Flagged`.
-    #[doc(hidden)]
     pub fn site_headers(&self) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
         let remaining = self.remaining().map(|remaining| (SITE_REMAINING, remaining.into()));
         remaining.into_iter().chain(self.flagged_header())
@@ -90,14 +89,17 @@ impl Verdict {
         let window = |period: u64| period.is_multiple_of(1000).then_some(period / 1000);
         let lengths = [
             values.list(self.standings(), |item| {
-                [(b";r=", Some(item.remaining())), (b";t=", item.reset.map(seconds))]
+                [(b";r=", Some(item.remaining())), (b";t=", item.reset().map(seconds))]
             }),
             values.list(self.standings(), |item| {
-                [(b";q=", Some(item.limit())), (b";w=", item.period.and_then(window))]
+                [
+                    (b";q=", Some(item.limit())),
+                    (b";w=", item.period.and_then(|period| window(period.get()))),
+                ]
             }),
             values.number(tightest.limit()),
             values.number(tightest.remaining()),
-            values.number(seconds(self.now + tightest.reset.unwrap_or(0))),
+            values.number(seconds(self.now + tightest.reset().unwrap_or(0))),
         ];
         let mut all = Bytes::from(values.0);
         Some(lengths.map(|length| all.split_to(length)))

@@ -1,4 +1,4 @@
-//! What a streamed request owes for fields that arrive in its body after it has been admitted.
+//! What a streamed request is charged for fields that arrive in its body after it has been admitted.
 
 use super::plan::Plan;
 use crate::context::DecisionContext;
@@ -6,36 +6,39 @@ use crate::policy::failure::Spelling;
 use crate::policy::{Mode, Policy, RuleId};
 use crate::request::{Request, RequestError};
 
-impl Policy {
-    /// `charged` is the request as it has been charged so far, and `request` has the new fields.
-    /// Returns the further charges, and the rules under which it can now earn no reset or refund.
-    pub fn plan_late_fields(
-        &self,
+impl<'p> Plan<'p> {
+    /// Fills an empty plan with the charges that `request` has and `charged` had not. `charged` is
+    /// the same request, without the fields that have just arrived.
+    ///
+    /// Returns the rules under which the request can now earn no reset or refund.
+    pub fn fill_for_late_fields(
+        &mut self,
+        policy: &'p Policy,
         charged: &Request<'_>,
         request: &Request<'_>,
         context: &DecisionContext<'_>,
-    ) -> (Plan<'_>, Vec<RuleId>) {
-        let (mut earlier, mut plan) = (Plan::default(), Plan::default());
-        self.plan(charged, context, &mut earlier);
-        self.plan(request, context, &mut plan);
+    ) -> Vec<RuleId> {
+        let mut earlier = Self::default();
+        earlier.fill(policy, charged, context);
+        self.fill(policy, request, context);
+
         let is_paid = |rule, key: &_| {
             earlier.charges.iter().any(|paid| paid.rule.id == rule && paid.key == *key)
         };
-        plan.charges.retain(|charge| !is_paid(charge.rule.id, &charge.key));
-
+        self.charges.retain(|charge| !is_paid(charge.rule.id, &charge.key));
         let mut loosened = Vec::new();
-        if let Some(reservations) = &mut plan.reservations {
-            let loose =
-                reservations.attempts.iter().filter(|attempt| attempt.spelling != Spelling::Strict);
-            loosened.extend(loose.map(|attempt| RuleId(attempt.rule)));
-            reservations.attempts.retain(|attempt| !is_paid(RuleId(attempt.rule), &attempt.key));
+        if let Some(reservations) = &mut self.reservations {
+            let loose = reservations.items.iter().filter(|item| item.spelling != Spelling::Strict);
+            loosened.extend(loose.map(|item| RuleId(item.rule)));
+            reservations.items.retain(|item| !is_paid(RuleId(item.rule), &item.key));
         }
+
         // The start of the body, where such a key may have been, has gone to the site.
-        let mut rules = plan.charges.iter().map(|charge| charge.rule);
+        let mut rules = self.charges.iter().map(|charge| charge.rule);
         if let Some(rule) = rules.find(|rule| rule.mode == Mode::Refuse && rule.key.reads_body()) {
-            plan.note_error(RequestError::LateField, Some(rule));
-            plan.charge_as_turned_away();
+            self.note_error(RequestError::LateField, Some(rule));
+            self.charge_as_rejected();
         }
-        (plan, loosened)
+        loosened
     }
 }

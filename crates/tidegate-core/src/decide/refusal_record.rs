@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::plan::Plan;
 use crate::charge::{Charge, CounterKind};
 use crate::key::Subject;
-use crate::policy::{Rule, RuleId};
+use crate::policy::RuleId;
 use crate::request::Range;
 
 const MOST_SUBJECTS: usize = 16;
@@ -14,7 +14,7 @@ const MOST_SUBJECTS: usize = 16;
 const MOST_BYTES: usize = 768;
 const COUNT: &str = "count:";
 
-/// Those of one or more requests.
+/// What is known of one or more refused requests.
 #[derive(Debug, Default)]
 pub struct RefusalRecord {
     /// Their keys, each once.
@@ -24,19 +24,15 @@ pub struct RefusalRecord {
 }
 
 impl Plan<'_> {
-    /// The client's address, if it has one.
-    pub fn client(&self) -> Option<IpAddr> {
-        self.client
-    }
-
-    /// A hash of its particulars, unless all of them follow from an IPv4 address.
+    /// A hash of the request's [`refusal_record`](Self::refusal_record), or `None` if all of that
+    /// follows from an IPv4 address.
     #[inline]
-    pub fn hash_of_particulars(&self, hasher: &impl BuildHasher) -> Option<u64> {
+    pub fn hash_of_refusal_record(&self, hasher: &impl BuildHasher) -> Option<u64> {
         let is_plain = |charge: &Charge<'_>| {
             charge.key.follows_from_address() && !charge.rule.counts_by_request()
         };
         if matches!(self.client, Some(IpAddr::V4(_)))
-            && self.carried.is_empty()
+            && self.banned_keys().is_empty()
             && self.charges.iter().all(is_plain)
         {
             return None;
@@ -44,17 +40,18 @@ impl Plan<'_> {
         let add = |hash, charge: &Charge<'_>| {
             hasher.hash_one((hash, charge.rule.id.0, charge.key.as_bytes(), charge.terms.count))
         };
-        Some(self.own_charges().fold(hasher.hash_one((self.client, &self.carried)), add))
+        Some(self.own_charges().fold(hasher.hash_one((self.client, self.banned_keys())), add))
     }
 
-    /// The client's address and other keys; and those with its counts, as words to store.
-    pub fn particulars(&self) -> (Vec<Subject>, String) {
+    /// Returns the client's address and other keys, and the text to store: those keys, and the
+    /// counts that applied.
+    pub fn refusal_record(&self) -> (Vec<Subject>, String) {
         let keyed = self
             .own_charges()
             .filter(|charge| !charge.key.as_bytes().is_empty())
             .map(|charge| Subject::new(&charge.rule.key, &charge.key));
         let others = keyed
-            .chain(self.carried.iter().cloned())
+            .chain(self.banned_keys().iter().cloned())
             .filter(|subject| subject.range().is_none() || self.client.is_none());
         let mut subjects: Vec<Subject> =
             self.client.iter().map(|client| Subject::Range(Range::of_client(*client))).collect();
@@ -97,13 +94,5 @@ impl RefusalRecord {
                 Subject::from_handle(word).filter(|subject| !self.subjects.contains(subject)),
             );
         }
-    }
-}
-
-impl Rule {
-    /// Whether its count can depend on more of a request than its key.
-    #[inline]
-    pub fn counts_by_request(&self) -> bool {
-        self.whens.iter().any(|when| when.matcher.is_some())
     }
 }

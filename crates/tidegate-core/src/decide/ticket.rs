@@ -7,27 +7,28 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
+use crate::charge::{Charge, CounterKind, Op};
+use crate::counter::{Shape, Terms};
 use crate::key::Key;
-use crate::policy::RuleId;
+use crate::policy::Rule;
 use crate::policy::failure::Spelling;
 
 const VERSION: u8 = 1;
 const CHECK_BYTES: usize = 8;
+/// How many counters of one request may await its outcome. Settling takes several charges for each.
+pub(super) const MAX_RESERVATIONS: usize = 1_024;
 
 /// An allowed request that awaits its outcome. Any node of the fleet settles it, once.
 ///
-/// It converts to and from text. The store keeps a *hold* under a digest of its rules,
-/// keys and costs and a random number, and settling takes the hold. So an invented ticket settles
-/// nothing, and nodes need no shared secret. Its holder is trusted, so keep it from clients.
+/// It converts to and from text. The store keeps a marker under a digest of the ticket's rules,
+/// keys and costs and a random number, and settling deletes the marker. So an invented ticket
+/// settles nothing, and nodes need no shared secret. Whoever has it is trusted, so keep it from clients.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "UncheckedTicket")]
 pub struct Ticket {
     pub(crate) reservations: Reservations,
-    /// For each attempt. The hold is with the first.
+    /// One for each reservation. The ticket's marker is stored with the first.
     pub(crate) receipts: Vec<Receipt>,
-    /// It has no hold, because it never leaves the code that will report it once.
-    #[serde(skip)]
-    pub(crate) unheld: bool,
 }
 
 /// A ticket as it is read, which may have been changed.
@@ -37,17 +38,18 @@ struct UncheckedTicket {
     receipts: Vec<Receipt>,
 }
 
+/// All that one request has reserved, and what settling needs to know of that request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Reservations {
     pub nonce: [u8; 16],
-    pub attempts: Vec<Reservation>,
-    /// The request tried no password.
-    pub bare: bool,
+    pub items: Vec<Reservation>,
+    /// Whether the request has no password in its headers, and none was found in its body.
+    pub tries_no_password: bool,
     pub is_head: bool,
     pub origin: Origin,
 }
 
-/// A request under one rule that awaits its outcome.
+/// What a request has reserved on one counter, until its outcome is known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "EncodedReservation", into = "EncodedReservation")]
 pub(crate) struct Reservation {
@@ -62,7 +64,7 @@ pub(crate) struct Reservation {
     pub sends_a_form: bool,
 }
 
-/// An attempt as a ticket has it. Stores keep digests of this, so it can only gain variants.
+/// A reservation as a ticket has it. Stores keep digests of this, so it can only gain variants.
 #[derive(Serialize, Deserialize)]
 struct EncodedReservation {
     rule: u64,
@@ -92,7 +94,7 @@ pub(crate) enum Awaited {
     Cost,
 }
 
-/// What the store did with an attempt.
+/// What the store did with a reservation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Receipt {
     /// When, on the clock of the server that has its counters.
@@ -117,86 +119,17 @@ pub(crate) struct Origin {
 #[error("this is not a ticket that Tidegate gave out")]
 pub struct InvalidTicket;
 
-impl Ticket {
-    /// Whether a failure rule is among those that await it.
-    pub fn awaits_judgement(&self) -> bool {
-        self.failure_rules().next().is_some()
-    }
-
-    /// The ids of the failure rules that await it.
-    pub(crate) fn failure_rules(&self) -> impl Iterator<Item = u64> {
-        let attempts = self.reservations.attempts.iter();
-        attempts
-            .filter(|attempt| matches!(attempt.awaited, Awaited::Failure { .. }))
-            .map(|attempt| attempt.rule)
-    }
-
-    /// Adds the attempts of a `later` ticket for the same request. Neither may have a hold.
-    #[doc(hidden)]
-    pub fn join(&mut self, later: Self) {
-        let own = self.reservations.attempts.drain(..).zip(self.receipts.drain(..));
-        let mut all: Vec<_> =
-            own.chain(later.reservations.attempts.into_iter().zip(later.receipts)).collect();
-        // Settling expects the attempts under one rule side by side.
-        all.sort_by_key(|(attempt, _)| attempt.rule);
-        (self.reservations.attempts, self.receipts) = all.into_iter().unzip();
-        // The later ticket was planned with all that is known of the request.
-        (self.reservations.bare, self.reservations.origin) =
-            (later.reservations.bare, later.reservations.origin);
-    }
-
-    /// Takes away the reset or the refund that the request could earn under these rules.
-    #[doc(hidden)]
-    pub fn loosen(&mut self, rules: &[RuleId]) {
-        for attempt in &mut self.reservations.attempts {
-            if attempt.spelling == Spelling::Strict && rules.contains(&RuleId(attempt.rule)) {
-                attempt.spelling = Spelling::Loose;
-            }
-        }
-    }
-
-    /// Parts a ticket that has no hold into its slots and the rest, which are settled at different
-    /// times.
-    pub(crate) fn split(self) -> [Option<Self>; 2] {
-        let Self {
-            reservations: Reservations { attempts, nonce, bare, is_head, origin },
-            receipts,
-            unheld,
-        } = self;
-        let (slots, rest): (Vec<_>, _) = attempts
-            .into_iter()
-            .zip(receipts)
-            .partition(|(attempt, _)| attempt.awaited == Awaited::Slot);
-        [slots, rest].map(|part| {
-            let (attempts, receipts): (Vec<_>, _) = part.into_iter().unzip();
-            (!attempts.is_empty()).then(|| Self {
-                reservations: Reservations {
-                    attempts,
-                    nonce,
-                    bare,
-                    is_head,
-                    origin: origin.clone(),
-                },
-                receipts,
-                unheld,
-            })
-        })
-    }
-}
-
 impl TryFrom<UncheckedTicket> for Ticket {
     type Error = InvalidTicket;
 
     fn try_from(
         UncheckedTicket { reservations, receipts }: UncheckedTicket,
     ) -> Result<Self, InvalidTicket> {
-        let attempts = reservations.attempts.len();
-        if !(1..=crate::decide::plan::MAX_ATTEMPTS).contains(&attempts)
-            || receipts.len() != attempts
-        {
+        let count = reservations.items.len();
+        if !(1..=MAX_RESERVATIONS).contains(&count) || receipts.len() != count {
             return Err(InvalidTicket);
         }
-        Ok(Self { reservations, receipts, unheld: false })
+        Ok(Self { reservations, receipts })
     }
 }
 
@@ -232,7 +165,20 @@ impl From<EncodedReservation> for Reservation {
 }
 
 impl Reservations {
-    pub(crate) fn digest(&self) -> [u64; 2] {
+    /// An operation on the ticket's marker: a counter of one, beside those of the first reservation.
+    pub(crate) fn ticket_charge<'p>(&self, rule: &'p Rule, op: Op, life: u64) -> Charge<'p> {
+        Charge {
+            rule,
+            kind: CounterKind::Ticket(self.digest()),
+            key: self.items[0].key.clone(),
+            op,
+            cost: 1,
+            terms: Terms { capacity: 1, count: 1, period: life, shape: Shape::Fixed },
+            in_memory: false,
+        }
+    }
+
+    fn digest(&self) -> [u64; 2] {
         let digest = blake3::hash(&postcard::to_allocvec(self).expect("a vector takes any bytes"));
         std::array::from_fn(|half| u64::from_le_bytes(digest.as_bytes().as_chunks().0[half]))
     }
@@ -262,7 +208,7 @@ impl FromStr for Ticket {
     }
 }
 
-/// It only tells a damaged ticket from a settled one: the hold is what defeats forgery.
+/// A checksum, which tells a damaged ticket from a settled one. It is the stored marker that defeats forgery.
 fn check(body: &[u8]) -> [u8; CHECK_BYTES] {
     *blake3::hash(body).as_bytes().first_chunk().expect("a digest has 32 bytes")
 }

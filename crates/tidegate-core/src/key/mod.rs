@@ -2,6 +2,7 @@
 //! on.
 
 mod error;
+mod given;
 pub(crate) mod masked;
 mod source;
 mod spec;
@@ -10,7 +11,7 @@ mod value;
 pub(crate) mod written;
 
 pub use error::KeyError;
-pub(crate) use source::Source;
+
 pub use spec::KeySpec;
 pub(crate) use spec::Normalize;
 pub use subject::Subject;

@@ -8,12 +8,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::source::Source;
 use super::value::Key;
-use crate::request::RequestError;
 use crate::request::facts::Facts;
 use crate::request::phone::phone;
 use crate::request::text::fold;
+use crate::request::{RequestError, Source};
 
 /// What a rule counts by: the parts of its `key`. The key `global` has no parts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -166,6 +165,9 @@ impl Part {
     ) -> Result<(), RequestError> {
         match &self.source {
             Source::Ip | Source::Subnet | Source::Global => {}
+            _ if let Some(value) = facts.named.and_then(|named| self.given_value(named)) => {
+                self.collect([self.as_read(value)], most, keys);
+            }
             Source::Host => self.collect(facts.host(), most, keys),
             Source::Path => self.collect(facts.path_keys(), most, keys),
             Source::Bearer => self.collect(facts.bearer(), most, keys),

@@ -7,11 +7,10 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use super::source::Source;
 use super::spec::KeySpec;
 use super::value::{Key, Value};
 use crate::digest::digest;
-use crate::request::Range;
+use crate::request::{Range, Source};
 
 const HANDLE: &str = "tidegate-subject:";
 

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use super::error::KeyError;
 use super::masked::is_masked;
-use super::source::Source;
 use super::spec::{KeySpec, Part};
 use super::subject::Subject;
 use super::value::Key;
@@ -13,7 +12,7 @@ use crate::request::cookie::cookie_value;
 use crate::request::credentials::{first_token, tokens_in};
 use crate::request::path::{NormalPath, Target};
 use crate::request::text::fold;
-use crate::request::{Range, normal_host, parse_address};
+use crate::request::{Range, Source, normal_host, parse_address};
 
 impl KeySpec {
     /// Returns the key that an operator's `values` name. They may be:
@@ -115,30 +114,38 @@ impl KeySpec {
         Ok(key)
     }
 
-    fn wrong_value_count(&self) -> KeyError {
+    pub(super) fn wrong_value_count(&self) -> KeyError {
         KeyError::WrongValueCount { key: self.to_string(), parts: self.len() }
     }
 }
 
 impl Part {
+    /// Returns `written` as it would be read from a request, before it is normalized.
+    #[inline]
+    pub(super) fn as_read<'v>(&self, written: &'v str) -> Cow<'v, str> {
+        match self.source {
+            Source::Attr(_) => written.into(),
+            _ if written.is_empty() => written.into(),
+            Source::Host => normal_host(written),
+            Source::Path => NormalPath::new(Target::parse(written).path).path,
+            Source::Bearer => tokens_in(written).next().unwrap_or(first_token(written)).into(),
+            Source::Cookie(_) => cookie_value(written).into(),
+            Source::Header(_) => written.trim_ascii().into(),
+            _ => written.into(),
+        }
+    }
+
     /// Adds `written` to a key in the form that a request with that value would have.
     fn push_written(&self, written: &str, key: &mut Key) -> Result<(), KeyError> {
         if is_masked(written) {
             return Err(KeyError::MaskedValue);
         }
-        let as_read = match self.source {
-            Source::Ip | Source::Subnet if !written.is_empty() => {
-                let is_subnet = self.source == Source::Subnet;
-                key.push_address(one_client(written, is_subnet)?, is_subnet);
-                return Ok(());
-            }
-            _ if written.is_empty() => "".into(),
-            Source::Host => normal_host(written),
-            Source::Path => NormalPath::new(Target::parse(written).path).path,
-            Source::Bearer => tokens_in(written).next().unwrap_or(first_token(written)).into(),
-            Source::Cookie(_) => cookie_value(written).into(),
-            _ => written.into(),
-        };
+        if self.source.is_address() && !written.is_empty() {
+            let is_subnet = self.source == Source::Subnet;
+            key.push_address(one_client(written, is_subnet)?, is_subnet);
+            return Ok(());
+        }
+        let as_read = self.as_read(written);
         let value = self.normal(&as_read);
         if value.is_empty() {
             return Err(KeyError::EmptyValue(self.source.to_string()));
@@ -149,7 +156,7 @@ impl Part {
 }
 
 /// Parses an address, which may be written as a range no wider than one client or one subnet.
-fn one_client(written: &str, is_subnet: bool) -> Result<IpAddr, KeyError> {
+pub(super) fn one_client(written: &str, is_subnet: bool) -> Result<IpAddr, KeyError> {
     if let Some(address) = parse_address(written) {
         return Ok(address);
     }

@@ -10,9 +10,9 @@ use super::index::RuleIndex;
 use super::matcher::Matcher;
 use super::rule::Rule;
 use super::store::StoreSettings;
-use crate::key::{KeySpec, Source};
+use crate::key::KeySpec;
 use crate::records::Signal;
-use crate::request::{AddressSet, Clients};
+use crate::request::{AddressSet, Clients, Source};
 use crate::suggestion::name_advice;
 
 /// A compiled policy: its rules, its clients and its store.
@@ -36,6 +36,8 @@ pub struct Policy {
     by_name: hashbrown::HashMap<String, usize>,
     /// The sources that any rule treats as secret.
     secrets: HashSet<Source>,
+    can_delay: bool,
+    can_penalize: bool,
 }
 
 /// The policy has no rule of some name. The message suggests the nearest name, or lists them all.
@@ -83,13 +85,30 @@ impl Policy {
             body_readers: indexes_where(Rule::may_read_body),
             true_cost_rules: indexes_where(|rule| rule.has_true_cost() && !rule.is_shadow()),
             signals: thresholds.map(|(name, _)| name.clone()).collect(),
+            can_delay: rules.iter().any(|rule| rule.delay.is_some()),
+            can_penalize: rules
+                .iter()
+                .any(|rule| rule.ban_policy.is_some() || rule.throttle.is_some()),
             files,
             secrets,
             rules,
         }
     }
 
+    /// Returns whether any rule has `max_delay`.
+    #[inline]
+    pub fn can_delay(&self) -> bool {
+        self.can_delay
+    }
+
+    /// Returns whether any rule has `ban` or `throttle`.
+    #[inline]
+    pub fn can_penalize(&self) -> bool {
+        self.can_penalize
+    }
+
     /// Returns the rules, in the order of the file.
+    #[inline]
     pub fn rules(&self) -> &[Rule] {
         &self.rules
     }

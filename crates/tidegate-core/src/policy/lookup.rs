@@ -8,10 +8,10 @@ use super::compiled::Policy;
 use super::rule::Rule;
 use crate::context::DecisionContext;
 use crate::key::written::split_parts;
-use crate::key::{Key, KeyError, KeySpec, Source, Subject};
+use crate::key::{Key, KeyError, KeySpec, Subject};
 use crate::records::{Amount, Ban, Bans, Override, RecordId, Scope, Tier};
 use crate::request::facts::Facts;
-use crate::request::{Range, RequestError, parse_address};
+use crate::request::{Range, RequestError, Source, parse_address};
 
 impl Policy {
     /// Returns the subjects that `text` can mean. It may be `203.0.113.7`, `203.0.113.0/24`,
@@ -115,7 +115,12 @@ impl Policy {
         match &ban.scope {
             Scope::All => true,
             Scope::Rule => {
-                ban.rule().and_then(|name| self.rule(name)).is_some_and(|rule| rule.applies(facts))
+                let covers = |rule: &Rule| {
+                    facts
+                        .named
+                        .map_or_else(|| rule.applies(facts), |named| named.index == rule.index)
+                };
+                ban.rule().and_then(|name| self.rule(name)).is_some_and(covers)
             }
             Scope::Host(host) => Scope::host(facts.host()) == host,
         }

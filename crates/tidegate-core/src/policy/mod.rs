@@ -3,6 +3,7 @@
 //! The [`config`](crate::config) module builds one from a policy file.
 
 mod ban;
+mod body_use;
 mod compiled;
 pub(crate) mod count;
 pub(crate) mod failure;

@@ -9,11 +9,11 @@ use super::matcher::{Matcher, Place};
 use super::needs::Need;
 use super::store::OnOutage;
 use super::when::When;
-use crate::charge::{Charge, CounterKind, Op};
 use crate::counter::{Algorithm, MAX_FILL, Shape, Terms};
 use crate::digest::digest;
-use crate::key::{Key, KeySpec, Source};
+use crate::key::{Key, KeySpec};
 use crate::records::{Amount, Override};
+use crate::request::Source;
 use crate::request::facts::Facts;
 use crate::units::{DAY, Limit, MAX_COUNT, Span};
 
@@ -202,22 +202,6 @@ impl Rule {
     /// Returns the greatest count that an override or a `when` can give the rule.
     pub fn greatest_count(&self) -> u64 {
         self.greatest_count
-    }
-
-    /// An operation on one of its counters, with `count` in force.
-    #[inline]
-    pub fn charge(&self, kind: CounterKind, key: Key, op: Op, cost: u64, count: u64) -> Charge<'_> {
-        let terms =
-            if count == self.limit.count { self.terms.clone() } else { self.terms_for(count) };
-        Charge {
-            in_memory: false,
-            rule: self,
-            kind,
-            key,
-            op,
-            cost,
-            terms: if kind == CounterKind::Usage { terms } else { terms.beside() },
-        }
     }
 
     /// Returns the counter's terms with `count` in force. A token bucket's burst scales with its

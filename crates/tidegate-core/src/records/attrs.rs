@@ -8,10 +8,10 @@ use smol_str::SmolStr;
 use super::error::{MAX_ATTR_NAME, MAX_ATTR_VALUE, RecordError};
 use super::id::RecordId;
 use super::subjects::BySubject;
-use crate::key::{KeySpec, Source, Subject};
-use crate::request::RequestError;
+use crate::key::{KeySpec, Subject};
 use crate::request::facts::Facts;
 use crate::request::text::fold;
+use crate::request::{RequestError, Source};
 
 /// A stored attr. Requests from its subject have its value as `attr.NAME`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

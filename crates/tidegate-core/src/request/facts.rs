@@ -20,6 +20,7 @@ use super::parsed_body::ParsedBody;
 use super::parts::Request;
 use super::path::{NormalPath, Target};
 use super::route::Routes;
+use super::source::Source;
 use super::text::{fold, lossless_text, normal_host};
 
 /// The headers in which a request names a method.
@@ -34,6 +35,8 @@ pub(crate) struct Facts<'r> {
     /// The names and values of the attr records that apply to the request.
     pub attached: Vec<(&'r str, &'r str)>,
     pub parsed_body: Option<&'r ParsedBody>,
+    /// Set if the caller has named one rule and given its key, in place of describing a request.
+    pub named: Option<&'r NamedRule<'r>>,
     sent_host: Option<&'r str>,
     headers: Option<&'r HeaderMap>,
     attrs: &'r [(&'r str, &'r str)],
@@ -46,6 +49,14 @@ pub(crate) struct Facts<'r> {
     query: OnceCell<Fields<'r>>,
 }
 
+/// A rule that a caller has named, and the key that it has given.
+pub(crate) struct NamedRule<'r> {
+    /// The rule's place in its policy.
+    pub index: usize,
+    /// The source and the value of each part of the key.
+    pub values: &'r [(&'r Source, &'r str)],
+}
+
 impl<'r> Facts<'r> {
     #[inline]
     pub(crate) fn new(request: &'r Request<'_>, clients: &Clients) -> Self {
@@ -56,6 +67,7 @@ impl<'r> Facts<'r> {
             unreadable_address: found.and_then(|(_, entry)| entry),
             attached: Vec::new(),
             parsed_body: request.parsed_body,
+            named: None,
             sent_host: request.host,
             headers: request.headers,
             attrs: &request.attrs,

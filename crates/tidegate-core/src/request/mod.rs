@@ -20,6 +20,7 @@ pub(crate) mod phone;
 mod range;
 pub(crate) mod route;
 pub(crate) mod scanner;
+mod source;
 pub(crate) mod text;
 
 pub use address::{counted_address, parse_address};
@@ -35,4 +36,5 @@ pub use parts::Request;
 pub use path::normal_path;
 pub use range::{AddressSet, InvalidRange, Range};
 pub use scanner::{Field, FieldScanner};
+pub(crate) use source::Source;
 pub use text::{lossless_text, normal_host, printable};

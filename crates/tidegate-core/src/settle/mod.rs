@@ -1,250 +1,149 @@
-//! From a report to the charges that settle it.
+//! From a report of how a request ended to the charges that settle it.
 
-use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, StatusCode};
+mod steps;
 
-use crate::charge::{Charge, CounterKind, Op};
+use crate::charge::{Charge, Op};
 use crate::context::DecisionContext;
-use crate::decide::plan::hold;
-use crate::decide::ticket::{Awaited, Receipt, Reservation, Reservations};
-use crate::decide::{Plan, Ticket};
-use crate::policy::failure::{AttemptOutcome, FailurePolicy, Spelling};
-use crate::policy::{Ending, Policy, Report, Rule};
-use crate::request::facts::Facts;
-use crate::request::{Listing, Request, RequestError};
+use crate::decide::ticket::{Awaited, Receipt, Reservations};
+use crate::decide::{LocalTicket, Plan, Ticket};
+use crate::policy::failure::{AttemptOutcome, FailurePolicy};
+use crate::policy::{Ending, Policy, Rule};
+use crate::request::{Request, RequestError};
 use crate::units::MAX_COUNT;
+use steps::{cost_step, failure_steps, true_cost};
 
-/// An operation on one of an attempt's counters, and its cost.
-type Step = (CounterKind, Op, u64);
-
-impl Policy {
-    /// The charges that settle `ticket`. If they do not fit, it was settled already.
-    pub fn settlement(&self, ticket: &Ticket, ending: Ending<'_>) -> Plan<'_> {
-        let mut plan = Plan::default();
-        // The claim is the same under any rule, and the ticket's own may be gone.
-        if let Some(rule) = self.rules.first().filter(|_| !ticket.unheld) {
-            let Receipt { at, in_memory, .. } = ticket.receipts[0];
-            plan.charges.push(Charge {
-                in_memory,
-                ..hold(rule, &ticket.reservations, Op::Claim(at), MAX_COUNT)
-            });
-        }
-        self.settle(ticket.reservations.clone(), Some(ticket), ending, plan)
+/// The plan that settles `ticket`. If its charges do not fit, the ticket was settled already.
+pub fn ticket_plan<'p>(policy: &'p Policy, ticket: &Ticket, ending: Ending<'_>) -> Plan<'p> {
+    let mut plan = reservations_plan(policy, &ticket.reservations, Some(&ticket.receipts), ending);
+    // The marker is the same under any rule, and the ticket's own rule may be gone.
+    if let Some(rule) = policy.rules.first() {
+        let Receipt { at, in_memory, .. } = ticket.receipts[0];
+        let claim = ticket.reservations.ticket_charge(rule, Op::Claim(at), MAX_COUNT);
+        plan.charges.insert(0, Charge { in_memory, ..claim });
     }
-
-    /// Whether a report on `ticket` must say how the request ended. A shadow rule does not insist on that.
-    pub fn needs_outcome(&self, ticket: &Ticket) -> bool {
-        ticket.failure_rules().any(|id| self.rule_by_id(id).is_some_and(|rule| !rule.is_shadow()))
-    }
-
-    /// The charges that record the failure or the cost of a request for which nothing was
-    /// reserved; `None` if no rule awaits either of that request.
-    pub fn unreserved_settlement(
-        &self,
-        request: &Request<'_>,
-        ending: Ending<'_>,
-        context: &DecisionContext<'_>,
-    ) -> Result<Option<Plan<'_>>, RequestError> {
-        let reservations =
-            self.regardless_of_bans(request, context)?.reservations.map(|mut reservations| {
-                let takes_cost =
-                    |id| self.rule_by_id(id).is_some_and(|rule| rule.true_cost.is_some());
-                reservations.attempts.retain(|attempt| {
-                    matches!(attempt.awaited, Awaited::Failure { .. }) || takes_cost(attempt.rule)
-                });
-                reservations
-            });
-        let reservations = reservations.filter(|reservations| !reservations.attempts.is_empty());
-        Ok(reservations
-            .map(|reservations| self.settle(*reservations, None, ending, Plan::default())))
-    }
-
-    /// The charges that mend what `request` was charged a moment ago, with no ticket to say when.
-    /// With a `true_cost`, the rules that take one get that; with none, all rules give it all back.
-    pub fn correction(
-        &self,
-        request: &Request<'_>,
-        true_cost: Option<u64>,
-        context: &DecisionContext<'_>,
-    ) -> Result<Plan<'_>, RequestError> {
-        let mut charges = self.regardless_of_bans(request, context)?.charges;
-        charges.retain(|Charge { rule, op, .. }| {
-            let is_concerned = if true_cost.is_some() {
-                rule.true_cost.is_some()
-            } else {
-                rule.failures.is_none() && !rule.counts_slots()
-            };
-            is_concerned && matches!(op, Op::Charge | Op::Try)
-        });
-        let cost = true_cost.unwrap_or(0).min(MAX_COUNT);
-        for charge in &mut charges {
-            charge.op = if cost > charge.cost { Op::Force } else { Op::TAKE_BACK_NEWEST };
-            charge.cost = cost.abs_diff(charge.cost);
-        }
-        Ok(Plan { charges, ..Plan::default() })
-    }
-
-    fn regardless_of_bans(
-        &self,
-        request: &Request<'_>,
-        context: &DecisionContext<'_>,
-    ) -> Result<Plan<'_>, RequestError> {
-        let (mut facts, mut plan) = (Facts::new(request, &self.clients), Plan::default());
-        context.records.map_or(Ok(()), |records| records.attrs().attach(&mut facts))?;
-        if self.clients.listing(facts.client) == Listing::Neither {
-            self.add_charges(&facts, request, context, &mut plan);
-        }
-        plan.error().cloned().map_or(Ok(plan), Err)
-    }
-
-    fn settle<'p>(
-        &'p self,
-        reservations: Reservations,
-        ticket: Option<&Ticket>,
-        ending: Ending<'_>,
-        mut plan: Plan<'p>,
-    ) -> Plan<'p> {
-        for (index, attempt) in reservations.attempts.iter().enumerate() {
-            let Some(rule) = self.rule_by_id(attempt.rule) else {
-                continue;
-            };
-            let receipt = ticket.map(|ticket| ticket.receipts[index]);
-            let steps = match (attempt.awaited, &rule.failures) {
-                (Awaited::Failure { reserved }, Some(failures)) => {
-                    // Of a key that was given twice, the site may have accepted either value.
-                    let is_one_of_several =
-                        [index.wrapping_sub(1), index + 1].iter().any(|other| {
-                            reservations
-                                .attempts
-                                .get(*other)
-                                .is_some_and(|other| other.rule == attempt.rule)
-                        });
-                    let attempt_outcome = match failures.judge(
-                        ending.report,
-                        rule.matcher.as_ref(),
-                        attempt.spelling,
-                        reservations.bare && rule.counts_challenges() && !attempt.sends_a_form,
-                    ) {
-                        AttemptOutcome::Success if is_one_of_several => AttemptOutcome::Neither,
-                        attempt_outcome => attempt_outcome,
-                    };
-                    failure_steps(
-                        rule,
-                        failures,
-                        attempt,
-                        receipt.filter(|_| reserved),
-                        attempt_outcome,
-                    )
-                }
-                (Awaited::Slot, _) => [cost_step(rule, attempt, receipt, 0), None, None],
-                (Awaited::Cost, None) => [
-                    rule.true_cost(ending, attempt.spelling, reservations.is_head)
-                        .and_then(|cost| cost_step(rule, attempt, receipt, cost)),
-                    None,
-                    None,
-                ],
-                // The rule has changed its kind since.
-                _ => continue,
-            };
-            plan.charges.extend(steps.into_iter().flatten().map(|(kind, op, cost)| Charge {
-                in_memory: receipt.is_some_and(|receipt| receipt.in_memory),
-                ..rule.charge(kind, attempt.key.clone(), op, cost.min(MAX_COUNT), attempt.count)
-            }));
-        }
-        plan.reservations = Some(Box::new(reservations));
-        plan
-    }
+    plan
 }
 
-impl Rule {
-    /// What the request cost in the end, unless the estimate stands.
-    fn true_cost(
-        &self,
-        Ending { report, cost }: Ending<'_>,
-        spelling: Spelling,
-        is_head: bool,
-    ) -> Option<u64> {
-        // Another spelling can make a site do its work and then answer with an error.
-        let refunds = |status, headers| {
-            spelling == Spelling::Strict
-                && self.refunds.iter().any(|sign| sign.matches(status, headers))
+/// The plan that settles a `ticket` that has not left the process.
+pub fn local_ticket_plan<'p>(
+    policy: &'p Policy,
+    ticket: LocalTicket,
+    ending: Ending<'_>,
+) -> Plan<'p> {
+    reservations_plan(policy, &ticket.0.reservations, Some(&ticket.0.receipts), ending)
+}
+
+/// Whether a report on `ticket` must say how the request ended. A shadow rule does not insist on that.
+pub fn needs_outcome(policy: &Policy, ticket: &Ticket) -> bool {
+    ticket.reservations.items.iter().any(|reservation| {
+        matches!(reservation.awaited, Awaited::Failure { .. })
+            && policy.rule_by_id(reservation.rule).is_some_and(|rule| !rule.is_shadow())
+    })
+}
+
+/// The plan that records the failure or the cost of a request for which nothing was reserved.
+/// It is `None` if no rule counts either for that request.
+pub fn unreserved_plan<'p>(
+    policy: &'p Policy,
+    request: &Request<'_>,
+    ending: Ending<'_>,
+    context: &DecisionContext<'_>,
+) -> Result<Option<Plan<'p>>, RequestError> {
+    let plan = Plan::regardless_of_bans(policy, request, context)?;
+    let Some(mut reservations) = plan.reservations else { return Ok(None) };
+    reservations.origin = plan.origin.unwrap_or_default();
+    let takes_cost = |id| policy.rule_by_id(id).is_some_and(|rule| rule.true_cost.is_some());
+    reservations
+        .items
+        .retain(|item| matches!(item.awaited, Awaited::Failure { .. }) || takes_cost(item.rule));
+    Ok((!reservations.items.is_empty())
+        .then(|| reservations_plan(policy, &reservations, None, ending)))
+}
+
+/// The plan that corrects what `request` was charged a moment ago, with no ticket to say when.
+/// With a `true_cost`, the rules that take one get that. With none, all rules give the cost back.
+pub fn correction_plan<'p>(
+    policy: &'p Policy,
+    request: &Request<'_>,
+    true_cost: Option<u64>,
+    context: &DecisionContext<'_>,
+) -> Result<Plan<'p>, RequestError> {
+    let mut charges = Plan::regardless_of_bans(policy, request, context)?.charges;
+    charges.retain(|Charge { rule, op, .. }| {
+        let is_concerned = if true_cost.is_some() {
+            rule.true_cost.is_some()
+        } else {
+            rule.failures.is_none() && !rule.counts_slots()
         };
-        let in_header = match report {
-            Report::Response(status, headers) if refunds(status, headers) => return Some(0),
-            // The gate answers for a site that does not.
-            Report::Unanswered
-                if [StatusCode::BAD_GATEWAY, StatusCode::GATEWAY_TIMEOUT].into_iter().any(
-                    |status| {
-                        self.refunds.iter().any(|sign| sign.matches(status, &HeaderMap::new()))
-                    },
-                ) =>
-            {
-                return Some(0);
+        is_concerned && matches!(op, Op::Charge | Op::Try)
+    });
+    let cost = true_cost.unwrap_or(0).min(MAX_COUNT);
+    for charge in &mut charges {
+        charge.op = if cost > charge.cost { Op::Force } else { Op::TAKE_BACK_NEWEST };
+        charge.cost = cost.abs_diff(charge.cost);
+    }
+    Ok(Plan::of(charges))
+}
+
+/// `receipts` is `None` if the reservations were never made.
+fn reservations_plan<'p>(
+    policy: &'p Policy,
+    reservations: &Reservations,
+    receipts: Option<&[Receipt]>,
+    ending: Ending<'_>,
+) -> Plan<'p> {
+    let mut plan = Plan::default();
+    plan.origin = Some(reservations.origin.clone());
+    for (index, reservation) in reservations.items.iter().enumerate() {
+        let Some(rule) = policy.rule_by_id(reservation.rule) else { continue };
+        let receipt = receipts.map(|receipts| receipts[index]);
+        let steps = match (reservation.awaited, &rule.failures) {
+            (Awaited::Failure { reserved }, Some(failures)) => {
+                let outcome = attempt_outcome(rule, failures, reservations, index, ending);
+                failure_steps(rule, failures, reservation, receipt.filter(|_| reserved), outcome)
             }
-            // It has the length of a body that is not sent.
-            Report::Response(status, _)
-                if self.true_cost == Some(CONTENT_LENGTH)
-                    && (is_head || status == StatusCode::NOT_MODIFIED) =>
-            {
-                return cost.or(Some(0));
+            (Awaited::Slot, _) => [cost_step(rule, reservation, receipt, 0), None, None],
+            (Awaited::Cost, None) => {
+                let cost = true_cost(rule, ending, reservation.spelling, reservations.is_head);
+                [cost.and_then(|cost| cost_step(rule, reservation, receipt, cost)), None, None]
             }
-            Report::Response(_, headers) => headers.get(self.true_cost.as_ref()?),
-            _ => None,
+            // The rule has changed its kind since.
+            _ => continue,
         };
-        self.true_cost.as_ref()?;
-        cost.or_else(|| in_header?.to_str().ok()?.trim().parse().ok())
-    }
-}
-
-/// Brings what was recorded for an attempt to `cost`.
-fn cost_step(
-    rule: &Rule,
-    attempt: &Reservation,
-    receipt: Option<Receipt>,
-    cost: u64,
-) -> Option<Step> {
-    match receipt.filter(|receipt| !receipt.over) {
-        Some(Receipt { at, used, .. }) if cost < attempt.cost => {
-            // A bucket's refill goes first to the usage that stays.
-            let at = at.saturating_add(
-                rule.terms_for(attempt.count).refill_time(used.saturating_add(cost)),
-            );
-            Some((CounterKind::Usage, Op::TakeBack(at), attempt.cost - cost))
-        }
-        recorded => {
-            let more = cost - recorded.map_or(0, |_| attempt.cost);
-            (more > 0).then_some((CounterKind::Usage, Op::Force, more))
+        for (kind, op, cost) in steps.into_iter().flatten() {
+            let key = reservation.key.clone();
+            let charge = Charge::new(rule, kind, key, op, cost.min(MAX_COUNT), reservation.count);
+            let in_memory = receipt.is_some_and(|receipt| receipt.in_memory);
+            plan.charges.push(Charge { in_memory, ..charge });
         }
     }
+    plan
 }
 
-fn failure_steps(
+/// How the attempt ended for the reservation at `index`, which is under a failure rule.
+fn attempt_outcome(
     rule: &Rule,
     failures: &FailurePolicy,
-    attempt: &Reservation,
-    reservation: Option<Receipt>,
-    attempt_outcome: AttemptOutcome,
-) -> [Option<Step>; 3] {
-    let recorded = reservation.filter(|receipt| !receipt.over);
-    let take_back = |receipt: Receipt| Op::TakeBack(receipt.at);
-    let keeps_times = rule.ban_policy.is_some();
-    let (usage, times) = match attempt_outcome {
-        AttemptOutcome::Failure => (
-            Some(if recorded.is_some() { Op::Read } else { Op::Try }),
-            keeps_times.then_some(Op::Try),
-        ),
-        AttemptOutcome::Success if failures.reset_on_success => {
-            (Some(Op::Clear), keeps_times.then_some(Op::Clear))
-        }
-        AttemptOutcome::Success | AttemptOutcome::Neither => (recorded.map(take_back), None),
-    };
-    let pending = reservation
-        .map(take_back)
-        .or((failures.reserve && usage == Some(Op::Try)).then_some(Op::Read));
-    [
-        (CounterKind::Usage, usage, attempt.cost),
-        (CounterKind::Pending, pending, attempt.cost),
-        (CounterKind::Failures, times, 1),
-    ]
-    .map(|(kind, op, cost)| op.map(|op| (kind, op, cost)))
+    reservations: &Reservations,
+    index: usize,
+    ending: Ending<'_>,
+) -> AttemptOutcome {
+    let reservation = &reservations.items[index];
+    let tries_no_password =
+        reservations.tries_no_password && rule.counts_challenges() && !reservation.sends_a_form;
+    let outcome = failures.judge(
+        ending.report,
+        rule.matcher.as_ref(),
+        reservation.spelling,
+        tries_no_password,
+    );
+    // Of a key that was given twice, the site may have accepted either value.
+    let is_one_of_several = [index.wrapping_sub(1), index + 1].into_iter().any(|other| {
+        reservations.items.get(other).is_some_and(|other| other.rule == reservation.rule)
+    });
+    if outcome == AttemptOutcome::Success && is_one_of_several {
+        AttemptOutcome::Neither
+    } else {
+        outcome
+    }
 }

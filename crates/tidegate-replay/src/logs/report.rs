@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use tidegate_core::answer::wait_in_words;
+use tidegate::http::wait_in_words;
 use tidegate_core::request::printable;
 use tidegate_core::units::Span;
 

@@ -2,7 +2,8 @@
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use tidegate::{Past, Policy, Report, Request};
+use tidegate::replay::Past;
+use tidegate::{Policy, Report, Request};
 use tidegate_core::policy::Need;
 
 use crate::logs::{Entry, HAS_PASSWORD, WantedFields, lossy};

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidegate::{
-    Action, AuditEntry, BanEntry, OpenError, Past, Policy, Replay, Request, RequestError, Verdict,
-};
+use tidegate::replay::{Past, Replay};
+use tidegate::{Action, AuditEntry, BanEntry, OpenError, Policy, Request, RequestError, Verdict};
 use tidegate_core::decide::{Decision, RuleVerdict};
 use tidegate_core::key::Subject;
 use tidegate_core::policy::Need;

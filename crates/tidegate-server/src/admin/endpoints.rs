@@ -94,7 +94,7 @@ fn queries() -> Vec<Endpoint> {
             async |caller: &Caller, _: ExplainBody| {
                 Ok(caller
                     .limiter()
-                    .explain(&json::parse::<RequestDescription<'_>>(&caller.body)?.request())
+                    .explain(&json::parse::<RequestDescription<'_>>(&caller.body)?.request()?)
                     .await?)
             },
         ),

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use tidegate::Request;
+use tidegate::{Limiter, Request, Verdict};
 use tidegate_core::request::parse_address;
 
 use crate::http_error::HttpError;
@@ -47,6 +47,20 @@ pub struct RequestDescription<'a> {
     body: Option<Text<'a>>,
     /// What the request costs. A cost of 0 checks the limits without using any of them up.
     cost: Option<u64>,
+    /// Only for `POST /v1/check`: the name of one rule to charge, whatever its `match`. With it, give
+    /// only `key` and `cost`.
+    #[serde(borrow)]
+    rule: Option<Text<'a>>,
+    /// The key to charge under `rule`: one value, or a list with a value for each part.
+    #[serde(borrow)]
+    key: Option<KeyValues<'a>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a string, or a list of strings")]
+enum KeyValues<'a> {
+    One(#[serde(borrow)] Text<'a>),
+    Several(#[serde(borrow)] Vec<Text<'a>>),
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -64,8 +78,42 @@ impl<'a> RequestDescription<'a> {
         json::parse(json)
     }
 
-    /// Returns the request in the form that the limiter takes.
-    pub fn request(&self) -> Request<'_> {
+    /// Decides the request, or the `key` under the `rule`.
+    pub(super) async fn check(&self, limiter: &Limiter) -> Result<Verdict, HttpError> {
+        let Some(rule) = &self.rule else { return Ok(limiter.check(&self.request()?).await?) };
+        let describes_request = self.ip.is_some()
+            || self.method.is_some()
+            || self.host.is_some()
+            || self.path.is_some()
+            || !self.headers.is_empty()
+            || self.attrs.is_some()
+            || self.body.is_some();
+        if describes_request {
+            return Err(HttpError::bad_request("with `rule`, give only `key` and `cost`"));
+        }
+        let key: Vec<&str> = match &self.key {
+            None => Vec::new(),
+            Some(KeyValues::One(value)) => vec![&value.0],
+            Some(KeyValues::Several(values)) => values.iter().map(|value| &*value.0).collect(),
+        };
+        // A 404 would say that there is no such path.
+        let rule =
+            limiter.rule(&rule.0).map_err(|error| HttpError::bad_request(error.to_string()))?;
+        rule.validate_key(&key)?;
+        Ok(match self.cost {
+            Some(cost) => rule.check_key_with_cost(&key, cost).await,
+            None => rule.check_key(&key).await,
+        })
+    }
+
+    /// Returns the request in the form that the limiter takes. It fails if `rule` or `key` is given,
+    /// since those describe no request.
+    pub fn request(&self) -> Result<Request<'_>, HttpError> {
+        if self.rule.is_some() || self.key.is_some() {
+            return Err(HttpError::bad_request(
+                "`rule` and `key` go together, and only to POST /v1/check",
+            ));
+        }
         let mut request = Request::new().headers(&self.headers);
         if let Some(ip) = self.ip {
             request = request.ip(ip);
@@ -86,7 +134,7 @@ impl<'a> RequestDescription<'a> {
             request = request.cost(cost);
         }
         let attrs = self.attrs.iter().flat_map(|attrs| &attrs.0);
-        attrs.fold(request, |request, (name, value)| request.attr(&name.0, &value.0))
+        Ok(attrs.fold(request, |request, (name, value)| request.attr(&name.0, &value.0)))
     }
 }
 

@@ -10,7 +10,7 @@ use http::header::{AUTHORIZATION, HOST};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use tidegate::Verdict;
-use tidegate_core::answer::{Audience, Language};
+use tidegate::http::{Audience, Language};
 use tidegate_core::request::parse_address;
 
 use crate::body::Body;

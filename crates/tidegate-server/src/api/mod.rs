@@ -63,7 +63,7 @@ impl Api {
     async fn check(&self, request: Request) -> Result<Response, HttpError> {
         let body = json::read_body(request, MAX_BODY).await?;
         let described: RequestDescription<'_> = json::parse(&body)?;
-        let verdict = self.gate.limiter.check(&described.request()).await?;
+        let verdict = described.check(&self.gate.limiter).await?;
         let mut response = reply::json(verdict.status(), &verdict);
         verdict.write_headers(response.headers_mut());
         response.headers_mut().extend(verdict.flagged_header());

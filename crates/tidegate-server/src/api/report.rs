@@ -51,14 +51,18 @@ pub(super) async fn report(limiter: &Limiter, body: &[u8]) -> Result<Settled, Ht
                 .parse()
                 .map_err(|error| HttpError::bad_request(format!("ticket: {error}")))?;
             limiter
-                .report(&ticket, reported.ending(limiter.policy().needs_outcome(&ticket))?)
+                .report(
+                    &ticket,
+                    reported
+                        .ending(tidegate_core::settle::needs_outcome(&limiter.policy(), &ticket))?,
+                )
                 .await?
         }
         (None, Some(_)) => {
             let fields = Value::from(reported.request.clone()).to_string();
             let described: RequestDescription<'_> = json::parse(fields.as_bytes())?;
             match limiter
-                .report_unreserved(&described.request(), reported.ending(reported.cost.is_none())?)
+                .report_unreserved(&described.request()?, reported.ending(reported.cost.is_none())?)
                 .await
             {
                 Err(Error::NotFound(note)) => {

@@ -1,7 +1,9 @@
 //! Request and response bodies.
 
 mod buffer;
+mod source;
 mod stream;
 
-pub(crate) use buffer::read;
+pub(crate) use buffer::{limits, read};
+pub(crate) use source::Source;
 pub(crate) use stream::{Body, BodyError};

@@ -9,14 +9,12 @@ use bytes::Bytes;
 
 use http::StatusCode;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Limited};
-use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use hyper::body::{Frame, SizeHint};
 use parking_lot::Mutex;
-use tidegate::Slots;
-use tidegate::tower::{self, BodyWatch};
+use tidegate::tower;
+use tokio::time::{Instant, Sleep, sleep};
 
-use tokio::time::{Instant, Sleep, sleep, timeout};
-
+use super::source::Source;
 use crate::http_error::HttpError;
 
 /// A request or response body.
@@ -28,7 +26,7 @@ pub(crate) enum Body {
 
 /// A body that is passed on as it arrives.
 pub(crate) struct Stream {
-    source: tower::Body<Incoming>,
+    source: tower::Body<Source>,
     /// How long to wait for each frame from the source.
     stall_timeout: Option<Duration>,
     stall_timer: Option<Pin<Box<Sleep>>>,
@@ -53,53 +51,12 @@ impl Body {
         Self::Whole(Bytes::new())
     }
 
-    pub(crate) fn stream(source: Incoming, stall_timeout: Option<Duration>) -> Self {
-        Self::watched(source, stall_timeout, None)
-    }
-
-    /// Streams `source`, while `watch` scans it for the fields that rules depend on.
-    pub(crate) fn watched(
-        source: Incoming,
-        stall_timeout: Option<Duration>,
-        watch: Option<BodyWatch>,
-    ) -> Self {
-        if source.is_end_stream() {
+    /// Streams `source`, and fails if a frame takes longer than `stall_timeout`.
+    pub(crate) fn stream(source: tower::Body<Source>, stall_timeout: Option<Duration>) -> Self {
+        if hyper::body::Body::is_end_stream(&source) {
             return Self::empty();
         }
-        Self::Stream(Stream {
-            source: tower::Body::watched(source, watch),
-            stall_timeout,
-            stall_timer: None,
-            progress: None,
-        })
-    }
-
-    /// Returns the same body, which frees the concurrency `slots` when it ends.
-    pub(crate) async fn with_slots(self, slots: Slots) -> Self {
-        if !matches!(self, Self::Stream(_)) {
-            slots.free().await;
-            return self;
-        }
-        Self::Other(tower::Body::holding(self, Some(slots)).boxed_unsync())
-    }
-
-    /// Returns the bytes of a buffered body. For a stream it returns an empty slice.
-    pub(crate) fn buffered(&self) -> &[u8] {
-        match self {
-            Self::Whole(bytes) => bytes,
-            _ => &[],
-        }
-    }
-
-    /// Reads and drops up to 4 MiB more of a refused upload, in the background. Many clients lose
-    /// the response if the connection closes while they are still sending.
-    pub(crate) fn discard(self) {
-        if let Self::Stream(stream) = self {
-            let mut rest = Limited::new(stream.source, 4 << 20);
-            tokio::spawn(timeout(Duration::from_secs(2), async move {
-                while let Some(Ok(_)) = rest.frame().await {}
-            }));
-        }
+        Self::Stream(Stream { source, stall_timeout, stall_timer: None, progress: None })
     }
 
     /// Returns a handle that reports a stream's progress, or `None` if the body is not a stream.
@@ -135,7 +92,7 @@ impl BodyError {
 
 impl Stream {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let polled = Pin::new(&mut self.source).poll_frame(context);
+        let polled = hyper::body::Body::poll_frame(Pin::new(&mut self.source), context);
         if let Some(progress) = &self.progress {
             *progress.0.lock() = polled.is_ready().then(Instant::now);
         }

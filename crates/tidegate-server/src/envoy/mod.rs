@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use http_body_util::BodyExt;
-use tidegate_core::answer::Audience;
+use tidegate::http::Audience;
 use tokio::time::timeout;
 use tonic::codec::{BufferSettings, Codec};
 use tonic::server::Grpc;

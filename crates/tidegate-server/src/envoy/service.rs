@@ -5,7 +5,7 @@ use std::pin::Pin;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
 use tidegate::Verdict;
-use tidegate_core::answer::Audience;
+use tidegate::http::Audience;
 use tonic::Status;
 use tonic::server::UnaryService;
 
@@ -36,10 +36,7 @@ impl<'g> UnaryService<Call> for RateLimitService<'g> {
             }
             // Envoy may let a request through on an error, so one that cannot be read is refused.
             let refuse = |error: HttpError| {
-                (
-                    refusal(Audience::Program.fault(error.status, &error.message)),
-                    DescriptorStatus::default(),
-                )
+                (refusal(error.to_page(Audience::Program)), DescriptorStatus::default())
             };
             let (mut answer, status) = service.answer(&call).await.unwrap_or_else(refuse);
             let status_of = |descriptor| match Purpose::of(descriptor) {
@@ -58,11 +55,12 @@ impl RateLimitService<'_> {
         let is_decision = |descriptor: &_| Purpose::of(descriptor) == Purpose::Decision;
         for descriptor in call.descriptors.iter().filter(|descriptor| !is_decision(descriptor)) {
             let group = DescriptorGroup::new(call, [descriptor])?;
-            let (request, true_cost) = match Purpose::of(descriptor) {
-                Purpose::Refund => (group.costed_request(), None),
-                _ => (group.request(), group.cost.or(Some(1))),
-            };
-            Box::pin(gate.limiter.correct(&request?, true_cost)).await?;
+            if matches!(Purpose::of(descriptor), Purpose::Refund) {
+                Box::pin(gate.limiter.refund(&group.costed_request()?)).await?;
+            } else {
+                Box::pin(gate.limiter.correct_cost(&group.request()?, group.cost.unwrap_or(1)))
+                    .await?;
+            }
         }
         let mut answer = Answer { overall_code: OK, ..Answer::default() };
         if !call.descriptors.iter().any(is_decision) {

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use http::Method;
 use http::header::CONTENT_LENGTH;
+use hyper::body::Body as _;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use socket2::{SockRef, TcpKeepalive};
-use tidegate::supervise;
+use tidegate::supervise::supervise;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
@@ -167,9 +168,8 @@ impl<H> Server<H> {
                 let is_head = request.method() == Method::HEAD;
                 let mut response = server.handler.handle(request, peer).await;
                 // Over HTTP/2, hyper would send the body.
-                if is_head && !response.body().buffered().is_empty() {
-                    let length =
-                        std::mem::replace(response.body_mut(), Body::empty()).buffered().len();
+                if is_head && let Some(length @ 1..) = response.body().size_hint().exact() {
+                    *response.body_mut() = Body::empty();
                     response.headers_mut().insert(CONTENT_LENGTH, length.into());
                 }
                 Ok::<_, Infallible>(response.map(|body| exchange.respond(body)))

@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use hyper::body::Body as _;
 use tidegate::Verdict;
 use tidegate_core::request::forwarding::{
-    is_forwarding_header, is_rerouting_header, is_tidegate_header, stays_behind_the_gate,
+    is_forwarding_header, is_rerouting_header, is_tidegate_header,
 };
 use tidegate_core::request::{Clients, is_header_named};
 
@@ -25,6 +25,7 @@ const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto")
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// How a request reached the gate.
+#[derive(Clone, Copy)]
 pub(super) struct Hop {
     pub peer: IpAddr,
     pub client: IpAddr,
@@ -110,7 +111,8 @@ pub(super) fn for_upstream(
         .is_trusted
         .then(|| joined(headers, &FORWARDED_FOR, b", "))
         .filter(|chain| !chain.is_empty());
-    drop_hop_by_hop(headers, |name| name == EXPECT);
+    drop_hop_by_hop(headers);
+    headers.remove(EXPECT);
 
     let peer = value(&hop.peer.to_string());
     headers.insert(
@@ -150,10 +152,9 @@ pub(super) fn for_upstream(
     head.version = Version::HTTP_11;
 }
 
-/// Rewrites the headers of the site's response before it is sent to the client.
+/// Rewrites the headers of a response before it is sent to the client.
 pub(super) fn for_client(headers: &mut HeaderMap, websocket: bool) {
-    // A site may mark a failed login with such a header, for the gate alone.
-    drop_hop_by_hop(headers, |name| stays_behind_the_gate(name.as_str()));
+    drop_hop_by_hop(headers);
     if websocket {
         switch_to_websocket(headers);
     }
@@ -178,7 +179,7 @@ fn connection_options(headers: &HeaderMap) -> Vec<HeaderName> {
         .collect()
 }
 
-fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
+fn drop_hop_by_hop(headers: &mut HeaderMap) {
     let chunked = headers.contains_key(TRANSFER_ENCODING);
     let mut dropped = connection_options(headers);
     let is_hop_by_hop = |name: &HeaderName| {
@@ -193,7 +194,7 @@ fn drop_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) 
         ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
             || (chunked && name == CONTENT_LENGTH)
     };
-    dropped.extend(headers.keys().filter(|name| is_hop_by_hop(name) || also(name)).cloned());
+    dropped.extend(headers.keys().filter(|name| is_hop_by_hop(name)).cloned());
     for name in dropped {
         headers.remove(name);
     }

@@ -7,9 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::records::{Attr, Mask, Record};
 
-use super::{Operator, each};
-use crate::ledger::{Action, AuditEntry, Change, Page};
-use crate::{Error, Limiter};
+use super::changes::{Operator, each};
+use super::naming::named_subjects;
+use crate::entries::{Action, AuditEntry};
+use crate::error::Error;
+use crate::store::Change;
 
 /// Attributes to attach.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -51,66 +53,17 @@ pub struct AttrEffect {
     pub notes: Vec<String>,
 }
 
-impl Limiter {
-    /// Whom `given` names, and what in it looks like a mistake. It changes nothing.
-    pub fn attr_effect(&self, given: &SubjectAttrs) -> Result<AttrEffect, Error> {
-        let (engine, policy) = (self.engine(), self.policy());
-        let subject = engine.subjects(&given.subject).map_err(Error::Invalid)?.swap_remove(0);
-        let records = engine.store.replica.read();
-        let mut effect = AttrEffect {
-            subject: engine.mask().name(&subject),
-            attrs: BTreeMap::new(),
-            notes: tidegate_core::config::misspelt_source_note(&policy, &subject, &records)
-                .into_iter()
-                .collect(),
-        };
-        for (name, value) in &given.attrs {
-            let attr = Attr::new(subject.clone(), name, value)
-                .map_err(|error| Error::Invalid(error.to_string()))?;
-            effect.notes.extend(tidegate_core::config::unread_attr_note(&policy, &attr, &records));
-            effect.attrs.insert(attr.name.into(), attr.value.into());
-        }
-        Ok(effect)
-    }
-
-    /// A page of all attributes, as [`bans`](Self::bans) gives one.
-    pub async fn attrs(
-        &self,
-        after: Option<&str>,
-        length: usize,
-    ) -> Result<Page<AttrEntry>, Error> {
-        self.engine()
-            .list(Attr::GROUP, after, length, |record, mask| {
-                attr_of(record).map(|attr| AttrEntry::new(attr, mask))
-            })
-            .await
-    }
-
-    /// The attributes of one subject.
-    pub async fn attrs_of(&self, subject: &str) -> Result<Vec<AttrEntry>, Error> {
-        Ok(self
-            .operator("")
-            .find_attrs(subject)
-            .await?
-            .iter()
-            .map(|attr| AttrEntry::new(attr, &self.engine().mask()))
-            .collect())
-    }
-}
-
 impl Operator<'_> {
     /// Gives requests that carry each subject these attributes, beside any others that it has:
     /// all of them, or none if one is wrong.
     pub async fn set_attrs(&self, subjects: &[SubjectAttrs]) -> Result<(), Error> {
         let engine = self.engine()?;
         let records = each(subjects, |SubjectAttrs { subject, attrs }| {
-            let subject = engine.subjects(subject)?.swap_remove(0);
+            let subject = named_subjects(engine, subject)?.swap_remove(0);
             let record = |(name, value): (&String, &String)| {
-                Ok(Record::Attr(Arc::new(
-                    Attr::new(subject.clone(), name, value).map_err(|error| error.to_string())?,
-                )))
+                Ok(Record::Attr(Arc::new(Attr::new(subject.clone(), name, value)?)))
             };
-            attrs.iter().map(record).collect::<Result<Vec<_>, String>>()
+            attrs.iter().map(record).collect::<Result<Vec<_>, Error>>()
         })?;
         let entry = |record: &Record| {
             self.attr_entry(Action::AttrSet, attr_of(record).expect("it is an attr"))
@@ -140,13 +93,13 @@ impl Operator<'_> {
         Ok(attrs.iter().map(|attr| AttrEntry::new(attr, &self.engine.mask())).collect())
     }
 
-    async fn find_attrs(&self, subject: &str) -> Result<Vec<Arc<Attr>>, Error> {
+    pub(crate) async fn find_attrs(&self, subject: &str) -> Result<Vec<Arc<Attr>>, Error> {
         self.engine.store.catch_up().await;
         if let Some(id) = self.engine.mask().parse_id(subject) {
             let records = self.engine.store.replica.read();
             return Ok(records.get(id).and_then(attr_of).cloned().into_iter().collect());
         }
-        let subjects = self.engine.subjects(subject).map_err(Error::Invalid)?;
+        let subjects = named_subjects(self.engine, subject)?;
         let records = self.engine.store.replica.read();
         Ok(subjects.iter().flat_map(|subject| records.attrs().on(subject)).cloned().collect())
     }
@@ -162,7 +115,7 @@ impl Operator<'_> {
 }
 
 impl AttrEntry {
-    pub(super) fn new(attr: &Attr, mask: &Mask) -> Self {
+    pub(crate) fn new(attr: &Attr, mask: &Mask) -> Self {
         Self {
             id: mask.id(attr.id(), Some(&attr.subject)),
             subject: mask.name(&attr.subject),
@@ -173,6 +126,6 @@ impl AttrEntry {
     }
 }
 
-fn attr_of(record: &Record) -> Option<&Arc<Attr>> {
+pub(crate) fn attr_of(record: &Record) -> Option<&Arc<Attr>> {
     if let Record::Attr(attr) = record { Some(attr) } else { None }
 }

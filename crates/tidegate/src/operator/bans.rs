@@ -5,39 +5,15 @@ use std::time::Duration;
 
 use tidegate_core::key::Subject;
 use tidegate_core::policy::{Policy, Rule};
-use tidegate_core::records::{Ban, Cause, Mask, Record, Records, Scope};
+use tidegate_core::records::{Ban, Cause, Record, Scope};
 
-use super::{Operator, each, ends, page_length};
-use crate::ledger::{Action, AuditEntry, BanEntry, Change, Page};
-use crate::{Error, Limiter};
-
-impl Limiter {
-    /// Up to `length` (at most 1,000) of the bans that hold, newest first, from this node's copy.
-    /// `after` is the `next` of the page before.
-    pub async fn bans(&self, after: Option<&str>, length: usize) -> Result<Page<BanEntry>, Error> {
-        let mask = self.engine().mask();
-        let place = |text: &str| {
-            text.split_once('-')
-                .and_then(|(started, id)| started.parse().ok().zip(mask.parse_id(id)))
-        };
-        let after = after.map(|text| place(text).ok_or_else(Error::bad_place)).transpose()?;
-        let store = &self.engine().store;
-        store.catch_up().await;
-        let (now, records) = (store.now(), store.replica.read());
-        let holding = records.bans().newest_first(after).filter(|ban| ban.is_active_at(now));
-        let entries = holding.map(|ban| (ban.started, BanEntry::new(ban, &mask)));
-        Ok(Page::of(
-            entries.map(|(started, entry)| (format!("{started}-{}", entry.id), entry)),
-            page_length(length),
-        ))
-    }
-
-    /// How many bans hold.
-    pub fn ban_count(&self) -> usize {
-        let store = &self.engine().store;
-        store.replica.read().ban_count(store.now())
-    }
-}
+use super::changes::{Operator, each, ends};
+use super::counters::clear_counters;
+use super::listing::covering;
+use super::naming::named_subjects;
+use crate::entries::{Action, AuditEntry, BanEntry};
+use crate::error::Error;
+use crate::store::Change;
 
 impl Operator<'_> {
     /// Bans each of `subjects` from everything, for `length` or else with no end. Returns the ban
@@ -48,7 +24,7 @@ impl Operator<'_> {
         length: Option<Duration>,
     ) -> Result<Vec<BanEntry>, Error> {
         self.ban_subjects(
-            each(subjects, |text| Ok(self.engine.subjects(text.as_ref())?.swap_remove(0)))?,
+            each(subjects, |text| Ok(named_subjects(self.engine, text.as_ref())?.swap_remove(0)))?,
             length,
         )
         .await
@@ -69,7 +45,7 @@ impl Operator<'_> {
                     .into_iter()
                     .collect()
             }
-            None => self.engine.subjects(subject).map_err(Error::Invalid)?,
+            None => named_subjects(self.engine, subject)?,
         };
         self.unban_subjects(&subjects, |_| true).await
     }
@@ -82,7 +58,7 @@ impl Operator<'_> {
         let store = &self.engine()?.store;
         let mask = self.engine.mask();
         let started = store.now();
-        let ends = ends(started, length).map_err(Error::Invalid)?;
+        let ends = ends(started, length)?;
         let cause = Cause::Manual { by: self.name.into(), reason: self.reason.into() };
         let ban = |subject| {
             Arc::new(Ban { subject, scope: Scope::All, started, ends, cause: cause.clone() })
@@ -143,7 +119,7 @@ impl Operator<'_> {
             if let Cause::Rule { rule, key, .. } = &ban.cause
                 && let Some(rule) = policy.rule(rule).filter(|rule| may_clear(rule))
             {
-                self.engine.clear(rule, key).await?;
+                clear_counters(self.engine, rule, key).await?;
             }
         }
         let changes = bans.iter().map(|ban| {
@@ -166,30 +142,6 @@ impl Operator<'_> {
             .map(|ban| BanEntry { note: note(ban), ..BanEntry::new(ban, &mask) })
             .collect())
     }
-}
-
-/// The bans that hold on a subject, or on a range around it.
-pub(super) fn covering(
-    records: &Records,
-    subject: &Subject,
-    now: u64,
-    mask: &Mask,
-) -> Vec<BanEntry> {
-    let mut bans: Vec<&Arc<Ban>> = Vec::new();
-    match subject {
-        Subject::Range(range) => {
-            records.bans().subjects.for_each_containing(range.first(), |ban| {
-                if ban.subject.range().is_some_and(|around| around.prefix() <= range.prefix()) {
-                    bans.push(ban);
-                }
-            })
-        }
-        Subject::Key(..) => bans.extend(records.bans().subjects.on(subject)),
-    }
-    bans.into_iter()
-        .filter(|ban| ban.is_active_at(now))
-        .map(|ban| BanEntry::new(ban, mask))
-        .collect()
 }
 
 fn caution(policy: &Policy, subject: &Subject) -> Option<&'static str> {

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::records::{Record, Signal};
 use tidegate_core::time::timestamp;
 
-use super::{Operator, ends};
-use crate::ledger::{Action, Change, Page};
-use crate::{Error, Limiter};
+use super::changes::{Operator, ends};
+use crate::entries::Action;
+use crate::error::Error;
+use crate::store::Change;
 
 /// A signal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,24 +27,6 @@ pub struct SignalEntry {
     pub ends: Option<Timestamp>,
     /// Whether a `when` of this node's policy tests it.
     pub tested: bool,
-}
-
-impl Limiter {
-    /// A page of the signals that have a value, as [`bans`](Self::bans) gives one.
-    pub async fn signals(
-        &self,
-        after: Option<&str>,
-        length: usize,
-    ) -> Result<Page<SignalEntry>, Error> {
-        let entry = |record: &Record, _: &_| {
-            if let Record::Signal(signal) = record {
-                Some(self.operator("").signal_entry(signal))
-            } else {
-                None
-            }
-        };
-        self.engine().list(Signal::GROUP, after, length, entry).await
-    }
 }
 
 impl Operator<'_> {
@@ -62,8 +45,7 @@ impl Operator<'_> {
         store.catch_up().await;
         let now = store.now();
         let earlier = store.replica.read().signal(&name, now).cloned();
-        let signal =
-            Signal::new(&name, value, ends(now, length).map_err(Error::Invalid)?, earlier.as_ref());
+        let signal = Signal::new(&name, value, ends(now, length)?, earlier.as_ref());
         let is_news = earlier
             .is_none_or(|earlier| self.engine.policy.load().crosses_threshold(&earlier, &signal));
         let (entry, shown) = (
@@ -91,7 +73,7 @@ impl Operator<'_> {
         Ok(signal)
     }
 
-    fn signal_entry(&self, signal: &Signal) -> SignalEntry {
+    pub(crate) fn signal_entry(&self, signal: &Signal) -> SignalEntry {
         let tested = self.engine.policy.load().tests_signal(&signal.name);
         SignalEntry {
             name: signal.name.to_string(),
@@ -103,7 +85,7 @@ impl Operator<'_> {
 }
 
 fn pushed(name: &str) -> Result<String, Error> {
-    match Signal::parse_name(name).map_err(|error| Error::Invalid(error.to_string()))? {
+    match Signal::parse_name(name)? {
         name if Signal::MEASURED.contains(&name.as_str()) => {
             Err(Error::Invalid(format!("the fleet measures {name} itself")))
         }

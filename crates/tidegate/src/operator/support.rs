@@ -9,11 +9,15 @@ use tidegate_core::key::{Key, Subject};
 use tidegate_core::policy::{Policy, Rule, RuleId};
 use tidegate_core::records::{Override, Record, Tier};
 
-use super::identify::Client;
-use super::{AttrEntry, CounterName, LimitEntry, Operator, Usage};
+use super::attrs::AttrEntry;
+use super::changes::Operator;
+use super::counters::{CounterName, Usage, usage_of};
+use super::identify::{Client, identify};
+use super::listing::covering;
 use crate::engine::Engine;
-use crate::ledger::{Action, BanEntry, Change};
-use crate::{Error, Limiter};
+use crate::entries::{Action, BanEntry, LimitEntry};
+use crate::error::Error;
+use crate::store::Change;
 
 /// All that is known of a client.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -66,13 +70,6 @@ pub struct Forgiveness {
     pub now: Findings,
 }
 
-impl Limiter {
-    /// Finds all that blocks a client, from the code on a refusal or from any one of its keys.
-    pub async fn why(&self, client: &str) -> Result<Findings, Error> {
-        self.engine().findings(&self.engine().identify(client).await?).await
-    }
-}
-
 impl Operator<'_> {
     /// Lifts a client's own bans and throttles, and clears the counts that block it or hold its
     /// failures. Quotas of a day or more stay as they are.
@@ -91,7 +88,7 @@ impl Operator<'_> {
         may_clear: impl Fn(&Rule) -> bool,
     ) -> Result<Forgiveness, Error> {
         let (engine, policy) = (self.engine()?, self.engine.policy.load_full());
-        let client = engine.identify(client).await?;
+        let client = identify(engine, client).await?;
 
         let mut banned: Vec<Subject> =
             client.own.iter().filter(|subject| !subject.is_everyone()).cloned().collect();
@@ -100,15 +97,15 @@ impl Operator<'_> {
         // The counts go first, or the client's next request would start a ban again.
         let mut cleared = Vec::new();
         for (rule, key) in counters.iter().filter(|(rule, _)| may_clear(rule)) {
-            let usage = engine
-                .usage_of(
-                    &policy,
-                    rule,
-                    key.clone(),
-                    &client.own,
-                    count_under(rule, &client.counts),
-                )
-                .await?;
+            let usage = usage_of(
+                engine,
+                &policy,
+                rule,
+                key.clone(),
+                &client.own,
+                count_under(rule, &client.counts),
+            )
+            .await?;
             let is_in_the_way =
                 usage.blocks || usage.depends_on.is_some() || rule.counts_failures();
             if usage.used > 0 && is_in_the_way {
@@ -121,8 +118,7 @@ impl Operator<'_> {
                 cleared.push(Usage { bans: Vec::new(), ..usage });
             }
         }
-        let throttles: Vec<Arc<Override>> = engine
-            .overrides(&policy, &counters)
+        let throttles: Vec<Arc<Override>> = overrides_of(engine, &policy, &counters)
             .into_iter()
             .filter(|change| change.tier == Tier::Throttle)
             .collect();
@@ -156,127 +152,123 @@ impl Operator<'_> {
             .iter()
             .map(|throttle| LimitEntry::new(throttle, &policy, &engine.mask()))
             .collect();
-        Ok(Forgiveness { bans, cleared, throttles, now: engine.findings(&client).await? })
+        Ok(Forgiveness { bans, cleared, throttles, now: findings(engine, &client).await? })
     }
 }
 
-impl Engine {
-    async fn findings(&self, client: &Client) -> Result<Findings, Error> {
-        let policy = self.policy.load_full();
-        let mask = self.mask();
-        let mut findings = self.findings_on(&policy, &client.own, &client.counts).await?;
-        for (list, subjects) in
-            [(&mut findings.keys, &client.own), (&mut findings.related, &client.related)]
-        {
-            for subject in subjects {
-                let blocked = self
-                    .findings_on(&policy, std::slice::from_ref(subject), &client.counts)
+pub(crate) async fn findings(engine: &Engine, client: &Client) -> Result<Findings, Error> {
+    let policy = engine.policy.load_full();
+    let mask = engine.mask();
+    let mut findings = findings_on(engine, &policy, &client.own, &client.counts).await?;
+    for (list, subjects) in
+        [(&mut findings.keys, &client.own), (&mut findings.related, &client.related)]
+    {
+        for subject in subjects {
+            let blocked =
+                findings_on(engine, &policy, std::slice::from_ref(subject), &client.counts)
                     .await?
                     .blocked;
-                list.push(ClientKey {
-                    subject: mask.name(subject),
-                    handle: mask.handle(subject),
-                    blocked,
-                });
-            }
+            list.push(ClientKey {
+                subject: mask.name(subject),
+                handle: mask.handle(subject),
+                blocked,
+            });
         }
-        for rule in policy.rules().iter().filter(|rule| rule.key().is_empty()) {
-            let usage = self
-                .usage_of(
-                    &policy,
-                    rule,
-                    Key::default(),
-                    &client.own,
-                    count_under(rule, &client.counts),
-                )
-                .await?;
-            findings.blocked |= usage.blocks;
-            findings.usage.extend((usage.blocks || usage.depends_on.is_some()).then_some(usage));
-        }
-        if !findings.blocked {
-            findings.depends_on = findings.usage.iter().find_map(|usage| usage.depends_on.clone());
-        }
-        Ok(findings)
     }
-
-    async fn findings_on(
-        &self,
-        policy: &Policy,
-        own: &[Subject],
-        counts: &[(RuleId, u64)],
-    ) -> Result<Findings, Error> {
-        let mask = self.mask();
-        let subjects = &self.with_attrs(policy, own);
-        let (counters, mut usage) = (counters(policy, subjects), Vec::new());
-        for (rule, key) in &counters {
-            let counted =
-                self.usage_of(policy, rule, key.clone(), own, count_under(rule, counts)).await?;
-            // An address counts under a rule for other keys only when it sends none.
-            let stands_in =
-                !rule.key().is_address() && Subject::new(rule.key(), key).range().is_some();
-            usage.extend(
-                (!stands_in || counted.used > 0).then_some(Usage { bans: Vec::new(), ..counted }),
-            );
-        }
-        let overrides = self
-            .overrides(policy, &counters)
-            .iter()
-            .map(|change| LimitEntry::new(change, policy, &mask))
-            .collect();
-        let (records, now) = (self.store.replica.read(), self.store.now());
-        // A ban on `global` covers every client.
-        let everyone = policy.subjects("global").unwrap_or_default();
-        let mut bans = Vec::new();
-        subjects
-            .iter()
-            .chain(&everyone)
-            .flat_map(|subject| super::bans::covering(&records, subject, now, &mask))
-            .for_each(|ban| bans.extend((!bans.contains(&ban)).then_some(ban)));
-        let attrs = subjects
-            .iter()
-            .flat_map(|subject| records.attrs().on(subject))
-            .map(|attr| AttrEntry::new(attr, &mask))
-            .collect();
-        let addresses = || subjects.iter().filter_map(Subject::range).map(|range| range.first());
-        let denied = addresses().any(|address| policy.clients.denies(address));
-        let is_allowed =
-            !denied && addresses().any(|address| policy.clients.allow.contains(address));
-        let blocked =
-            denied || (!is_allowed && (!bans.is_empty() || usage.iter().any(|usage| usage.blocks)));
-        Ok(Findings {
-            blocked,
-            depends_on: None,
-            keys: Vec::new(),
-            denied,
-            bans,
-            usage,
-            overrides,
-            attrs,
-            related: Vec::new(),
-        })
+    for rule in policy.rules().iter().filter(|rule| rule.key().is_empty()) {
+        let usage = usage_of(
+            engine,
+            &policy,
+            rule,
+            Key::default(),
+            &client.own,
+            count_under(rule, &client.counts),
+        )
+        .await?;
+        findings.blocked |= usage.blocks;
+        findings.usage.extend((usage.blocks || usage.depends_on.is_some()).then_some(usage));
     }
-
-    /// A client's keys, and the attrs that operators have attached to them, such as its customer.
-    fn with_attrs(&self, policy: &Policy, own: &[Subject]) -> Vec<Subject> {
-        let mut subjects = own.to_vec();
-        for (name, value) in known_attrs(own.iter(), Some(&self.store.replica.read())) {
-            let spellings = policy.subjects(&format!("attr.{name}={value}")).unwrap_or_default();
-            subjects.extend(spellings.into_iter().filter(|subject| !own.contains(subject)));
-        }
-        subjects
+    if !findings.blocked {
+        findings.depends_on = findings.usage.iter().find_map(|usage| usage.depends_on.clone());
     }
+    Ok(findings)
+}
 
-    fn overrides(&self, policy: &Policy, counters: &[(&Rule, Key)]) -> Vec<Arc<Override>> {
-        let (records, now) = (self.store.replica.read(), self.store.now());
-        let ids =
-            counters.iter().flat_map(|(rule, key)| policy.override_ids(rule, Some(key.clone())));
-        let holding = ids.filter_map(|id| records.get(id)).filter(|record| now < record.end());
-        holding
-            .filter_map(|record| {
+async fn findings_on(
+    engine: &Engine,
+    policy: &Policy,
+    own: &[Subject],
+    counts: &[(RuleId, u64)],
+) -> Result<Findings, Error> {
+    let mask = engine.mask();
+    let subjects = &with_attrs(engine, policy, own);
+    let (counters, mut usage) = (counters(policy, subjects), Vec::new());
+    for (rule, key) in &counters {
+        let counted =
+            usage_of(engine, policy, rule, key.clone(), own, count_under(rule, counts)).await?;
+        // An address counts under a rule for other keys only when it sends none.
+        let stands_in = !rule.key().is_address() && Subject::new(rule.key(), key).range().is_some();
+        usage.extend(
+            (!stands_in || counted.used > 0).then_some(Usage { bans: Vec::new(), ..counted }),
+        );
+    }
+    let overrides = overrides_of(engine, policy, &counters)
+        .iter()
+        .map(|change| LimitEntry::new(change, policy, &mask))
+        .collect();
+    let (records, now) = (engine.store.replica.read(), engine.store.now());
+    // A ban on `global` covers every client.
+    let everyone = policy.subjects("global").unwrap_or_default();
+    let mut bans = Vec::new();
+    subjects
+        .iter()
+        .chain(&everyone)
+        .flat_map(|subject| covering(&records, subject, now, &mask))
+        .for_each(|ban| bans.extend((!bans.contains(&ban)).then_some(ban)));
+    let attrs = subjects
+        .iter()
+        .flat_map(|subject| records.attrs().on(subject))
+        .map(|attr| AttrEntry::new(attr, &mask))
+        .collect();
+    let addresses = || subjects.iter().filter_map(Subject::range).map(|range| range.first());
+    let denied = addresses().any(|address| policy.clients.denies(address));
+    let is_allowed = !denied && addresses().any(|address| policy.clients.allow.contains(address));
+    let blocked =
+        denied || (!is_allowed && (!bans.is_empty() || usage.iter().any(|usage| usage.blocks)));
+    Ok(Findings {
+        blocked,
+        depends_on: None,
+        keys: Vec::new(),
+        denied,
+        bans,
+        usage,
+        overrides,
+        attrs,
+        related: Vec::new(),
+    })
+}
+
+/// A client's keys, and the attrs that operators have attached to them, such as its customer.
+fn with_attrs(engine: &Engine, policy: &Policy, own: &[Subject]) -> Vec<Subject> {
+    let mut subjects = own.to_vec();
+    for (name, value) in known_attrs(own.iter(), Some(&engine.store.replica.read())) {
+        let spellings = policy.subjects(&format!("attr.{name}={value}")).unwrap_or_default();
+        subjects.extend(spellings.into_iter().filter(|subject| !own.contains(subject)));
+    }
+    subjects
+}
+
+fn overrides_of(engine: &Engine, policy: &Policy, counters: &[(&Rule, Key)]) -> Vec<Arc<Override>> {
+    let (records, now) = (engine.store.replica.read(), engine.store.now());
+    let ids = counters.iter().flat_map(|(rule, key)| policy.override_ids(rule, Some(key.clone())));
+    let active = ids.filter_map(|id| records.get(id)).filter(|record| now < record.end());
+    active
+        .filter_map(
+            |record| {
                 if let Record::Override(change) = record { Some(change.clone()) } else { None }
-            })
-            .collect()
-    }
+            },
+        )
+        .collect()
 }
 
 fn count_under(rule: &Rule, counts: &[(RuleId, u64)]) -> Option<u64> {

@@ -8,12 +8,12 @@ use http_body::{Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tokio::task::JoinHandle;
 
-use super::BodyWatch;
-use crate::Slots;
+use super::watch::BodyWatch;
+use crate::engine::Slots;
 
 pin_project! {
     /// The body of a request or response behind the layer: the original, or bytes that the layer
-    /// has read or made. A response's holds its request's slots until it ends.
+    /// has read or made. A response's body keeps its request's slots until it ends.
     #[derive(Debug)]
     pub struct Body<B> {
         #[pin]
@@ -33,10 +33,22 @@ struct Extra {
 }
 
 impl<B> Body<B> {
+    /// Takes the request's slots from a response's body. After a `101 Switching Protocols` the body is
+    /// empty, so keep them for as long as the upgraded connection should count.
+    pub fn take_slots(&mut self) -> Option<Slots> {
+        self.extra.as_mut()?.slots.take()
+    }
+
+    /// Passes `stream` on as it is.
+    #[inline]
+    pub(super) fn new(stream: B) -> Self {
+        Self { stream: Some(stream), extra: None }
+    }
+
     /// Passes `stream` on. Its last frame waits until `slots` are free, so that a client that
     /// sends one request after another never meets its own.
-    #[doc(hidden)]
-    pub fn holding(stream: B, slots: Option<Slots>) -> Self {
+    #[inline]
+    pub(super) fn with_slots(stream: B, slots: Option<Slots>) -> Self {
         Self {
             stream: Some(stream),
             extra: slots.map(|slots| Box::new(Extra { slots: Some(slots), ..Extra::default() })),
@@ -44,17 +56,16 @@ impl<B> Body<B> {
     }
 
     /// Passes a request's `stream` on, with a `watch` for the fields that rules depend on.
-    #[doc(hidden)]
-    pub fn watched(stream: B, watch: Option<BodyWatch>) -> Self {
+    pub(super) fn watched(stream: B, watch: Option<BodyWatch>) -> Self {
         Self {
             stream: Some(stream),
             extra: watch.map(|watch| Box::new(Extra { watch: Some(watch), ..Extra::default() })),
         }
     }
 
-    /// How many of the stream's bytes its watch is holding back, if any.
-    fn held_by_watch(&self) -> Option<usize> {
-        self.extra.as_ref()?.watch.as_ref()?.held_bytes()
+    /// The body's watch, if that has taken a frame from the stream and not passed it on.
+    fn paused_watch(&self) -> Option<&BodyWatch> {
+        self.extra.as_ref()?.watch.as_ref().filter(|watch| watch.is_paused())
     }
 }
 
@@ -107,7 +118,7 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.held_by_watch().is_none()
+        self.paused_watch().is_none()
             && self.stream.as_ref().map_or(
                 self.extra
                     .as_ref()
@@ -117,17 +128,18 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
     }
 
     fn size_hint(&self) -> SizeHint {
-        if let Some(held) = self.held_by_watch() {
+        if let Some(watch) = self.paused_watch() {
             let rest = self.stream.as_ref().and_then(|stream| stream.size_hint().exact());
-            return rest
-                .map_or_else(SizeHint::new, |rest| SizeHint::with_exact(rest + held as u64));
+            let exact =
+                rest.zip(watch.waiting_bytes()).map(|(rest, waiting)| rest + waiting as u64);
+            return exact.map_or_else(SizeHint::new, SizeHint::with_exact);
         }
-        let held = || {
+        let buffered = || {
             self.extra
                 .as_ref()
                 .and_then(|extra| extra.last.as_ref()?.data_ref())
                 .map_or(0, Bytes::len)
         };
-        self.stream.as_ref().map_or_else(|| SizeHint::with_exact(held() as u64), B::size_hint)
+        self.stream.as_ref().map_or_else(|| SizeHint::with_exact(buffered() as u64), B::size_hint)
     }
 }

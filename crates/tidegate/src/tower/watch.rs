@@ -1,6 +1,6 @@
 //! Charging a request for the fields that turn up in its body while that streams to the site.
 //!
-//! A large body cannot be held until the request is decided, yet it may have a field such as
+//! A large body cannot be buffered until the request is decided, yet it may have a field such as
 //! `_method` that brings it under another rule. So the bytes with such a field wait until that rule
 //! has admitted the request, and if it refuses, the site never gets them.
 
@@ -12,17 +12,19 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::Frame;
 use parking_lot::Mutex;
+use tidegate_core::decide::Verdict;
 use tidegate_core::policy::RuleId;
-use tidegate_core::request::{FieldScanner, OwnedRequest, ParsedBody};
+use tidegate_core::request::{FieldScanner, OwnedRequest, ParsedBody, Request};
 use tokio::sync::oneshot;
 
-use crate::{Attempt, Limiter, Request, RequestError, Verdict};
+use crate::engine::{Attempt, Engine};
+use crate::http::Rejection;
 
 type Check = Pin<Box<dyn Future<Output = Result<(), Stop>> + Send>>;
 
 /// Watches one request's body.
-pub struct BodyWatch {
-    limiter: Limiter,
+pub(super) struct BodyWatch {
+    engine: Arc<Engine>,
     request: Arc<OwnedRequest>,
     scanner: FieldScanner,
     /// How many of the scanner's fields the request has been charged for.
@@ -40,31 +42,33 @@ enum State {
     Passing,
     /// The frame, or the body's end, waits for the check. The lock only keeps the body `Sync`.
     Checking(Option<Frame<Bytes>>, Mutex<Check>),
+    /// The request is refused. Nothing more is passed on.
     Stopped,
 }
 
-/// Why a request is stopped in the middle of its body.
+/// Why a request does not reach the service, or not to the end of its body.
 #[derive(Debug)]
-pub enum Stop {
-    /// A rule or a ban refuses it.
+pub(super) enum Stop {
+    /// A rule or a ban refuses the request.
     Refused(Box<Verdict>),
-    /// It is malformed.
-    Malformed(RequestError),
+    /// The request cannot be decided.
+    Rejected(Rejection),
 }
 
 /// Tells the code that waits for the site's response what the watch has decided, if there is one.
 #[derive(Debug, Default)]
-pub struct LateDecisions(Option<(oneshot::Receiver<Stop>, Admissions)>);
+pub(super) struct LateDecisions(Option<(oneshot::Receiver<Stop>, Admissions)>);
 
-impl Limiter {
-    /// Starts to watch the body of an admitted `request` that has not been read, if a rule depends
-    /// on a field that it may have.
-    #[doc(hidden)]
-    pub fn watch_body(&self, request: &Request<'_>) -> Option<(BodyWatch, LateDecisions)> {
-        let scanner = self.engine().body_query(request).scanner(request)?;
+impl BodyWatch {
+    /// Starts to watch the body of an admitted `request` with `scanner`.
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        request: &Request<'_>,
+        scanner: FieldScanner,
+    ) -> (Self, LateDecisions) {
         let (stop, stopped) = oneshot::channel();
-        let watch = BodyWatch {
-            limiter: self.clone(),
+        let watch = Self {
+            engine: engine.clone(),
             request: Arc::new(OwnedRequest::new(request)),
             scanner,
             charged: 0,
@@ -73,11 +77,8 @@ impl Limiter {
             admitted: Admissions::default(),
         };
         let decisions = LateDecisions(Some((stopped, watch.admitted.clone())));
-        Some((watch, decisions))
+        (watch, decisions)
     }
-}
-
-impl BodyWatch {
     /// The next frame of `body`, once the request has been charged for its fields.
     pub(super) fn poll_frame<B: http_body::Body<Data = Bytes>>(
         &mut self,
@@ -91,7 +92,7 @@ impl BodyWatch {
                     let data = frame.as_ref().and_then(Frame::data_ref);
                     let is_last = data.is_none() || body.is_end_stream();
                     match self.scanner.scan(data.map_or(&[], |data| data), is_last) {
-                        Err(error) => self.stop(Stop::Malformed(error)),
+                        Err(error) => self.stop(Stop::Rejected(error.into())),
                         Ok(()) if self.scanner.fields().len() == self.charged => {
                             return Poll::Ready(frame.map(Ok));
                         }
@@ -110,20 +111,25 @@ impl BodyWatch {
                         Err(stop) => self.stop(stop),
                     }
                 }
-                // Ending the body would pass for its real end. The signal has its reader dropped instead.
+                // Ending the body would pass for its real end. Instead, the layer drops the service's future.
                 State::Stopped => return Poll::Pending,
             }
         }
     }
 
-    /// How many bytes it has taken from the body and not passed on, or `None` if it holds nothing back.
-    pub(super) fn held_bytes(&self) -> Option<usize> {
+    /// Whether it has taken a frame from the body and not passed it on.
+    pub(super) fn is_paused(&self) -> bool {
+        !matches!(self.state, State::Passing)
+    }
+
+    /// How many bytes wait for a check. It is `None` once the request is stopped, since those never come.
+    pub(super) fn waiting_bytes(&self) -> Option<usize> {
         match &self.state {
-            State::Passing => None,
+            State::Passing => Some(0),
             State::Checking(frame, _) => {
                 Some(frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len))
             }
-            State::Stopped => Some(1),
+            State::Stopped => None,
         }
     }
 
@@ -132,19 +138,21 @@ impl BodyWatch {
         let charged = ParsedBody::partial(&fields[..self.charged]);
         let latest = ParsedBody::partial(fields);
         self.charged = fields.len();
-        let (limiter, request) = (self.limiter.clone(), self.request.clone());
+        let engine = self.engine.clone();
+        let request = self.request.clone();
         let admitted = self.admitted.clone();
         Box::pin(async move {
             let request = request.as_request();
-            let [charged, latest] = [&charged, &latest].map(|body| request.with_parsed_body(body));
-            match limiter.engine().charge_late_fields(&charged, &latest).await {
-                Ok((verdict, loosened)) if verdict.is_allowed() => {
-                    admitted.lock().push((Attempt::new(&limiter.engine, verdict), loosened));
-                    Ok(())
-                }
-                Ok((refusal, _)) => Err(Stop::Refused(Box::new(refusal))),
-                Err(error) => Err(Stop::Malformed(error)),
+            let charged = request.with_parsed_body(&charged);
+            let latest = request.with_parsed_body(&latest);
+            let (attempt, loosened) = Attempt::for_late_fields(&engine, &charged, &latest)
+                .await
+                .map_err(|error| Stop::Rejected(error.into()))?;
+            if !attempt.verdict.is_allowed() {
+                return Err(Stop::Refused(Box::new(attempt.verdict)));
             }
+            admitted.lock().push((attempt, loosened));
+            Ok(())
         })
     }
 
@@ -159,13 +167,13 @@ impl BodyWatch {
 
 impl LateDecisions {
     /// Whether the body is watched, so that the request may yet reserve something.
-    pub fn are_possible(&self) -> bool {
+    pub(super) fn are_possible(&self) -> bool {
         self.0.is_some()
     }
 
     /// Waits for the site's `answer`, and drops it if the request is stopped first. What the
     /// request has reserved meanwhile is added to `attempt`, to be settled with it.
-    pub async fn unless_stopped<T>(
+    pub(super) async fn unless_stopped<T>(
         self,
         attempt: &mut Attempt,
         answer: impl Future<Output = T>,
@@ -177,8 +185,7 @@ impl LateDecisions {
         answer = answer => answer,
         };
         for (later, loosened) in admitted.lock().drain(..) {
-            attempt.join(later);
-            attempt.ticket.iter_mut().for_each(|ticket| ticket.loosen(&loosened));
+            attempt.join(later, &loosened);
         }
         Ok(answer)
     }

@@ -3,7 +3,7 @@
 
 use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Method, StatusCode};
-use tidegate_core::answer::Audience;
+use tidegate::http::Audience;
 
 use crate::listen::Request;
 use crate::reply::{self, HTML, Response};

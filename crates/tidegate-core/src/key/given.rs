@@ -1,0 +1,87 @@
+//! Keys that a program gives, as one value for each part.
+
+use std::net::IpAddr;
+
+use super::error::KeyError;
+use super::spec::{KeySpec, Part};
+use super::value::Key;
+use super::written::one_client;
+use crate::request::Source;
+use crate::request::facts::NamedRule;
+
+impl KeySpec {
+    /// Checks that `values` are what a request could have: one for each part, none of them empty, and
+    /// an address for each `ip` or `subnet`. A `global` key takes any values, and ignores them.
+    pub fn validate_given(&self, values: &[&str]) -> Result<(), KeyError> {
+        if !self.is_empty() && values.len() != self.len() {
+            return Err(self.wrong_value_count());
+        }
+        for (part, value) in self.0.iter().zip(values) {
+            if part.normal(&part.as_read(value)).is_empty() {
+                return Err(KeyError::EmptyValue(part.source.to_string()));
+            }
+            if part.source.is_address() {
+                one_client(value.trim(), part.source == Source::Subnet)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the key with these `values` to the empty `key`, and returns whether no part is missing.
+    ///
+    /// Values that no request could have still make a key, so that their caller is limited too. The
+    /// client's `address` stands in for an empty value, as it does in a request.
+    #[inline]
+    pub(crate) fn write_given(
+        &self,
+        values: &[&str],
+        address: Option<IpAddr>,
+        key: &mut Key,
+    ) -> bool {
+        let mut is_whole = values.len() >= self.len();
+        for (part, value) in self.0.iter().zip(values) {
+            let is_subnet = part.source == Source::Subnet;
+            if let Some(address) = part.given_address(value) {
+                key.push_address(address, is_subnet);
+                continue;
+            }
+            let as_read = part.as_read(value);
+            let value = part.normal(&as_read);
+            is_whole &= !value.is_empty();
+            match address.filter(|_| value.is_empty()) {
+                Some(address) => key.push_address(address, is_subnet),
+                None => key.push_text(&value, part.secret),
+            }
+        }
+        if !self.is_empty() && values.len() > self.len() {
+            // Nothing says what these are, so they are kept as secrets.
+            key.push_text(&values[self.len()..].join("\n"), true);
+        }
+        is_whole
+    }
+
+    /// The client's address, if it is among `values`.
+    #[inline]
+    pub(crate) fn given_address(&self, values: &[&str]) -> Option<IpAddr> {
+        self.0.iter().zip(values).find_map(|(part, value)| part.given_address(value))
+    }
+}
+
+impl Part {
+    /// The value that the caller of a `named` rule has given for this part's source, if any.
+    pub(super) fn given_value<'r>(&self, named: &NamedRule<'r>) -> Option<&'r str> {
+        let path = self.source.body_path();
+        let is_same = |source: &Source| {
+            *source == self.source || (path.is_some() && source.body_path() == path)
+        };
+        named.values.iter().find(|(source, _)| is_same(source)).map(|(_, value)| *value)
+    }
+
+    #[inline]
+    fn given_address(&self, value: &str) -> Option<IpAddr> {
+        if !self.source.is_address() {
+            return None;
+        }
+        one_client(value.trim(), self.source == Source::Subnet).ok()
+    }
+}

@@ -1,0 +1,15 @@
+//! The way of a request from its plan to its settlement. Every front end goes through it.
+
+mod attempt;
+mod caller;
+mod delay;
+mod delay_queues;
+mod penalty;
+mod pipeline;
+mod settling;
+mod state;
+
+pub use attempt::{Attempt, Slots};
+pub(crate) use caller::Caller;
+pub(crate) use pipeline::{poll_once, unless_malformed};
+pub(crate) use state::Engine;

@@ -1,0 +1,110 @@
+//! The engine's parts, and what a decision reads from them.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use hashbrown::DefaultHashBuilder;
+use parking_lot::Mutex;
+use tidegate_core::context::DecisionContext;
+use tidegate_core::decide::BodyPlan;
+use tidegate_core::policy::Policy;
+use tidegate_core::records::Mask;
+use tidegate_core::request::{ParsedBody, Request, printable};
+
+use super::delay_queues::DelayQueues;
+use crate::clock::Clock;
+use crate::stats::{Heartbeat, Traffic};
+use crate::store::{Listener, Store, StoreError, open_store};
+
+/// A policy, its store, and the statistics of their decisions.
+pub(crate) struct Engine {
+    pub policy: ArcSwap<Policy>,
+    pub store: Store,
+    pub heartbeat: Heartbeat,
+    pub traffic: Traffic,
+    pub delay_queues: DelayQueues,
+    /// The first thing, under this policy, that a trusted proxy wrote in place of a client's address.
+    pub unreadable_address: Mutex<Option<String>>,
+    /// Hashes the subjects of bans, for the cache of refusals.
+    pub(super) hasher: DefaultHashBuilder,
+}
+
+impl Engine {
+    /// Opens the store of `policy`. `keeps_traffic` is the default for `store.keep_traffic` in memory.
+    pub(crate) async fn open(
+        policy: Policy,
+        clock: Clock,
+        listener: Listener,
+        keeps_traffic: bool,
+    ) -> Result<Arc<Self>, StoreError> {
+        let store = open_store(&policy, clock, listener).await?;
+        let keeps_figures = policy.store.keep_traffic.unwrap_or(store.is_shared() || keeps_traffic);
+        let traffic = Traffic::new(keeps_figures, store.is_shared());
+        if let Some(folder) = &store.folder {
+            folder.read_traffic(store.now(), |name, text| traffic.restore(name, text))?;
+        }
+        Ok(Arc::new(Self {
+            heartbeat: Heartbeat::new(&policy)?,
+            policy: ArcSwap::from_pointee(policy),
+            store,
+            traffic,
+            delay_queues: DelayQueues::default(),
+            unreadable_address: Mutex::default(),
+            hasher: DefaultHashBuilder::default(),
+        }))
+    }
+
+    /// Puts `policy` in force, with the `[store]` of the present one.
+    pub(crate) fn set_policy(&self, mut policy: Policy) {
+        policy.store = self.policy.load().store.clone();
+        self.heartbeat.follow(&policy);
+        self.policy.store(Arc::new(policy));
+        *self.unreadable_address.lock() = None;
+    }
+
+    /// What turns subjects and ids into text that is safe to show.
+    pub(crate) fn mask(&self) -> Arc<Mask> {
+        self.store.mask.load_full()
+    }
+
+    /// Calls `work` with the present time and records. The records are locked meanwhile.
+    #[inline]
+    pub(crate) fn with_context<T>(&self, work: impl FnOnce(&DecisionContext<'_>) -> T) -> T {
+        work(&DecisionContext::new(self.store.replica.if_any().as_deref(), &|| self.store.now()))
+    }
+
+    /// Calls `work` with `request`, its body parsed, and the present time and records.
+    pub(crate) fn with_request<T>(
+        &self,
+        request: &Request<'_>,
+        work: impl FnOnce(&Request<'_>, &DecisionContext<'_>) -> T,
+    ) -> T {
+        match self.parse_body(request) {
+            Some(parsed) => {
+                self.with_context(|context| work(&request.with_parsed_body(&parsed), context))
+            }
+            None => self.with_context(|context| work(request, context)),
+        }
+    }
+
+    /// What the rules and records want from the body of `request`.
+    #[inline]
+    pub(crate) fn body_plan(&self, request: &Request<'_>) -> BodyPlan {
+        self.with_context(|context| BodyPlan::new(&self.policy.load(), request, context))
+    }
+
+    /// Parses the body of `request`, if it has one. The records are not locked meanwhile.
+    #[inline]
+    pub(super) fn parse_body(&self, request: &Request<'_>) -> Option<Box<ParsedBody>> {
+        request.has_unparsed_body().then(|| Box::new(self.body_plan(request).parse(request)))
+    }
+
+    /// Keeps what a trusted proxy wrote in place of a client's address, for the operator.
+    #[cold]
+    pub(crate) fn note_unreadable_address(&self, entry: &str) {
+        let mut first = self.unreadable_address.lock();
+        if first.is_none() {
+            *first = Some(printable(entry[..entry.floor_char_boundary(64)].trim()));
+        }
+    }
+}

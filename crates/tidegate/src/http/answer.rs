@@ -1,0 +1,195 @@
+//! Tidegate's own answers: a page for a browser, a status for gRPC, and `application/problem+json`
+//! for others.
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::Serialize;
+use tidegate_core::decide::Verdict;
+use tidegate_core::policy::{Policy, RefusalPages};
+
+use super::rejection::Rejection;
+use super::wording::{Language, page};
+
+/// The content type of a page.
+pub const HTML: &str = "text/html; charset=utf-8";
+/// The content type of JSON.
+pub const JSON: &str = "application/json";
+const GRPC: &str = "application/grpc";
+const PROBLEM: &str = "application/problem+json";
+const QUOTA_EXCEEDED: &str = "https://iana.org/assignments/http-problem-types#quota-exceeded";
+const GRPC_ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+/// Who will read an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    /// A client that accepts `text/html`.
+    Browser(Language),
+    /// A client that speaks gRPC.
+    Grpc,
+    /// Any other client.
+    Program,
+}
+
+/// RFC 9457.
+#[derive(Default, Serialize)]
+struct Problem<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    title: &'a str,
+    status: u16,
+    detail: &'a str,
+    #[serde(rename = "violated-policies", skip_serializing_if = "Vec::is_empty")]
+    violated: Vec<&'a str>,
+    #[serde(flatten)]
+    verdict: Option<&'a Verdict>,
+}
+
+impl Audience {
+    /// The audience of a request with these headers, for a front end that cannot carry gRPC.
+    pub fn of(headers: &HeaderMap) -> Self {
+        let mut accepted =
+            headers.get_all(ACCEPT).iter().flat_map(|line| line.as_bytes().windows(9));
+        if accepted.any(|text| text.eq_ignore_ascii_case(b"text/html")) {
+            Self::Browser(Language::of(headers))
+        } else {
+            Self::Program
+        }
+    }
+
+    /// The audience of a request with these headers, for a front end that can carry gRPC.
+    pub fn or_grpc(headers: &HeaderMap) -> Self {
+        let is_grpc = headers
+            .get(CONTENT_TYPE)
+            .is_some_and(|value| value.as_bytes().starts_with(GRPC.as_bytes()));
+        if is_grpc { Self::Grpc } else { Self::of(headers) }
+    }
+
+    /// The answer to a refused request: the rule's own, or the built-in one.
+    pub fn refusal(self, verdict: &Verdict, policy: &Policy) -> Response<Bytes> {
+        let pages = verdict.rule().and_then(|name| policy.rule(name)).map(|rule| rule.pages());
+        let (own, content_type, no_wait) = match self {
+            Self::Browser(_) => (pages.and_then(|pages| pages.html.as_ref()), HTML, ""),
+            Self::Program => (pages.and_then(|pages| pages.json.as_ref()), JSON, "null"),
+            Self::Grpc => (None, GRPC, ""),
+        };
+        let mut response = match own {
+            Some(page) => {
+                let wait =
+                    verdict.retry_after_secs().map_or(no_wait.into(), |wait| wait.to_string());
+                let reference =
+                    verdict.reference().map(|code| code.to_string()).unwrap_or_default();
+                whole(
+                    verdict.status(),
+                    content_type,
+                    page.replace(RefusalPages::RETRY_AFTER, &wait)
+                        .replace(RefusalPages::REFERENCE, &reference),
+                )
+            }
+            None if let Self::Browser(language) = self => {
+                whole(verdict.status(), HTML, language.refusal_page(verdict))
+            }
+            None => {
+                self.answer(verdict.status(), &Language::English.refusal(verdict), Some(verdict))
+            }
+        };
+        verdict.write_headers(response.headers_mut());
+        response
+    }
+
+    /// The answer to a request that gets no decision, or none from the site.
+    pub fn rejection(self, rejection: &Rejection) -> Response<Bytes> {
+        let mut detail = format!("{rejection}.");
+        if let Some(first_letter) = detail.get_mut(..1) {
+            first_letter.make_ascii_uppercase();
+        }
+        self.answer(rejection.status, &detail, None)
+    }
+
+    fn answer(
+        self,
+        status: StatusCode,
+        detail: &str,
+        verdict: Option<&Verdict>,
+    ) -> Response<Bytes> {
+        let title = status.canonical_reason().unwrap_or_default();
+        match self {
+            Self::Browser(_) => whole(
+                status,
+                HTML,
+                page(title, &format!("<p>{}</p>", html_escape::encode_text(detail))),
+            ),
+            Self::Grpc => grpc_status(status, detail, verdict),
+            Self::Program => {
+                let kind = if status == StatusCode::TOO_MANY_REQUESTS {
+                    QUOTA_EXCEEDED
+                } else {
+                    "about:blank"
+                };
+                let violated = verdict
+                    .iter()
+                    .flat_map(|verdict| verdict.standings())
+                    .map(|standing| standing.rule())
+                    .collect();
+                let problem =
+                    Problem { kind, title, status: status.as_u16(), detail, violated, verdict };
+                whole(
+                    status,
+                    PROBLEM,
+                    serde_json::to_vec(&problem).expect("a problem has only string keys"),
+                )
+            }
+        }
+    }
+}
+
+/// A response that no cache may keep.
+pub fn whole(
+    status: StatusCode,
+    content_type: &'static str,
+    body: impl Into<Bytes>,
+) -> Response<Bytes> {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.reserve(8);
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+/// The HTTP status that stands for a gRPC error in a response's headers, or else its own.
+pub(crate) fn status_of<B>(response: &Response<B>) -> StatusCode {
+    match response.headers().get("grpc-status").map(HeaderValue::as_bytes) {
+        None | Some(b"0") => response.status(),
+        Some(b"16") => StatusCode::UNAUTHORIZED,
+        Some(b"7") => StatusCode::FORBIDDEN,
+        Some(b"5") => StatusCode::NOT_FOUND,
+        Some(b"8") => StatusCode::TOO_MANY_REQUESTS,
+        Some(b"14") => StatusCode::SERVICE_UNAVAILABLE,
+        Some(b"4") => StatusCode::GATEWAY_TIMEOUT,
+        Some(b"2" | b"13" | b"15") => StatusCode::INTERNAL_SERVER_ERROR,
+        Some(_) => StatusCode::BAD_REQUEST,
+    }
+}
+
+fn grpc_status(status: StatusCode, detail: &str, verdict: Option<&Verdict>) -> Response<Bytes> {
+    let code: u16 = match status.as_u16() {
+        429 => 8,
+        401 => 16,
+        403 => 7,
+        503 => 14,
+        500.. => 13,
+        _ => 3,
+    };
+    let mut response = whole(StatusCode::OK, GRPC, Bytes::new());
+    let headers = response.headers_mut();
+    headers.insert("grpc-status", code.into());
+    let message = utf8_percent_encode(detail, GRPC_ESCAPED).to_string();
+    headers.insert("grpc-message", message.parse().expect("it is printable ASCII"));
+    if let Some(wait) = verdict.and_then(Verdict::retry_after) {
+        headers.insert("grpc-retry-pushback-ms", (wait.as_millis() as u64).into());
+    }
+    response
+}

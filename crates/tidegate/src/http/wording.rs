@@ -1,0 +1,121 @@
+//! What a refused client is told, in English and Simplified Chinese.
+
+use http::HeaderMap;
+use http::header::ACCEPT_LANGUAGE;
+use tidegate_core::decide::{Reason, Verdict};
+
+/// A language of the built-in pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    /// Also for those who ask for neither.
+    English,
+    /// Simplified.
+    Chinese,
+}
+
+impl Language {
+    /// Whichever a request's `Accept-Language` ranks higher.
+    pub fn of(headers: &HeaderMap) -> Self {
+        let entries = headers
+            .get_all(ACCEPT_LANGUAGE)
+            .iter()
+            .filter_map(|line| line.to_str().ok())
+            .flat_map(|line| line.split(','));
+        let known = entries.filter_map(|entry| {
+            let (tag, weight) = entry.split_once(';').unwrap_or((entry, "q=1"));
+            let weight: f32 = weight.trim().get(2..)?.parse().ok()?;
+            let primary = tag.trim().split('-').next()?;
+            let (_, language) = [("en", Self::English), ("zh", Self::Chinese)]
+                .into_iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(primary))?;
+            Some((language, weight))
+        });
+        known.fold((Self::English, 0.0), |best, next| if next.1 > best.1 { next } else { best }).0
+    }
+
+    /// A refusal and its code, as one line.
+    pub fn refusal(self, verdict: &Verdict) -> String {
+        match verdict.reference() {
+            Some(code) => {
+                format!("{} {}{code}", self.cause(verdict), self.pick("Reference: ", "参考码："))
+            }
+            None => self.cause(verdict),
+        }
+    }
+
+    pub(super) fn refusal_page(self, verdict: &Verdict) -> String {
+        let title = match verdict.status().as_u16() {
+            429 => self.pick("Too Many Requests", "请求过于频繁"),
+            503 => self.pick("Service Unavailable", "服务暂不可用"),
+            _ => self.pick("Forbidden", "禁止访问"),
+        };
+        let ask = self.pick(
+            "If this seems wrong, give the site's support this reference: ",
+            "如有疑问，请向网站客服提供此参考码：",
+        );
+        let reference = verdict
+            .reference()
+            .map_or(String::new(), |code| format!("<p>{ask}<b><code>{code}</code></b></p>"));
+        self.page(title, &format!("<p>{}</p>{reference}", self.cause(verdict)))
+    }
+
+    fn cause(self, verdict: &Verdict) -> String {
+        let wait = verdict.retry_after_secs().map(|seconds| match self {
+            Self::English => format!(" Please try again in {}.", wait_in_words(seconds)),
+            Self::Chinese => {
+                let (number, unit) = rounded_up(seconds);
+                format!("请在 {number} {}后重试。", ["天", "小时", "分钟", "秒"][unit])
+            }
+        });
+        let cause = match (verdict.reason(), &wait) {
+            (Reason::Banned, Some(_)) => self.pick("You are blocked for now.", "您已被暂时封禁。"),
+            (Reason::Banned, None) => self.pick("You are blocked.", "您已被封禁。"),
+            (Reason::Outage, _) => self.pick(
+                "This request cannot be checked just now. Please try again shortly.",
+                "暂时无法核验此请求，请稍后重试。",
+            ),
+            (_, Some(_)) => self.pick("You have reached a limit.", "您已达到访问上限。"),
+            (Reason::TooCostly, _) if verdict.limit() != Some(0) => self.pick(
+                "This request needs more than the limit ever allows, so waiting will not help.",
+                "此请求所需的额度超过了上限，等待后也无法通过。",
+            ),
+            _ => self.pick("This request is not allowed.", "不允许此请求。"),
+        };
+        format!("{cause}{}", wait.unwrap_or_default())
+    }
+
+    fn page(self, title: &str, content: &str) -> String {
+        format!(
+            include_str!("page.html"),
+            language = self.pick("en", "zh-Hans"),
+            title = title,
+            content = content
+        )
+    }
+
+    fn pick(self, english: &'static str, chinese: &'static str) -> &'static str {
+        if self == Self::English { english } else { chinese }
+    }
+}
+
+/// A small page in English. Both arguments are HTML, so text from elsewhere must be escaped first.
+pub fn page(title: &str, content: &str) -> String {
+    Language::English.page(title, content)
+}
+
+/// Rounds up, so that a retry at the time said passes.
+pub fn wait_in_words(seconds: u64) -> String {
+    let (number, unit) = rounded_up(seconds);
+    format!(
+        "{number} {}{}",
+        ["day", "hour", "minute", "second"][unit],
+        if number == 1 { "" } else { "s" }
+    )
+}
+
+/// The number, and which unit it is in, from days down.
+fn rounded_up(seconds: u64) -> (u64, usize) {
+    let lengths = [86_400, 3_600, 60, 1];
+    let unit = lengths.iter().position(|length| seconds >= 2 * length).unwrap_or(3);
+    (seconds.div_ceil(lengths[unit]), unit)
+}

@@ -1,0 +1,62 @@
+//! Looking at the traffic, the counters, and what would become of a request.
+
+use tidegate_core::request::Request;
+
+use super::handle::Limiter;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::operator::counters::counter_usage;
+use crate::operator::identify::identify;
+use crate::operator::support::findings;
+use crate::operator::{CounterName, Explanation, Findings, Usage, explain};
+use crate::stats::{Period, Recorder, Totals, TrafficView};
+
+impl Limiter {
+    /// Looks at a counter, and charges nothing.
+    pub async fn usage(&self, counter: &CounterName) -> Result<Usage, Error> {
+        counter_usage(self.engine(), counter).await
+    }
+
+    /// Says which rules match `request`, which counts apply and why. It charges nothing.
+    pub async fn explain(&self, request: &Request<'_>) -> Result<Explanation, Error> {
+        explain(&self.engine, request).await
+    }
+
+    /// Finds all that blocks a client, from the code on a refusal or from any one of its keys.
+    pub async fn why(&self, client: &str) -> Result<Findings, Error> {
+        findings(self.engine(), &identify(self.engine(), client).await?).await
+    }
+
+    /// The fleet's traffic. In memory it is kept only with `store.keep_traffic = true`.
+    pub async fn traffic(&self, period: Period) -> TrafficView {
+        let Engine { store, traffic, .. } = &*self.engine;
+        let now = store.now();
+        traffic.close_slice(now);
+        let (charted, ranked) = period.frames(now);
+
+        if let Some(fleet) = &store.fleet {
+            fleet.send_traffic(traffic).await;
+            if let Ok((charted_frames, ranked_frames)) = fleet.frames(&charted, &ranked).await {
+                return TrafficView::new(
+                    charted[0],
+                    &charted_frames,
+                    &ranked_frames,
+                    &self.engine.mask(),
+                );
+            }
+        }
+        let own = TrafficView::new(
+            charted[0],
+            &traffic.frames(&charted),
+            &traffic.frames(&ranked),
+            &self.engine.mask(),
+        );
+        TrafficView { only_this_node: store.is_shared(), ..own }
+    }
+
+    /// What this node has decided since it started, if it keeps the [`traffic`](Self::traffic).
+    pub fn totals(&self) -> Option<Totals> {
+        self.engine.traffic.close_slice(self.engine.store.now());
+        self.engine.traffic.recorder.as_ref().map(Recorder::totals)
+    }
+}

@@ -1,0 +1,118 @@
+//! The store that a policy names, as the engine uses it.
+
+use std::sync::Arc;
+
+use tidegate_core::charge::{Charge, StoreReply};
+
+use super::counters::{AnyCounterStore, CallOptions, Unavailable};
+use super::fleet::{Fleet, FleetStatus};
+use super::memory::MemoryStore;
+use super::records::{Change, RecordStore, Replica, SharedMask};
+use super::state_folder::{StateFolder, Write};
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::stats::Traffic;
+
+/// The counters, records and fleet of one limiter.
+pub(crate) struct Store {
+    /// The counters, unless they are `shared`. Then it decides during an outage.
+    pub memory: Arc<MemoryStore>,
+    /// The counters of the fleet, behind their wrappers.
+    pub shared: Option<Box<dyn AnyCounterStore>>,
+    pub records: Arc<dyn RecordStore>,
+    /// This node's copy of the records.
+    pub replica: Arc<Replica>,
+    /// Set if the store is shared.
+    pub fleet: Option<Arc<dyn Fleet>>,
+    /// Set if the store is in memory, and keeps what must last on disk.
+    pub folder: Option<Arc<StateFolder>>,
+    pub mask: SharedMask,
+    pub clock: Clock,
+}
+
+impl Store {
+    /// The store's time, as near as the node knows it.
+    #[inline]
+    pub(crate) fn now(&self) -> u64 {
+        self.fleet.as_ref().map_or_else(|| self.clock.now(), |fleet| fleet.now())
+    }
+
+    /// Whether the counters are anywhere but in this node's memory.
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    /// Applies `charges`. If a shared store does not answer, `on_outage` decides.
+    /// `banned_client` is as in [`CallOptions`].
+    #[inline]
+    pub(crate) async fn apply(
+        &self,
+        charges: &mut [Charge<'_>],
+        banned_client: Option<u64>,
+    ) -> StoreReply {
+        match &self.shared {
+            Some(shared) if !charges.is_empty() => {
+                let options = CallOptions { banned_client, ..CallOptions::new(true) };
+                shared.apply_boxed(charges, options).await.expect("the fallback always answers")
+            }
+            _ => self.memory.apply_now(charges),
+        }
+    }
+
+    /// Applies `charges`, and fails if a shared store does not answer.
+    pub(crate) async fn apply_or_fail(
+        &self,
+        charges: &mut [Charge<'_>],
+    ) -> Result<StoreReply, Error> {
+        match &self.shared {
+            Some(shared) if !charges.is_empty() => {
+                let reply = shared.apply_boxed(charges, CallOptions::new(false)).await;
+                reply.map_err(|Unavailable| Error::Unavailable)
+            }
+            _ => Ok(self.memory.apply_now(charges)),
+        }
+    }
+
+    /// Makes `changes` for the fleet. When it returns, this node's copy has them.
+    pub(crate) async fn commit(&self, changes: Vec<Change>) -> Result<(), Error> {
+        Ok(self.records.commit(&changes).await?)
+    }
+
+    /// Waits, if the store can be reached, until this node's copy has every change so far.
+    pub(crate) async fn catch_up(&self) {
+        self.records.catch_up().await;
+    }
+
+    /// Waits until the store's time is `time`.
+    pub(crate) async fn sleep_until(&self, time: u64) {
+        self.clock.sleep_until(time, time.saturating_sub(self.now())).await;
+    }
+
+    /// How a shared store is doing.
+    pub(crate) fn status(&self) -> FleetStatus {
+        self.fleet.as_ref().map(|fleet| fleet.status()).unwrap_or_default()
+    }
+
+    /// Frees some of the expired counters, and all expired records. `tick` counts the calls.
+    pub(crate) fn free_expired(&self, tick: usize) {
+        self.memory.sweep(tick);
+        self.replica.prune(self.now(), |expired| {
+            if let Some(folder) = &self.folder {
+                drop(folder.write(expired.iter().map(|id| Write::Record(*id, None)).collect()));
+            }
+        });
+    }
+
+    /// Writes the traffic figures that have changed to the state folder, if there is one. The future
+    /// ends when they are on disk, and need not be polled. The folder's thread logs a failure.
+    pub(crate) fn save_traffic(&self, traffic: &Traffic) -> Option<impl Future + use<>> {
+        let now = self.now();
+        traffic.forget_expired(now);
+        if self.is_shared() {
+            return None;
+        }
+        let rows = traffic.take_changed_rows().into_iter();
+        Some(self.folder.as_ref()?.write(rows.map(|row| Write::Traffic { row, now }).collect()))
+    }
+}

@@ -1,0 +1,112 @@
+//! The fleet, as Redis keeps it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tidegate_core::records::Mask;
+use tokio::runtime::Handle;
+
+use super::client::{Client, RedisStore};
+use super::inbox::keep_reading_inbox;
+use super::records::json;
+use super::scripts::NODES;
+use crate::stats::history::{Frame, FrameId};
+use crate::stats::{Node, Traffic};
+use crate::store::counters::BoxFuture;
+use crate::store::error::StoreError;
+use crate::store::fleet::{Fleet, FleetStatus, InboxHandler};
+use crate::store::records::Change;
+
+impl Fleet for RedisStore {
+    fn now(&self) -> u64 {
+        self.client.now()
+    }
+
+    fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
+    fn status(&self) -> FleetStatus {
+        let client = &self.client;
+        FleetStatus {
+            outage: client.router.outage(),
+            size: client.fleet_size.load(Relaxed),
+            calls: client.calls.load(Relaxed),
+            failed_calls: client.failed_calls.load(Relaxed),
+        }
+    }
+
+    fn set_size(&self, nodes: u64) {
+        self.client.fleet_size.store(nodes, Relaxed);
+    }
+
+    fn warnings(&self) -> BoxFuture<'_, Vec<String>> {
+        Box::pin(self.client.router.warnings())
+    }
+
+    fn announce<'a>(
+        &'a self,
+        node: Option<&'a Node>,
+        within: Duration,
+    ) -> BoxFuture<'a, Result<Vec<Node>, StoreError>> {
+        Box::pin(self.client.announce(node.map_or("", |node| &node.id), node, within))
+    }
+
+    fn leave<'a>(&'a self, node: &'a Node) -> BoxFuture<'a, ()> {
+        // If this fails, the node is forgotten a few seconds later.
+        Box::pin(async { drop(self.client.announce(&node.id, None, Duration::ZERO).await) })
+    }
+
+    fn publish_signals(&self, signals: Vec<Change>) -> BoxFuture<'_, ()> {
+        // If this fails, the next heartbeat has newer values.
+        Box::pin(async move { drop(self.client.commit(&signals).await) })
+    }
+
+    fn flush_pending_writes(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.client.flush_pending_writes())
+    }
+
+    fn send_traffic<'a>(&'a self, traffic: &'a Traffic) -> BoxFuture<'a, ()> {
+        Box::pin(self.client.send_traffic(traffic))
+    }
+
+    fn frames<'a>(
+        &'a self,
+        charted: &'a [FrameId],
+        ranked: &'a [FrameId],
+    ) -> BoxFuture<'a, Result<(Vec<Frame>, Vec<Frame>), StoreError>> {
+        Box::pin(self.client.frames(charted, ranked))
+    }
+
+    fn notes<'a>(&'a self, slots: &'a [u64]) -> BoxFuture<'a, Result<Vec<String>, StoreError>> {
+        Box::pin(self.client.notes(slots))
+    }
+
+    fn read_inbox(&self, handler: Arc<dyn InboxHandler>) -> BoxFuture<'_, ()> {
+        Box::pin(async move { keep_reading_inbox(&self.client, &*handler).await })
+    }
+}
+
+impl Client {
+    /// Stores `node` under `id`, or with no node removes that id. Returns the nodes that have been
+    /// heard from `within` a time, and takes the fleet's mask.
+    pub(super) async fn announce(
+        &self,
+        id: &str,
+        node: Option<&Node>,
+        within: Duration,
+    ) -> Result<Vec<Node>, StoreError> {
+        let mut call = NODES.call(&[&self.layout.nodes, &self.layout.secrets]);
+        let own_secret = *self.mask.load().secret();
+        call.arg(id).arg(json(node)).arg(within.as_millis() as u64).arg(&own_secret);
+        let reply: Vec<Vec<u8>> = self.eval(&self.layout.nodes, &NODES, &call).await?;
+
+        let mut reply = reply.iter();
+        let secret = reply.next().and_then(|secret| secret.as_array());
+        if let Some(secret) = secret.filter(|secret| **secret != own_secret) {
+            self.mask.store(Arc::new(Mask::new(*secret)));
+        }
+        Ok(reply.filter_map(|node| serde_json::from_slice(node).ok()).collect())
+    }
+}

@@ -1,0 +1,48 @@
+//! Redis's time as a node knows it. The node's own wall clock serves only until Redis has answered.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use tokio::time::Instant;
+
+use super::call::Times;
+use crate::clock::Clock;
+
+pub(super) struct StoreTime {
+    clock: Clock,
+    origin: Instant,
+    /// The store's time at `origin`, in microseconds. Replies take time, so it errs early.
+    offset: AtomicI64,
+}
+
+impl StoreTime {
+    pub(super) fn new(clock: Clock) -> Self {
+        Self { offset: (clock.now() as i64 * 1000).into(), clock, origin: Instant::now() }
+    }
+
+    pub(super) fn now(&self) -> u64 {
+        self.times(self.origin).now
+    }
+
+    /// Takes note of a reply that has just come.
+    pub(super) fn observe(&self, store_now: u64) {
+        self.offset.store(store_now as i64 * 1000 - self.since_origin(Instant::now()), Relaxed);
+    }
+
+    /// The times for a call that the node will wait for until `deadline`.
+    pub(super) fn times(&self, deadline: Instant) -> Times {
+        let in_store =
+            |instant| (self.since_origin(instant) + self.offset.load(Relaxed)).max(0) as u64 / 1000;
+        match self.clock.manual_now() {
+            Some(now) => Times { given: Some(now), now, deadline: now + 1 },
+            None => Times {
+                given: None,
+                now: in_store(Instant::now()),
+                deadline: in_store(deadline) + 1,
+            },
+        }
+    }
+
+    fn since_origin(&self, instant: Instant) -> i64 {
+        instant.duration_since(self.origin).as_micros() as i64
+    }
+}

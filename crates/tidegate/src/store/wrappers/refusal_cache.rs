@@ -1,0 +1,29 @@
+//! Answering a flood of refused requests without the shared store.
+
+use std::sync::Arc;
+
+use tidegate_core::charge::{Charge, StoreReply};
+
+use super::refusals::Refusals;
+use crate::store::counters::{CallOptions, CounterStore, Unavailable};
+
+/// Repeats a recent refusal of the store inside, in place of asking it again.
+pub(crate) struct RefusalCache<S> {
+    pub inner: S,
+    pub refusals: Arc<Refusals>,
+}
+
+impl<S: CounterStore> CounterStore for RefusalCache<S> {
+    async fn apply(
+        &self,
+        charges: &mut [Charge<'_>],
+        options: CallOptions,
+    ) -> Result<StoreReply, Unavailable> {
+        if let Some(reply) = self.refusals.recall(charges, options) {
+            return Ok(reply);
+        }
+        let reply = self.inner.apply(charges, options).await?;
+        self.refusals.learn(charges, &reply, options);
+        Ok(reply)
+    }
+}

@@ -1,0 +1,125 @@
+//! Deciding whether a request may go to the service, with as much of its body as the rules need.
+
+use std::error::Error;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http::request::Parts;
+use tidegate_core::decide::{BodyNeed, BodyPlan};
+use tidegate_core::request::{ParsedBody, Request, RequestError};
+
+use super::body::Body;
+use super::options::{Options, Supplied};
+use super::watch::{BodyWatch, LateDecisions, Stop};
+use crate::engine::{Attempt, poll_once};
+use crate::http::{Rejection, read_body};
+
+const NO_ADDRESS: &str = "a rule needs the client's address, and the server gives the limiter none: \
+                          see TidegateLayer::new";
+
+/// A request that may go to the service. Its body may still stop it.
+pub(super) struct Admitted<B> {
+    pub attempt: Attempt,
+    pub body: Body<B>,
+    pub late: LateDecisions,
+}
+
+/// Decides a request if that needs neither its body nor any wait, and otherwise returns `None`.
+#[inline]
+pub(super) fn admit_now(
+    options: &Options,
+    head: &Parts,
+    has_body: bool,
+) -> Option<Result<Attempt, Stop>> {
+    let engine = options.limiter.engine();
+    let policy = engine.policy.load();
+    if !engine.never_waits(&policy) {
+        return None;
+    }
+    let supplied = options.supplied_for(head);
+    let request = supplied.request(head, has_body);
+    if has_body && engine.body_plan(&request).need != BodyNeed::No {
+        return None;
+    }
+    Some(unless_stopped(options, &supplied, poll_once(Attempt::start(engine, policy, &request))))
+}
+
+/// Decides a request. It reads the `body` whole if a rule needs that, and watches it as it streams
+/// if a rule only might.
+pub(super) async fn admit<B>(options: &Options, head: &Parts, body: B) -> Result<Admitted<B>, Stop>
+where
+    B: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>>,
+{
+    let engine = options.limiter.engine();
+    let supplied = options.supplied_for(head);
+    let has_body = !body.is_end_stream();
+    let request = supplied.request(head, has_body);
+    let body_plan = if has_body { engine.body_plan(&request) } else { BodyPlan::default() };
+
+    if body_plan.need.calls_for_reading(
+        &head.headers,
+        body.size_hint().exact(),
+        options.body_limits.size,
+    ) {
+        let whole = match Box::pin(read_body(body, options.body_limits)).await {
+            Ok(whole) => whole,
+            Err(rejection) => {
+                return Err(Box::pin(count_unread(options, &request, rejection)).await);
+            }
+        };
+        let request = request.body(&whole);
+        let attempt = Box::pin(Attempt::start(engine, engine.policy.load(), &request)).await;
+        let attempt = unless_stopped(options, &supplied, attempt)?;
+        return Ok(Admitted {
+            attempt,
+            body: whole.clone().into(),
+            late: LateDecisions::default(),
+        });
+    }
+
+    let attempt = unless_stopped(
+        options,
+        &supplied,
+        Attempt::start(engine, engine.policy.load(), &request).await,
+    )?;
+    let scanner = (body_plan.need != BodyNeed::No).then(|| body_plan.scanner(&request)).flatten();
+    let (watch, late) = scanner.map(|scanner| BodyWatch::new(engine, &request, scanner)).unzip();
+    Ok(Admitted { attempt, body: Body::watched(body, watch), late: late.unwrap_or_default() })
+}
+
+/// Counts a request whose body was too large, slow or broken. It gets its `rejection`, unless its
+/// client is over a limit.
+async fn count_unread(options: &Options, request: &Request<'_>, rejection: Rejection) -> Stop {
+    if rejection.status.is_client_error() {
+        let unread = ParsedBody::unread();
+        let verdict =
+            options.limiter.check_unreserved_at_once(&request.with_parsed_body(&unread)).await;
+        if let Some(refusal) = verdict.ok().filter(|verdict| !verdict.is_allowed()) {
+            return Stop::Refused(Box::new(refusal));
+        }
+    }
+    Stop::Rejected(rejection)
+}
+
+/// Returns the attempt if its request may go on.
+#[inline]
+fn unless_stopped(
+    options: &Options,
+    supplied: &Supplied,
+    attempt: Result<Attempt, RequestError>,
+) -> Result<Attempt, Stop> {
+    let attempt = attempt.map_err(|error| Stop::Rejected(error.into()))?;
+    let is_enforced =
+        |name| options.limiter.policy().rule(name).is_some_and(|rule| !rule.is_shadow());
+    if supplied.peer.is_none()
+        && options.peer.is_none()
+        && attempt.verdict.skipped().any(is_enforced)
+    {
+        return Err(Stop::Rejected(Rejection::new(StatusCode::INTERNAL_SERVER_ERROR, NO_ADDRESS)));
+    }
+    if attempt.verdict.is_allowed() {
+        Ok(attempt)
+    } else {
+        Err(Stop::Refused(Box::new(attempt.verdict)))
+    }
+}
