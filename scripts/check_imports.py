@@ -17,9 +17,7 @@ from pathlib import Path
 
 Module = tuple[str, ...]
 
-COMMENT_OR_LITERAL = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|r#".*?"\#|'(?:\\.|[^\\'])'|"(?:\\.|[^"\\])*\"""", re.DOTALL
-)
+COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|/\*.*?\*/|r#".*?"\#|'(?:\\.|[^\\'])'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 UNIT_TESTS = re.compile(r"^#\[cfg\(test\)\]\nmod \w+ \{.*?^\}", re.DOTALL | re.MULTILINE)
 USE = re.compile(r"\buse\s+([\w{][^;]*);")
 PATH = re.compile(r"(?<![\w:])\w+(?:::\w+)+")

@@ -68,7 +68,7 @@ pub struct StoreReply {
     /// The store's time.
     pub now: u64,
     /// A reading of each charge's counter, in order, from before any charge had effect.
-    pub readings: SmallVec<[Reading; 2]>,
+    pub readings: SmallVec<Reading, 2>,
 }
 
 impl Op {

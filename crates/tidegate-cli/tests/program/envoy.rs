@@ -15,20 +15,28 @@ use crate::client::until;
 use crate::gate::Gate;
 
 pub(crate) fn descriptor(entries: &[(&str, &str)], hits: Option<u64>) -> RateLimitDescriptor {
-    let entries = entries
-        .iter()
-        .map(|(key, value)| Entry { key: (*key).into(), value: (*value).into() })
-        .collect();
-    RateLimitDescriptor {
-        entries,
-        hits_addend: hits.map(|value| UInt64Value { value }),
-        ..Default::default()
+    let mut descriptor = RateLimitDescriptor::default();
+    for (key, value) in entries {
+        let entry = descriptor.entries.push_mut(Entry::default());
+        entry.key = (*key).into();
+        entry.value = (*value).into();
     }
+    if let Some(hits) = hits {
+        descriptor.hits_addend.insert(UInt64Value::default()).value = hits;
+    }
+    descriptor
+}
+
+fn request(descriptors: Vec<RateLimitDescriptor>) -> RateLimitRequest {
+    let mut request = RateLimitRequest::default();
+    request.domain = "shop".into();
+    request.descriptors = descriptors;
+    request
 }
 
 pub(crate) async fn call(gate: &Gate, descriptors: Vec<RateLimitDescriptor>) -> RateLimitResponse {
     let count = descriptors.len();
-    let request = RateLimitRequest { domain: "shop".into(), descriptors, hits_addend: 0 };
+    let request = request(descriptors);
     let response = RateLimitServiceClient::new(channel(gate))
         .should_rate_limit(request)
         .await
@@ -68,14 +76,9 @@ async fn descriptors_are_attrs_and_each_has_its_own_hits() {
     )
     .await;
     assert_eq!((call(&gate, both(0)).await.overall_code(), used()), (Code::OverLimit, [2, 149]));
-    call(
-        &gate,
-        vec![RateLimitDescriptor {
-            is_negative_hits: true,
-            ..descriptor(&[("team", "t")], Some(120))
-        }],
-    )
-    .await;
+    let mut refund = descriptor(&[("team", "t")], Some(120));
+    refund.is_negative_hits = true;
+    call(&gate, vec![refund]).await;
     assert_eq!(used(), [2, 29]);
     call(&gate, [None, Some(7)].map(|hits| descriptor(&[("team", "t")], hits)).into()).await;
     assert_eq!(used(), [2, 36], "an entry that comes again keeps its hits");
@@ -89,10 +92,7 @@ async fn descriptors_are_attrs_and_each_has_its_own_hits() {
 async fn calls_need_the_token_and_health_fails_only_while_draining() {
     let gate = Gate::serve("envoy = { listen = 0, token = 't0' }\nshutdown.drain = '1m'");
     for (token, code) in [("Bearer t0", None), ("Bearer t1", Some(tonic::Code::Unauthenticated))] {
-        let mut request = tonic::Request::new(RateLimitRequest {
-            descriptors: vec![descriptor(&[("a", "b")], None)],
-            ..Default::default()
-        });
+        let mut request = tonic::Request::new(request(vec![descriptor(&[("a", "b")], None)]));
         request.metadata_mut().insert("authorization", token.parse().unwrap());
         assert_eq!(
             RateLimitServiceClient::new(channel(&gate))

@@ -1,5 +1,6 @@
 //! A `[[rule]]` as it is written, and its checks.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -35,6 +36,10 @@ const DEFAULT_LEASE: Span = Span::from_secs(60);
 const COST_HEADER: &str = "tidegate-cost";
 const DEFAULT_QUEUE: u64 = 1_000;
 const MAX_KEY_PARTS: usize = 8;
+/// The statuses that `success = true` stands for.
+const NOT_ERRORS: RangeInclusive<u16> = 200..=399;
+/// The statuses that `refund = true` stands for.
+const SERVER_ERRORS: RangeInclusive<u16> = 500..=599;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[rule]] table")]
@@ -166,7 +171,7 @@ impl RuleTable {
             return Err("max_delay must be from 1ms to 5m").at("max_delay");
         }
         let success_responses =
-            self.success.map(|entries| response_matchers(entries, &[200..=399]));
+            self.success.map(|entries| response_matchers(entries, &[NOT_ERRORS]));
         let success_responses = success_responses.transpose().at("success")?.unwrap_or_default();
         let failures = self
             .failure
@@ -188,7 +193,7 @@ impl RuleTable {
                 [("ip", OnMissing::Ip), ("skip", OnMissing::Skip), ("deny", OnMissing::Deny)];
             choose("a way to treat a missing key", &text.0, &choices)
         });
-        let refunds = self.refund.map(|entries| response_matchers(entries, &[500..=599]));
+        let refunds = self.refund.map(|entries| response_matchers(entries, &[SERVER_ERRORS]));
         let true_cost = match self.true_cost {
             None | Some(FieldValue::Present(false)) => None,
             Some(_) if cost == 0 => {

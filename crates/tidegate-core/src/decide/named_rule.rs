@@ -28,7 +28,7 @@ impl<'p> Plan<'p> {
         cost: Option<u64>,
         context: &DecisionContext<'_>,
     ) {
-        let sourced: SmallVec<[_; 2]> = rule.key.sources().zip(values.iter().copied()).collect();
+        let sourced: SmallVec<_, 2> = rule.key.sources().zip(values.iter().copied()).collect();
         let mut request =
             Request { peer: rule.key.given_address(values), cost, ..Request::default() };
         for (source, value) in &sourced {
@@ -95,5 +95,5 @@ pub fn lone_charge<'p>(
 /// The verdict after a [`lone_charge`] that has fitted.
 #[inline]
 pub fn admitted_verdict(charge: &Charge<'_>, reading: &Reading, now: u64) -> Verdict {
-    Verdict::new(Reason::Ok, SmallVec::from_buf([standing_of(charge, reading, now)]), now)
+    Verdict::new(Reason::Ok, SmallVec::inline([standing_of(charge, reading, now)]), now)
 }

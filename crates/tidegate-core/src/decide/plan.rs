@@ -17,7 +17,7 @@ use crate::request::RequestError;
 #[derive(Debug, Default)]
 pub struct Plan<'p> {
     /// The charges, which a store applies atomically.
-    pub charges: SmallVec<[Charge<'p>; 2]>,
+    pub charges: SmallVec<Charge<'p>, 2>,
     pub(crate) client: Option<IpAddr>,
     /// Set if one of the rules has `ban` or `throttle`, or awaits an outcome.
     pub(crate) origin: Option<Origin>,

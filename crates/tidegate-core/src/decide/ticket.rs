@@ -179,14 +179,14 @@ impl Reservations {
     }
 
     fn digest(&self) -> [u64; 2] {
-        let digest = blake3::hash(&postcard::to_allocvec(self).expect("a vector takes any bytes"));
+        let digest = blake3::hash(&postcard::to_vec(self).expect("a vector takes any bytes"));
         std::array::from_fn(|half| u64::from_le_bytes(digest.as_bytes().as_chunks().0[half]))
     }
 }
 
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = postcard::to_allocvec(&(VERSION, self)).map_err(|_| fmt::Error)?;
+        let mut bytes = postcard::to_vec(&(VERSION, self)).map_err(|_| fmt::Error)?;
         bytes.extend(check(&bytes));
         f.write_str(&URL_SAFE_NO_PAD.encode(bytes))
     }

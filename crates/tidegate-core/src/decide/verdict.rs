@@ -17,7 +17,7 @@ use crate::policy::{Mode, Rule};
 pub struct Verdict {
     pub(super) reason: Reason,
     /// The tightest comes first.
-    standings: SmallVec<[Standing; 1]>,
+    standings: SmallVec<Standing, 1>,
     /// What few verdicts have is kept apart, so that the usual one is small.
     pub(super) rare: Option<Box<Rare>>,
     pub(super) reference: Option<Reference>,
@@ -159,7 +159,7 @@ impl Verdict {
     }
 
     #[inline]
-    pub(super) fn new(reason: Reason, standings: SmallVec<[Standing; 1]>, now: u64) -> Self {
+    pub(super) fn new(reason: Reason, standings: SmallVec<Standing, 1>, now: u64) -> Self {
         Self { reason, standings, rare: None, reference: None, now }
     }
 

@@ -36,7 +36,7 @@ pub(crate) enum Normalize {
 }
 
 /// The keys that one request has under one rule. Empty if a part is missing.
-pub(crate) type Keys = SmallVec<[Key; 1]>;
+pub(crate) type Keys = SmallVec<Key, 1>;
 
 impl KeySpec {
     /// Creates the key for a rule's `key`, `normalize` and `secret`.

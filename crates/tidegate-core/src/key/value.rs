@@ -22,7 +22,7 @@ const LONGEST_HINT: usize = 4;
 /// change.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Key(pub(super) SmallVec<[u8; INLINE_BYTES]>);
+pub struct Key(pub(super) SmallVec<u8, INLINE_BYTES>);
 
 /// One part of a key.
 pub(super) enum Value<'k> {
@@ -61,11 +61,11 @@ impl Key {
                 room.copy_from_slice(bytes);
                 inline[0] = tag;
                 inline[1] = bytes.len() as u8;
-                self.0 = SmallVec::from_buf_and_len(inline, 2 + bytes.len());
+                self.0 = SmallVec::inline_with_length(inline, 2 + bytes.len());
             }
             None => {
-                self.0.extend_from_slice(&[tag, bytes.len() as u8]);
-                self.0.extend_from_slice(bytes);
+                self.0.extend_from_slice_copy(&[tag, bytes.len() as u8]);
+                self.0.extend_from_slice_copy(bytes);
             }
         }
     }
@@ -84,7 +84,7 @@ impl Key {
         self.push(DIGEST, &digest.as_bytes()[..DIGEST_BYTES]);
         let length = self.0.len() - DIGEST_BYTES - 1;
         self.0[length] += hint.len() as u8;
-        self.0.extend_from_slice(hint.as_bytes());
+        self.0.extend_from_slice_copy(hint.as_bytes());
     }
 
     /// Appends a client's address or `subnet`. Only the bytes of the prefix are kept, so their

@@ -75,7 +75,7 @@ impl Rule {
         };
 
         let (key_count, key_share) = top(of_key);
-        let mut sources = SmallVec::<[CountSource<'a>; 4]>::new();
+        let mut sources = SmallVec::<CountSource<'a>, 4>::new();
         match key_count {
             Some(entry) => sources.push(CountSource::KeyOverride(entry)),
             None => {

@@ -59,12 +59,12 @@ impl RuleIndex {
     pub(crate) fn candidates<'i>(
         &'i self,
         facts: &Facts<'_>,
-        buffer: &'i mut SmallVec<[u16; 16]>,
+        buffer: &'i mut SmallVec<u16, 16>,
     ) -> &'i [u16] {
         if self.by_path.is_empty() && self.by_host.is_empty() {
             return &self.everywhere;
         }
-        buffer.extend_from_slice(&self.everywhere);
+        buffer.extend_from_slice_copy(&self.everywhere);
         buffer.extend(
             facts.host().and_then(|host| self.by_host.get(host)).into_iter().flatten().copied(),
         );

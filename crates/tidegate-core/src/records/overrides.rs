@@ -75,7 +75,7 @@ pub(crate) struct IndexedOverride {
 
 /// The overrides, by [`override_id`] and then by key. Those for a whole rule have the empty key.
 #[derive(Debug, Default)]
-pub(crate) struct Overrides(HashMap<u64, ShardedMap<Key, SmallVec<[IndexedOverride; 1]>>>);
+pub(crate) struct Overrides(HashMap<u64, ShardedMap<Key, SmallVec<IndexedOverride, 1>>>);
 
 impl Override {
     /// Returns the bytes that start the ids of the overrides of `rule`, or with `None` of all

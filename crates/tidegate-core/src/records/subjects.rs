@@ -15,7 +15,7 @@ use crate::request::{Range, RequestError, counted_address};
 /// a banned value among others.
 const MAX_LOOKUPS: usize = 256;
 
-type Few<T> = SmallVec<[Arc<T>; 1]>;
+type Few<T> = SmallVec<Arc<T>, 1>;
 
 /// Bans or attrs, indexed by their subject.
 #[derive(Debug)]

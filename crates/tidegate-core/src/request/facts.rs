@@ -227,7 +227,7 @@ impl<'r> Facts<'r> {
 
     /// The bearer tokens in the request's `Authorization` headers.
     pub(crate) fn header_tokens(&self) -> Vec<String> {
-        let lines: smallvec::SmallVec<[_; 1]> = self.header("authorization").collect();
+        let lines: smallvec::SmallVec<_, 1> = self.header("authorization").collect();
         // A server hands a repeated header to the site as one, joined by commas.
         let joined = (lines.len() > 1).then(|| Cow::Owned(lines.join(", ")));
         let tokens = lines.iter().chain(&joined).flat_map(|line| tokens_in(line));

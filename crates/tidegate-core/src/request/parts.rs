@@ -16,7 +16,7 @@ pub struct Request<'a> {
     pub(crate) host: Option<&'a str>,
     pub(crate) target: Option<&'a str>,
     pub(crate) headers: Option<&'a HeaderMap>,
-    pub(crate) attrs: SmallVec<[(&'a str, &'a str); 2]>,
+    pub(crate) attrs: SmallVec<(&'a str, &'a str), 2>,
     pub(crate) body: &'a [u8],
     /// The keys and fields found in the body. Rules read the body only through this.
     pub(crate) parsed_body: Option<&'a ParsedBody>,

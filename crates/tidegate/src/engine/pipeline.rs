@@ -137,7 +137,6 @@ impl Engine {
 
     /// Whether every decision under `policy` is ready without waiting: for a shared store, for
     /// `max_delay`, or for a ban to reach the disk.
-
     #[inline]
     pub(crate) fn never_waits(&self, policy: &Policy) -> bool {
         !self.store.is_shared()

@@ -77,13 +77,11 @@ impl Builder {
     }
 
     /// Keeps figures on the traffic in memory too, unless `store.keep_traffic` is false.
-
     pub fn keep_traffic(self) -> Self {
         Self { keeps_traffic: true, ..self }
     }
 
     /// Finds what would keep the store from opening, without touching it.
-
     pub fn validate(&self) -> Result<(), OpenError> {
         validate_store(&self.policy.store)
             .map_err(|cause| open_error(&self.policy.store.url, &cause))

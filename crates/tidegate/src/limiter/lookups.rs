@@ -36,11 +36,11 @@ impl Limiter {
 
         if let Some(fleet) = &store.fleet {
             fleet.send_traffic(traffic).await;
-            if let Ok((charted_frames, ranked_frames)) = fleet.frames(&charted, &ranked).await {
+            if let Ok(frames) = fleet.frames(&charted, &ranked).await {
                 return TrafficView::new(
                     charted[0],
-                    &charted_frames,
-                    &ranked_frames,
+                    &frames.charted,
+                    &frames.ranked,
                     &self.engine.mask(),
                 );
             }

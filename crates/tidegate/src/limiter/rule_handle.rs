@@ -189,7 +189,7 @@ impl KeyParts for String {
 impl<S: AsRef<str>> KeyParts for [S] {
     #[inline]
     fn with_parts<T>(&self, read: impl FnOnce(&[&str]) -> T) -> T {
-        read(&self.iter().map(S::as_ref).collect::<SmallVec<[&str; 4]>>())
+        read(&self.iter().map(S::as_ref).collect::<SmallVec<&str, 4>>())
     }
 }
 

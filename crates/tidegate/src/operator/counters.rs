@@ -127,7 +127,7 @@ pub(crate) async fn usage_of(
     refused_with: Option<u64>,
 ) -> Result<Usage, Error> {
     let forecast = engine
-        .with_context(|context| Forecast::new(&policy, rule, &key, client, refused_with, context));
+        .with_context(|context| Forecast::new(policy, rule, &key, client, refused_with, context));
     let mut looks = [
         (CounterKind::Usage, forecast.count),
         (CounterKind::Pending, forecast.count),

@@ -53,7 +53,7 @@ pub(crate) trait Fleet: Send + Sync {
         &'a self,
         charted: &'a [FrameId],
         ranked: &'a [FrameId],
-    ) -> BoxFuture<'a, Result<(Vec<Frame>, Vec<Frame>), StoreError>>;
+    ) -> BoxFuture<'a, Result<FleetFrames, StoreError>>;
 
     /// Returns what the fleet has noted of refusals under these `slots`, the oldest first.
     fn notes<'a>(&'a self, slots: &'a [u64]) -> BoxFuture<'a, Result<Vec<String>, StoreError>>;
@@ -71,6 +71,14 @@ pub(crate) trait InboxHandler: Send + Sync {
 
     /// Carries `entry` out, or reports it as malformed. An error means that it is to be tried again.
     fn apply<'a>(&'a self, id: &'a str, entry: &'a [Vec<u8>]) -> BoxFuture<'a, Result<(), Error>>;
+}
+
+/// The fleet's traffic in the frames that were asked for.
+pub(crate) struct FleetFrames {
+    /// These have only counts.
+    pub charted: Vec<Frame>,
+    /// These have only clients.
+    pub ranked: Vec<Frame>,
 }
 
 /// How a shared store is doing.

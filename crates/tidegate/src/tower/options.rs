@@ -32,7 +32,7 @@ pub(super) struct Options {
 /// What the application says of a request, beyond its head.
 pub(super) struct Supplied {
     pub peer: Option<IpAddr>,
-    attrs: SmallVec<[(&'static str, String); 2]>,
+    attrs: SmallVec<(&'static str, String), 2>,
     cost: Option<u64>,
 }
 

@@ -137,7 +137,7 @@ function header(current) {
     start();
   };
   const roles = { admin: t("admin"), support: t("support"), viewer: t("viewer") };
-  const { name, role } = /** @type {{ name: string, role: keyof roles }} */ (session.user);
+  const { name, role } = /** @type {{ name: string, role: keyof typeof roles }} */ (session.user);
   const who = h("span", { class: "faint" }, name === role ? roles[role] : `${name} · ${roles[role]}`);
   return h(
     "header",

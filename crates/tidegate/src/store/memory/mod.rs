@@ -89,7 +89,7 @@ impl MemoryStore {
                 let (reading, now) = self.apply_one(charge);
                 StoreReply {
                     now,
-                    readings: SmallVec::from_buf_and_len([reading, Reading::default()], 1),
+                    readings: SmallVec::inline_with_length([reading, Reading::default()], 1),
                 }
             }
             _ => self.apply_several(charges),
@@ -113,7 +113,7 @@ impl MemoryStore {
     }
 
     fn apply_several(&self, charges: &[Charge<'_>]) -> StoreReply {
-        let mut ids = SmallVec::<[CounterId; 4]>::new();
+        let mut ids = SmallVec::<CounterId, 4>::new();
         let mut digest = (0, 0);
         for (index, charge) in charges.iter().enumerate() {
             if index == 0 || charge.key != charges[index - 1].key {
@@ -122,10 +122,10 @@ impl MemoryStore {
             ids.push(CounterId::new(digest, charge.tag()));
         }
         // Locks are taken in one order, so that two requests never wait for each other.
-        let mut order: SmallVec<[usize; 4]> = ids.iter().map(|id| self.shard_of(*id)).collect();
+        let mut order: SmallVec<usize, 4> = ids.iter().map(|id| self.shard_of(*id)).collect();
         order.sort_unstable();
         order.dedup();
-        let mut locked: SmallVec<[_; 4]> =
+        let mut locked: SmallVec<_, 4> =
             order.iter().map(|index| self.shards[*index].0.lock()).collect();
         let place = |id| order.partition_point(|index| *index < self.shard_of(id));
 

@@ -100,8 +100,7 @@ impl Shard {
     }
 
     pub(super) fn save(&self) -> Vec<u8> {
-        postcard::to_allocvec(&self.table.iter().collect::<Vec<_>>())
-            .expect("a vector takes any bytes")
+        postcard::to_vec(&self.table.iter().collect::<Vec<_>>()).expect("a vector takes any bytes")
     }
 
     pub(super) fn restore(&mut self, entry: Entry, now: u64, budget: &Budget) {

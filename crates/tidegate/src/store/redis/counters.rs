@@ -18,7 +18,7 @@ use crate::store::wrappers::{BatchReply, BatchStore, BatchedList};
 impl BatchStore for Client {
     type Place = Place;
 
-    fn places(&self, charges: &[Charge<'_>]) -> SmallVec<[Place; 3]> {
+    fn places(&self, charges: &[Charge<'_>]) -> SmallVec<Place, 3> {
         self.layout.places(charges)
     }
 

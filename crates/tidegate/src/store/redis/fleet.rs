@@ -11,11 +11,11 @@ use super::client::{Client, RedisStore};
 use super::inbox::keep_reading_inbox;
 use super::records::json;
 use super::scripts::NODES;
-use crate::stats::history::{Frame, FrameId};
+use crate::stats::history::FrameId;
 use crate::stats::{Node, Traffic};
 use crate::store::counters::BoxFuture;
 use crate::store::error::StoreError;
-use crate::store::fleet::{Fleet, FleetStatus, InboxHandler};
+use crate::store::fleet::{Fleet, FleetFrames, FleetStatus, InboxHandler};
 use crate::store::records::Change;
 
 impl Fleet for RedisStore {
@@ -75,7 +75,7 @@ impl Fleet for RedisStore {
         &'a self,
         charted: &'a [FrameId],
         ranked: &'a [FrameId],
-    ) -> BoxFuture<'a, Result<(Vec<Frame>, Vec<Frame>), StoreError>> {
+    ) -> BoxFuture<'a, Result<FleetFrames, StoreError>> {
         Box::pin(self.client.frames(charted, ranked))
     }
 

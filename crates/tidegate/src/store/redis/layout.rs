@@ -82,7 +82,7 @@ impl Layout {
     }
 
     /// Where the counter of each charge is.
-    pub(super) fn places(&self, charges: &[Charge<'_>]) -> SmallVec<[Place; 3]> {
+    pub(super) fn places(&self, charges: &[Charge<'_>]) -> SmallVec<Place, 3> {
         let mut places = SmallVec::new();
         for of_one_key in charges.chunk_by(|a, b| a.key == b.key) {
             let Place { field, spread } = self.place_of_key(&of_one_key[0].key);

@@ -11,6 +11,7 @@ use crate::stats::Traffic;
 use crate::stats::history::{CLIENTS_PER_FRAME, Frame, FrameId, expires, frame_ids};
 use crate::stats::references::{HOUR, HOURS_KEPT, Note};
 use crate::store::error::StoreError;
+use crate::store::fleet::FleetFrames;
 
 const NOTES_PER_HOUR: usize = 10_000;
 const NOTES_PER_CALL: usize = 200;
@@ -55,7 +56,7 @@ impl Client {
         &self,
         charted: &[FrameId],
         ranked: &[FrameId],
-    ) -> Result<(Vec<Frame>, Vec<Frame>), StoreError> {
+    ) -> Result<FleetFrames, StoreError> {
         let counts = charted.iter().map(async |place| {
             let (key, mut frame) = (self.frame_key(*place, "counts"), Frame::default());
             let fields: BTreeMap<String, u64> =
@@ -86,7 +87,10 @@ impl Client {
             }
             Ok::<_, StoreError>(frame)
         });
-        Ok((try_join_all(counts).await?, try_join_all(clients).await?))
+        Ok(FleetFrames {
+            charted: try_join_all(counts).await?,
+            ranked: try_join_all(clients).await?,
+        })
     }
 
     /// What the fleet has noted under the `slots`, in any hour, the oldest first.

@@ -34,7 +34,7 @@ pub(crate) trait BatchStore: Send + Sync + 'static {
     type Place: Clone + Send + Sync;
 
     /// Returns the place of each charge's counter.
-    fn places(&self, charges: &[Charge<'_>]) -> SmallVec<[Self::Place; 3]>;
+    fn places(&self, charges: &[Charge<'_>]) -> SmallVec<Self::Place, 3>;
 
     /// How many lanes there are. Only lists of one lane can share a call.
     fn lanes(&self) -> usize;
@@ -61,7 +61,7 @@ pub(crate) struct BatchItem<P> {
 
 /// A list of charges that waits for its reply. If the call fails, it is dropped unanswered.
 pub(crate) struct BatchedList<P> {
-    pub items: SmallVec<[BatchItem<P>; 1]>,
+    pub items: SmallVec<BatchItem<P>, 1>,
     deadline: Instant,
     reply: oneshot::Sender<StoreReply>,
 }

@@ -19,11 +19,12 @@ impl<S: CounterStore> CounterStore for RefusalCache<S> {
         charges: &mut [Charge<'_>],
         options: CallOptions,
     ) -> Result<StoreReply, Unavailable> {
-        if let Some(reply) = self.refusals.recall(charges, options) {
+        let sent = self.refusals.micros(options.started);
+        if let Some(reply) = self.refusals.recall(charges, options.banned_client, sent) {
             return Ok(reply);
         }
         let reply = self.inner.apply(charges, options).await?;
-        self.refusals.learn(charges, &reply, options);
+        self.refusals.learn(charges, &reply, options.banned_client, sent);
         Ok(reply)
     }
 }

@@ -12,7 +12,6 @@ use tidegate_core::policy::RuleId;
 use tokio::time::Instant;
 
 use crate::clock::Clock;
-use crate::store::counters::CallOptions;
 
 /// How a refusal by a rule is reused. Its time bounds how late another node's change is seen.
 const LIMITED: Reuse = Reuse { micros: 250_000, exact_answers: 8 };
@@ -92,10 +91,10 @@ impl Refusals {
     pub(super) fn recall(
         &self,
         charges: &[Charge<'_>],
-        options: CallOptions,
+        banned_client: Option<u64>,
+        now: u64,
     ) -> Option<StoreReply> {
-        let now = self.micros(options.started);
-        match options.banned_client {
+        match banned_client {
             Some(client) => self.recall_for_banned(charges, client, now),
             None if now < self.all_stale.load(Relaxed) => self.recall_refusal(charges, now),
             None => None,
@@ -117,14 +116,19 @@ impl Refusals {
         })
     }
 
-    /// Keeps the refusals in the store's `reply`, or forgets those that it has overtaken.
-    pub(super) fn learn(&self, charges: &[Charge<'_>], reply: &StoreReply, options: CallOptions) {
-        let sent = self.micros(options.started);
+    /// Keeps the refusals in a `reply` that was asked for at `sent`, or forgets those that it has overtaken.
+    pub(super) fn learn(
+        &self,
+        charges: &[Charge<'_>],
+        reply: &StoreReply,
+        banned_client: Option<u64>,
+        sent: u64,
+    ) {
         let is_admitted = reply.admits(charges);
         if !is_admitted {
-            self.remember(charges, reply, sent, options.banned_client.is_some());
+            self.remember(charges, reply, sent, banned_client.is_some());
         }
-        if (is_admitted || options.banned_client.is_some()) && sent < self.all_over.load(Relaxed) {
+        if (is_admitted || banned_client.is_some()) && sent < self.all_over.load(Relaxed) {
             for (charge, reading) in charges.iter().zip(&reply.readings) {
                 let has_changed = charge.cost > 0 || charge.op == Op::Clear;
                 if has_changed && !reading.in_memory && charge.fits(reading) {
@@ -132,7 +136,7 @@ impl Refusals {
                 }
             }
         }
-        if let Some(client) = options.banned_client
+        if let Some(client) = banned_client
             && let Some(entry) =
                 self.table(client).find_mut(client, |entry| entry.is_about_banned(client))
         {
@@ -301,9 +305,9 @@ impl Refusals {
         })
     }
 
-    /// A manual clock stands in for the node's own too.
+    /// The node's own time at `instant`. A manual clock stands in for that too, and gives its present time.
     #[inline]
-    fn micros(&self, instant: Instant) -> u64 {
+    pub(super) fn micros(&self, instant: Instant) -> u64 {
         let since_origin = || instant.duration_since(self.origin).as_micros() as u64;
         self.clock.manual_now().map_or_else(since_origin, |now| now * 1000)
     }
@@ -365,7 +369,7 @@ impl Refusal {
 /// readings do not matter.
 #[inline]
 fn blank_reply(charges: &[Charge<'_>]) -> StoreReply {
-    StoreReply { now: 0, readings: smallvec::smallvec![Reading::default(); charges.len()] }
+    StoreReply { now: 0, readings: smallvec::from_elem(Reading::default(), charges.len()) }
 }
 
 /// Stores `entry` in place of the one that `is_same`. A full table starts afresh.

@@ -170,6 +170,31 @@ async fn the_cache_repeats_a_refusal_for_a_quarter_of_a_second() {
 }
 
 #[tokio::test]
+async fn the_cache_counts_a_wait_from_when_the_store_was_asked() {
+    /// A store whose reply takes an hour.
+    struct Slow(MemoryStore, Clock);
+    impl CounterStore for Slow {
+        async fn apply(
+            &self,
+            charges: &mut [Charge<'_>],
+            _: CallOptions,
+        ) -> Result<StoreReply, Unavailable> {
+            let reply = self.0.apply_now(charges);
+            self.1.advance(Duration::from_secs(3_600));
+            Ok(reply)
+        }
+    }
+    let rig = Rig::new();
+    let store = RefusalCache {
+        inner: Slow(rig.memory(), rig.clock.clone()),
+        refusals: rig.cache().refusals,
+    };
+    assert!(rig.admits(&store.inner.0, &[("one", "a")]).await);
+    assert!(!rig.admits(&store, &[("one", "a")]).await);
+    assert!(rig.admits(&store, &[("one", "a")]).await);
+}
+
+#[tokio::test]
 async fn the_cache_gives_eight_different_requests_an_exact_answer() {
     let rig = Rig::new();
     let store = rig.cache();
@@ -249,7 +274,7 @@ struct Gated {
 impl BatchStore for Gated {
     type Place = u64;
 
-    fn places(&self, charges: &[Charge<'_>]) -> SmallVec<[u64; 3]> {
+    fn places(&self, charges: &[Charge<'_>]) -> SmallVec<u64, 3> {
         charges
             .iter()
             .map(|charge| {
