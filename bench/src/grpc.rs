@@ -40,7 +40,9 @@ impl RateLimitService for Idle {
         &self,
         _: tonic::Request<RateLimitRequest>,
     ) -> Result<tonic::Response<RateLimitResponse>, tonic::Status> {
-        Ok(RateLimitResponse { overall_code: 1, ..Default::default() }.into())
+        let mut response = RateLimitResponse::default();
+        response.overall_code = 1;
+        Ok(response.into())
     }
 }
 
@@ -126,13 +128,17 @@ fn round(server: &Process, port: u16) -> Sample {
 }
 
 fn call(client: u32) -> Vec<u8> {
-    let entries = vec![Entry {
-        key: "remote_address".into(),
-        value: Ipv4Addr::from_bits(0xc612_0000 + client).to_string(),
-    }];
-    let descriptors = vec![RateLimitDescriptor { entries, ..Default::default() }];
-    let message =
-        RateLimitRequest { domain: "bench".into(), descriptors, hits_addend: 1 }.encode_to_vec();
+    let mut request = RateLimitRequest::default();
+    request.domain = "bench".into();
+    request.hits_addend = 1;
+    let entry = request
+        .descriptors
+        .push_mut(RateLimitDescriptor::default())
+        .entries
+        .push_mut(Entry::default());
+    entry.key = "remote_address".into();
+    entry.value = Ipv4Addr::from_bits(0xc612_0000 + client).to_string();
+    let message = request.encode_to_vec();
     [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat()
 }
 

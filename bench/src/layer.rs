@@ -13,14 +13,17 @@ use tower::Service;
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
 
-use crate::measure::{self, ROUND, SUBJECT_CORE, Sample};
+use crate::measure::{self, ROUND, ROUNDS, SUBJECT_CORE, Sample, Target};
 use crate::memory::at_once;
 
 const PER_MINUTE: u32 = 10_000_000;
 
 pub(crate) fn run() {
     measure::pin_this_thread(SUBJECT_CORE);
-    measure::heading("The tower layer in memory, beside `tower_governor` with its headers on", &[]);
+    measure::heading_with_targets(
+        "The tower layer in memory, beside `tower_governor` with its headers on",
+        &[],
+    );
     let site = || Router::new().route("/", get(async || "hello"));
     for clients in [1_000, 1_000_000] {
         let ours = || {
@@ -40,7 +43,13 @@ pub(crate) fn run() {
                 .finish();
             round(site().layer(GovernorLayer::new(config.unwrap())), clients)
         };
-        measure::compare(&format!("{clients} clients"), ours, theirs);
+        measure::compare_over(
+            ROUNDS,
+            &format!("{clients} clients"),
+            Target::Ratio(1.0),
+            ours,
+            theirs,
+        );
     }
 }
 

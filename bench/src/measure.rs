@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 pub(crate) const ROUND: Duration = Duration::from_secs(2);
-const ROUNDS: usize = 3;
+pub(crate) const ROUNDS: usize = 3;
 
 /// What is being measured has this core to itself.
 pub(crate) const SUBJECT_CORE: usize = 0;
@@ -19,19 +19,36 @@ pub(crate) struct Sample {
     pub details: Vec<f64>,
 }
 
+/// What a row shows in the column for targets.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    /// The table has no such column.
+    NoColumn,
+    Unset,
+    /// Tidegate's rate is to be at least so many times the baseline's.
+    Ratio(f64),
+}
+
 pub(crate) fn heading(title: &str, details: &[&str]) {
     let columns = [&["case", "Tidegate /s", "baseline /s", "ratio"], details].concat();
     println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), " --- |".repeat(columns.len()));
 }
 
-/// Runs the two by turns, and prints the median round of each.
-pub(crate) fn compare(case: &str, ours: impl FnMut() -> Sample, theirs: impl FnMut() -> Sample) {
-    compare_over(ROUNDS, case, ours, theirs);
+/// Starts a table whose rows have a target for their ratio, or may have.
+pub(crate) fn heading_with_targets(title: &str, details: &[&str]) {
+    heading(title, &[&["target"], details].concat());
 }
 
+/// Runs the two by turns, and prints the median round of each.
+pub(crate) fn compare(case: &str, ours: impl FnMut() -> Sample, theirs: impl FnMut() -> Sample) {
+    compare_over(ROUNDS, case, Target::NoColumn, ours, theirs);
+}
+
+/// Like [`compare`], with so many `rounds`. It says whether the ratio meets its `target`.
 pub(crate) fn compare_over(
     rounds: usize,
     case: &str,
+    target: Target,
     mut ours: impl FnMut() -> Sample,
     mut theirs: impl FnMut() -> Sample,
 ) {
@@ -46,12 +63,17 @@ pub(crate) fn compare_over(
         .iter()
         .zip(&theirs.details)
         .map(|(ours, theirs)| format!(" {} / {} |", cell(*ours), cell(*theirs)));
+    let ratio = ours.per_second / theirs.per_second;
+    let target = match target {
+        Target::NoColumn => String::new(),
+        Target::Unset => "  |".into(),
+        Target::Ratio(least) if ratio >= least => format!(" {least} |"),
+        Target::Ratio(least) => format!(" {least}: **missed** |"),
+    };
+    let details: String = details.collect();
     println!(
-        "| {case} | {:.0} | {:.0} | {:.2} |{}",
-        ours.per_second,
-        theirs.per_second,
-        ours.per_second / theirs.per_second,
-        details.collect::<String>()
+        "| {case} | {:.0} | {:.0} | {ratio:.2} |{target}{details}",
+        ours.per_second, theirs.per_second
     );
 }
 

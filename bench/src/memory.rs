@@ -8,28 +8,49 @@ use std::time::Instant;
 use governor::{Quota, RateLimiter};
 use tidegate::{Limiter, Request};
 
-use crate::measure::{self, Keys, ROUND, Sample};
+use crate::measure::{self, Keys, ROUND, ROUNDS, Sample, Target};
 
 const PER_MINUTE: u32 = 10_000_000;
 
+/// How the limiter is asked.
+#[derive(Clone, Copy, PartialEq)]
+enum Call {
+    CheckKey,
+    Check,
+    /// `check`, under a rule that has `ban`.
+    CheckWithBan,
+}
+
 pub(crate) fn run() {
-    measure::heading("The library in memory, beside `governor`", &[]);
-    for (algorithm, keys, threads) in [
-        ("token-bucket", 1_000, 1),
-        ("token-bucket", 1_000_000, 1),
-        ("token-bucket", 1_000_000, 2),
-        ("sliding-window", 1_000_000, 1),
+    measure::heading_with_targets("The library in memory, beside `governor`", &[]);
+    for (call, algorithm, keys, threads, target) in [
+        (Call::CheckKey, "token-bucket", 1_000, 1, Target::Ratio(0.8)),
+        (Call::CheckKey, "token-bucket", 1_000_000, 1, Target::Ratio(1.15)),
+        (Call::Check, "token-bucket", 1_000, 1, Target::Ratio(0.35)),
+        (Call::Check, "token-bucket", 1_000_000, 1, Target::Ratio(0.9)),
+        (Call::CheckWithBan, "token-bucket", 1_000, 1, Target::Ratio(0.35)),
+        (Call::CheckWithBan, "token-bucket", 1_000_000, 1, Target::Ratio(0.9)),
+        (Call::Check, "token-bucket", 1_000_000, 2, Target::Unset),
+        (Call::CheckKey, "sliding-window", 1_000, 1, Target::Unset),
+        (Call::CheckKey, "sliding-window", 1_000_000, 1, Target::Unset),
+        (Call::Check, "sliding-window", 1_000_000, 1, Target::Unset),
     ] {
-        let case = format!(
-            "`{algorithm}`, {keys} keys, {threads} thread{}",
-            if threads > 1 { "s" } else { "" }
-        );
+        let (name, ban) = match call {
+            Call::CheckKey => ("`check_key`", ""),
+            Call::Check => ("`check`", ""),
+            Call::CheckWithBan => ("`check` with `ban`", ", ban = '10m'"),
+        };
+        let on_threads = if threads > 1 { format!(", {threads} threads") } else { String::new() };
+        let case = format!("{name}, `{algorithm}`, {keys} keys{on_threads}");
         let keys = Keys::new(keys);
         let ours = || {
-            let rule = format!(
-                "{{ name = 'r', key = 'attr.user', algorithm = '{algorithm}', limit = '{PER_MINUTE}/1m' }}"
-            );
-            let limiter = at_once(Limiter::from_toml(&format!("rule = [{rule}]"))).unwrap();
+            let limit = format!("algorithm = '{algorithm}', limit = '{PER_MINUTE}/1m'{ban}");
+            let policy = format!("rule = [{{ name = 'r', key = 'attr.user', {limit} }}]");
+            let limiter = at_once(Limiter::from_toml(&policy)).unwrap();
+            if call == Call::CheckKey {
+                let rule = limiter.rule("r").unwrap();
+                return round(&keys, threads, |key| at_once(rule.check_key(key)).is_allowed());
+            }
             round(&keys, threads, |key| {
                 at_once(limiter.check(&Request::new().attr("user", key))).unwrap().is_allowed()
             })
@@ -39,7 +60,7 @@ pub(crate) fn run() {
                 RateLimiter::keyed(Quota::per_minute(NonZeroU32::new(PER_MINUTE).unwrap()));
             round(&keys, threads, |key| limiter.check_key(key).is_ok())
         };
-        measure::compare(&case, ours, theirs);
+        measure::compare_over(ROUNDS, &case, target, ours, theirs);
     }
 }
 

@@ -35,6 +35,7 @@ pub(crate) fn run() {
         measure::compare_over(
             ROUNDS,
             case,
+            measure::Target::NoColumn,
             || while_watched(admin, || round(&watched.0, watched.1, mode)),
             || round(&plain.0, plain.1, mode),
         );

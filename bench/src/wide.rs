@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use tidegate::{Limiter, Request};
 
-use crate::measure::{self, Keys, Sample};
+use crate::measure::{self, Keys, Sample, Target};
 use crate::memory::{self, at_once};
 
 const LIMIT: &str = "limit = '100000000/1h'";
@@ -65,7 +65,13 @@ pub(crate) fn run() {
     };
     measure::compare("IPv6 clients", || round(&by_address, &keys, ipv6), plain);
     let (roomy, crowd) = (format!("store.max_memory = '2GiB'\n{one}"), Keys::new(10_000_000));
-    measure::compare_over(1, "10 million keys", || by_path(&roomy, &crowd, &paths[..1]), plain);
+    measure::compare_over(
+        1,
+        "10 million keys",
+        Target::NoColumn,
+        || by_path(&roomy, &crowd, &paths[..1]),
+        plain,
+    );
 }
 
 fn round(policy: &str, keys: &Keys, allows: impl Fn(&Limiter, &String) -> bool + Sync) -> Sample {

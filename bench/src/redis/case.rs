@@ -8,7 +8,7 @@ use tidegate_testkit::Redis;
 use tokio::task::JoinSet;
 
 use super::decider::{Decider, Rules};
-use crate::measure::{self, Keys, ROUND, Sample};
+use crate::measure::{self, Keys, ROUND, Sample, Target};
 
 pub(crate) const COLUMNS: &[&str] = &["Redis µs", "node µs", "p50 µs", "p99 µs"];
 /// One decision in so many is timed.
@@ -60,7 +60,7 @@ impl<'a> Case<'a> {
         case
     }
 
-    pub(crate) fn compare(&self, name: &str) {
+    pub(crate) fn compare(&self, name: &str, target: Target) {
         let sides = [Side::Tidegate, Side::Script];
         self.flush();
         sides.iter().for_each(|side| _ = self.fill(*side));
@@ -68,7 +68,7 @@ impl<'a> Case<'a> {
         let (rounds, time) =
             if self.choice == Choice::EverNew { (1, 12 * ROUND) } else { (3, ROUND) };
         let [ours, theirs] = sides.map(|side| move || self.round(side, time));
-        measure::compare_over(rounds, name, ours, theirs);
+        measure::compare_over(rounds, name, target, ours, theirs);
     }
 
     pub(crate) fn flush(&self) {

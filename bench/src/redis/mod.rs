@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tidegate_testkit::{Cluster, Redis, Relay};
 
-use crate::measure::{self, Keys, OTHER_CORE, ROUND, SUBJECT_CORE, Sample};
+use crate::measure::{self, Keys, OTHER_CORE, ROUND, ROUNDS, SUBJECT_CORE, Sample, Target};
 use case::{COLUMNS, Case, Choice, Side};
 
 /// A twentieth of the period.
@@ -18,45 +18,59 @@ const SLICE: Duration = Duration::from_secs(180);
 pub(crate) fn run() {
     let servers = [start()];
     let usual = Case::on(&servers);
-    measure::heading(
+    measure::heading_with_targets(
         "The library on Redis, beside one pipelined script call per decision",
         COLUMNS,
     );
-    for algorithm in
-        ["sliding-window", "token-bucket", "fixed-window", "calendar-window", "sliding-log"]
-    {
-        usual.with(|case| case.rules.algorithm = algorithm).compare(&format!("`{algorithm}`"));
+    for (algorithm, ratio) in [
+        ("sliding-window", 2.0),
+        ("token-bucket", 2.0),
+        ("fixed-window", 2.0),
+        ("calendar-window", 2.0),
+        ("sliding-log", 1.7),
+    ] {
+        usual
+            .with(|case| case.rules.algorithm = algorithm)
+            .compare(&format!("`{algorithm}`"), Target::Ratio(ratio));
     }
-    usual.with(|case| case.history = (20, SLICE)).compare("all 20 buckets in use");
+    usual
+        .with(|case| case.history = (20, SLICE))
+        .compare("all 20 buckets in use", Target::Ratio(1.7));
     usual
         .with(|case| (case.choice, case.rules.period, case.history.0) = (Choice::EverNew, ROUND, 0))
-        .compare("ever-new keys, sweeping included");
-    usual.with(|case| case.callers = 16).compare("16 callers");
-    usual.with(|case| case.rules.are_three = true).compare("three rules and a ban check");
-    usual.with(|case| case.callers = 1).compare("one caller");
+        .compare("ever-new keys, sweeping included", Target::Ratio(1.5));
+    usual.with(|case| case.callers = 16).compare("16 callers", Target::Ratio(1.3));
+    usual
+        .with(|case| case.rules.are_three = true)
+        .compare("three rules and a ban check", Target::Ratio(2.0));
+    usual.with(|case| case.callers = 1).compare("one caller", Target::Ratio(0.95));
     usual
         .with(|case| (case.callers, case.rules.are_three) = (1, true))
-        .compare("one caller, three rules");
+        .compare("one caller, three rules", Target::Ratio(0.85));
     usual
         .with(|case| (case.keys, case.rules.count) = (Arc::new(Keys::new(1)), 1))
-        .compare("a flood on one refused key");
+        .compare("a flood on one refused key", Target::Ratio(15.0));
     usual
         .with(|case| (case.choice, case.rules.count) = (Choice::Skewed, 100_000_000))
-        .compare("skewed keys");
+        .compare("skewed keys", Target::Unset);
 
     measure::pin_this_thread(OTHER_CORE);
     let (relay, cluster) =
         (Relay::delaying(servers[0].port, Duration::from_micros(500)), Cluster::start(false));
     measure::pin_this_thread(SUBJECT_CORE);
     let far = format!("redis://127.0.0.1:{}", relay.port);
-    usual.with(|case| case.urls = (far.clone(), vec![far])).compare("1 ms away");
-    Case::on(&cluster.nodes).with(|case| case.urls.0 = cluster.url()).compare("a cluster of three");
+    usual.with(|case| case.urls = (far.clone(), vec![far])).compare("1 ms away", Target::Unset);
+    Case::on(&cluster.nodes)
+        .with(|case| case.urls.0 = cluster.url())
+        .compare("a cluster of three", Target::Unset);
     drop(cluster);
 
     let fixed = usual.with(|case| case.rules.algorithm = "fixed-window");
     fixed.flush();
-    measure::compare(
+    measure::compare_over(
+        ROUNDS,
         "`fixed-window`, beside `rate-limiter-flexible`",
+        Target::Ratio(5.0),
         || fixed.round(Side::Tidegate, ROUND),
         || flexible(&fixed),
     );
