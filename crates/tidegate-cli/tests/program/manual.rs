@@ -1,13 +1,19 @@
-//! Every policy that the docs and examples show.
+//! Every policy that the docs and examples show, and every one that they showed in a release.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::client::{get, send};
 use crate::front::example;
 use crate::gate::{Gate, folder, run, tidegate};
 use crate::site::Site;
+
+/// The environment variables that the policies name.
+const VARIABLES: [&str; 5] =
+    ["TIDEGATE_ADMIN_TOKEN", "SAM_TOKEN", "WEBHOOK_SECRET", "REDIS_PASSWORD", "SENTINEL_PASSWORD"];
 
 /// The TOML blocks of a page, but for those that are Cargo's.
 fn policies_in(page: &str) -> impl Iterator<Item = &str> {
@@ -31,33 +37,76 @@ fn shown_policies() -> Vec<String> {
     policies_in(&pages).chain([mounted]).map(String::from).chain(files).chain([starter]).collect()
 }
 
-#[test]
-fn each_loads() {
+/// The policies of the manual and examples of version 0.1.0. Users have copied them, so these
+/// samples are never edited.
+fn released_policies() -> Vec<String> {
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/policies-0.1.0");
+    let files = fs::read_dir(samples).unwrap();
+    let policies: Vec<String> =
+        files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    assert_eq!(policies.len(), 36);
+    policies
+}
+
+/// A folder with the certificates, keys and address lists that the policies name.
+fn folder_with_named_files() -> TempDir {
     let made = rcgen::generate_simple_self_signed(["shop.example.com".into()]).unwrap();
     let (certificate, key) = (made.cert.pem(), made.signing_key.serialize_pem());
     let certificates =
         ["fullchain.pem", "shop.pem", "redis-ca.pem", "gate.pem"].map(|name| (name, &*certificate));
     let keys = ["key.pem", "shop-key.pem", "gate.key"].map(|name| (name, &*key));
     let ranges = ["cdn-ranges.txt", "blocklist.txt"].map(|name| (name, "198.18.0.0/15"));
-    let folder = folder(&[&certificates[..], &keys, &ranges].concat());
-    let variables = [
-        "TIDEGATE_ADMIN_TOKEN",
-        "SAM_TOKEN",
-        "WEBHOOK_SECRET",
-        "REDIS_PASSWORD",
-        "SENTINEL_PASSWORD",
-    ];
+    folder(&[&certificates[..], &keys, &ranges].concat())
+}
 
+/// Asserts that `tidegate check` accepts `policy`, and returns all that it printed.
+fn assert_passes_check(folder: &Path, policy: &str) -> String {
+    fs::write(folder.join("tidegate.toml"), policy).unwrap();
+    let mut check = tidegate(folder, &["check"]);
+    let output = check.envs(VARIABLES.map(|name| (name, name))).output().unwrap();
+    assert!(output.status.success(), "{policy}\n{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+#[test]
+fn each_loads() {
+    let folder = folder_with_named_files();
     let policies = shown_policies();
     assert!(policies.len() > 30);
     for policy in policies {
-        fs::write(folder.path().join("tidegate.toml"), &policy).unwrap();
-        let mut check = tidegate(folder.path(), &["check"]);
-        let output = check.envs(variables.map(|name| (name, name))).output().unwrap();
-        assert!(output.status.success(), "{policy}\n{}", String::from_utf8_lossy(&output.stderr));
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        let said = assert_passes_check(folder.path(), &policy);
         assert!(!said.contains("CSRF") && !said.contains("has a `success`"), "{policy}\n{said}");
         assert!(!policy.contains("failure = true"), "it counts a 403:\n{policy}");
+    }
+}
+
+#[test]
+fn each_released_policy_loads_in_the_program() {
+    let folder = folder_with_named_files();
+    for policy in released_policies() {
+        assert_passes_check(folder.path(), &policy);
+    }
+}
+
+#[test]
+fn each_released_policy_loads_in_the_library_with_all_its_rules() {
+    let folder = folder_with_named_files();
+    let file = folder.path().join("tidegate.toml");
+    for mut policy in released_policies() {
+        // A test cannot safely set variables in its own process.
+        for name in VARIABLES {
+            policy = policy.replace(&format!("${{{name}}}"), name);
+        }
+        let tables: toml::Table = policy.parse().unwrap();
+        let rules = tables.get("rule").map_or(0, |rules| rules.as_array().unwrap().len());
+        fs::write(&file, &policy).unwrap();
+        // In a policy from text, a relative path would start from the working folder.
+        let text = policy.replace("\"@", &format!("\"@{}/", folder.path().display()));
+
+        for loaded in [tidegate::load_policy(&file), tidegate::parse_policy(&text)] {
+            let loaded = loaded.unwrap_or_else(|error| panic!("{policy}\n{error}"));
+            assert_eq!(loaded.rules().len(), rules, "{policy}");
+        }
     }
 }
 
@@ -66,7 +115,7 @@ fn the_schema_takes_each_and_finds_a_misspelt_key() {
     let schema: Value = serde_json::from_str(&run(folder(&[]).path(), &["schema"]).1).unwrap();
     let is_valid =
         |text: &str| jsonschema::is_valid(&schema, &json!(text.parse::<toml::Table>().unwrap()));
-    for policy in shown_policies() {
+    for policy in [shown_policies(), released_policies()].concat() {
         assert!(is_valid(&policy), "{policy}");
     }
     assert!(!is_valid("rule = [{ name = 'r', limit = '1/1m', mach = { path = '/' } }]"));
