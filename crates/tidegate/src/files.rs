@@ -32,9 +32,9 @@ impl Environment for SystemEnvironment {
 
     fn read(&self, path: &Path) -> io::Result<String> {
         let text = io::read_to_string(File::open(path)?.take(MAX_FILE.0 as u64 + 1))?;
-        match text.len() > MAX_FILE.0 {
-            true => Err(io::Error::other(format!("it is larger than {MAX_FILE}"))),
-            false => Ok(text),
+        if text.len() > MAX_FILE.0 {
+            return Err(io::Error::other(format!("it is larger than {MAX_FILE}")));
         }
+        Ok(text)
     }
 }

@@ -14,23 +14,23 @@ use super::limit::LimitEntry;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AuditEntry {
-    /// When.
+    /// When the change was made.
     #[schemars(with = "String")]
     pub time: Timestamp,
-    /// The operator; or nobody, if a rule did it.
+    /// The operator who made the change. There is none if a rule made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    /// What.
+    /// The kind of change.
     pub action: Action,
-    /// To whom.
+    /// The client, key or signal that the change concerns.
     pub subject: String,
-    /// The rule concerned.
+    /// The rule that the change concerns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
-    /// The count, attribute or value concerned, or what was wrong.
+    /// The count, attribute or value that changed, or what was wrong with an inbox entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    /// Why.
+    /// The reason that the operator gave.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The ban that was started or lifted.
@@ -53,7 +53,7 @@ pub enum Action {
     LimitSet,
     /// An override was removed.
     LimitUnset,
-    /// A rule lowered another for a key.
+    /// A rule lowered another rule's count for a key.
     Throttle,
     /// An attribute was attached.
     AttrSet,
@@ -67,7 +67,8 @@ pub enum Action {
     Ignore,
 }
 
-/// The trails are kept apart, so that an attack cannot push out what operators did.
+/// One of the two audit trails. They are separate, so that an attack cannot push out what
+/// operators did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Trail {
@@ -79,26 +80,22 @@ pub enum Trail {
 }
 
 impl AuditEntry {
-    /// The entry for the start of `ban`.
+    /// Returns the entry for the start of `ban`.
     pub(crate) fn of_ban(ban: &Ban, mask: &Mask) -> Self {
         let ban = BanEntry::new(ban, mask);
         let BanEntry { started: time, by, subject, rule, reason, .. } = ban.clone();
         Self { time, by, action: Action::Ban, subject, rule, detail: None, reason, ban: Some(ban) }
     }
 
+    /// Returns the entry for the start of `throttle`.
     pub(crate) fn of_throttle(throttle: &LimitEntry, now: u64) -> Self {
-        let (subject, detail) = (
-            throttle.subject.clone().unwrap_or_default(),
-            format!("{} to {}", throttle.rule, throttle.detail()),
-        );
-        let rule = Some(throttle.by.clone());
         Self {
             time: timestamp(now),
             by: None,
             action: Action::Throttle,
-            subject,
-            rule,
-            detail: Some(detail),
+            subject: throttle.subject.clone().unwrap_or_default(),
+            rule: Some(throttle.by.clone()),
+            detail: Some(format!("{} to {}", throttle.rule, throttle.detail())),
             reason: None,
             ban: None,
         }
@@ -116,6 +113,7 @@ impl AuditEntry {
         }
     }
 
+    /// Returns the trail that the entry belongs in.
     pub(crate) fn trail(&self) -> Trail {
         if self.by.is_some() { Trail::Operators } else { Trail::Rules }
     }

@@ -6,42 +6,42 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::records::{Ban, Cause, Mask, Scope};
 use tidegate_core::time::timestamp;
 
-/// A ban.
+/// A ban, as lists and the audit trail show it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct BanEntry {
-    /// It can be lifted by this, as well as by its subject.
+    /// The ban's id. It can be lifted by this id, as well as by its subject.
     pub id: String,
-    /// Whom it is on. A secret shows as a tag, after its last letters if it is a long token.
+    /// Who is banned. A secret shows as a tag, after its last letters if it is a long token.
     pub subject: String,
-    /// What names that subject in a call.
+    /// Text that stands for the subject in a call, even if the subject is a secret.
     #[serde(default)]
     pub handle: String,
-    /// `all`, `rule`, or `host` and the host.
+    /// Which requests the ban covers: `all`, `rule`, or `host` and the host.
     pub scope: String,
-    /// When it began.
+    /// When the ban began.
     #[schemars(with = "String")]
     pub started: Timestamp,
-    /// When it ends, if it does.
+    /// When the ban ends, if it does.
     #[schemars(with = "Option<String>")]
     pub ends: Option<Timestamp>,
-    /// The rule that started it.
+    /// The rule that started the ban.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     /// 1 for that rule's first ban of this subject, 2 for the next, and so on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strike: Option<usize>,
-    /// When the failures that caused it were: at most the latest 20.
+    /// The times of the failures that caused the ban: at most the latest 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub failures: Vec<Timestamp>,
-    /// The operator who started it.
+    /// The operator who started the ban.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    /// Why they did.
+    /// The reason that the operator gave.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// In the reply to a change: what its operator may not expect.
+    /// In the reply to a change, a warning if it may not do what the operator expects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
@@ -68,12 +68,12 @@ impl BanEntry {
         };
         match &ban.cause {
             Cause::Manual { by, reason } => {
-                (entry.by, entry.reason) =
-                    (Some(by.clone()), Some(reason.clone()).filter(|reason| !reason.is_empty()));
+                entry.by = Some(by.clone());
+                entry.reason = Some(reason.clone()).filter(|reason| !reason.is_empty());
             }
             Cause::Rule { strike, failures, .. } => {
-                (entry.strike, entry.failures) =
-                    (Some(*strike), failures.iter().copied().map(timestamp).collect());
+                entry.strike = Some(*strike);
+                entry.failures = failures.iter().copied().map(timestamp).collect();
             }
         }
         entry

@@ -8,31 +8,32 @@ use tidegate_core::policy::Policy;
 use tidegate_core::records::{Mask, Override, Tier};
 use tidegate_core::time::timestamp;
 
-/// An override.
+/// An override or a throttle, as lists show it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct LimitEntry {
-    /// It can be removed by this, even once its rule is gone.
+    /// The override's id. It can be removed by this id, even once its rule is gone.
     pub id: String,
-    /// The rule.
+    /// The rule's name.
     pub rule: String,
-    /// The key, unless it is for the whole rule.
+    /// The key, unless the override is for the whole rule.
     pub subject: Option<String>,
-    /// What names that key in a call.
+    /// Text that stands for the key in a call, even if the key is a secret.
     #[serde(default)]
     pub handle: Option<String>,
     /// A count or a percentage.
     pub count: String,
-    /// When it ends, if it does.
+    /// When the override ends, if it does.
     #[schemars(with = "Option<String>")]
     pub ends: Option<Timestamp>,
-    /// The operator, or for a throttle the rule, that set it.
+    /// The operator, or for a throttle the rule, that set the override.
     pub by: String,
-    /// Whether it is a throttle.
+    /// Whether this is a throttle, which a rule has set.
     pub throttle: bool,
 }
 
 impl LimitEntry {
+    /// Describes the count and its end for the audit trail.
     pub(crate) fn detail(&self) -> String {
         self.ends.map_or(self.count.clone(), |ends| format!("{} until {ends:.0}", self.count))
     }
@@ -52,8 +53,8 @@ impl LimitEntry {
     }
 }
 
-/// Whom an override is for. It stores only the sources of its key, so how they are normalized
-/// comes from its rule.
+/// Returns whom an override is for. An override stores only the sources of its key, so their
+/// normalization is taken from its rule.
 pub(crate) fn subject_of(change: &Override, policy: &Policy) -> Option<Subject> {
     match (change.subject()?, policy.rule(&change.rule)) {
         (Subject::Key(spec, key), Some(rule)) if spec.to_string() == rule.key().to_string() => {

@@ -32,7 +32,7 @@ pub enum Audience {
     Program,
 }
 
-/// RFC 9457.
+/// The body of an `application/problem+json` response, as RFC 9457 defines it.
 #[derive(Default, Serialize)]
 struct Problem<'a> {
     #[serde(rename = "type")]
@@ -47,7 +47,7 @@ struct Problem<'a> {
 }
 
 impl Audience {
-    /// The audience of a request with these headers, for a front end that cannot carry gRPC.
+    /// Returns the audience of a request with these headers, for a front end that cannot carry gRPC.
     pub fn of(headers: &HeaderMap) -> Self {
         let mut accepted =
             headers.get_all(ACCEPT).iter().flat_map(|line| line.as_bytes().windows(9));
@@ -58,7 +58,7 @@ impl Audience {
         }
     }
 
-    /// The audience of a request with these headers, for a front end that can carry gRPC.
+    /// Returns the audience of a request with these headers, for a front end that can carry gRPC.
     pub fn or_grpc(headers: &HeaderMap) -> Self {
         let is_grpc = headers
             .get(CONTENT_TYPE)
@@ -66,16 +66,19 @@ impl Audience {
         if is_grpc { Self::Grpc } else { Self::of(headers) }
     }
 
-    /// The answer to a refused request: the rule's own, or the built-in one.
+    /// Returns the answer to a refused request: the rule's own, or the built-in one.
     pub fn refusal(self, verdict: &Verdict, policy: &Policy) -> Response<Bytes> {
         let pages = verdict.rule().and_then(|name| policy.rule(name)).map(|rule| rule.pages());
-        let (own, content_type, no_wait) = match self {
-            Self::Browser(_) => (pages.and_then(|pages| pages.html.as_ref()), HTML, ""),
-            Self::Program => (pages.and_then(|pages| pages.json.as_ref()), JSON, "null"),
-            Self::Grpc => (None, GRPC, ""),
-        };
-        let mut response = match own {
+        let custom_page = pages.and_then(|pages| match self {
+            Self::Browser(_) => pages.html.as_ref(),
+            Self::Program => pages.json.as_ref(),
+            Self::Grpc => None,
+        });
+        let mut response = match custom_page {
             Some(page) => {
+                let is_json = self == Self::Program;
+                let content_type = if is_json { JSON } else { HTML };
+                let no_wait = if is_json { "null" } else { "" };
                 let wait =
                     verdict.retry_after_secs().map_or(no_wait.into(), |wait| wait.to_string());
                 let reference =
@@ -98,7 +101,7 @@ impl Audience {
         response
     }
 
-    /// The answer to a request that gets no decision, or none from the site.
+    /// Returns the answer to a request that gets no decision, or no response from the site.
     pub fn rejection(self, rejection: &Rejection) -> Response<Bytes> {
         let mut detail = format!("{rejection}.");
         if let Some(first_letter) = detail.get_mut(..1) {
@@ -107,6 +110,7 @@ impl Audience {
         self.answer(rejection.status, &detail, None)
     }
 
+    /// Returns a response that tells `detail` in the form that this audience reads.
     fn answer(
         self,
         status: StatusCode,
@@ -144,7 +148,7 @@ impl Audience {
     }
 }
 
-/// A response that no cache may keep.
+/// Returns a response with all of its `body`, and a header that forbids caching it.
 pub fn whole(
     status: StatusCode,
     content_type: &'static str,
@@ -159,7 +163,8 @@ pub fn whole(
     response
 }
 
-/// The HTTP status that stands for a gRPC error in a response's headers, or else its own.
+/// Returns the HTTP status that stands for a gRPC error in the headers of `response`. With no such
+/// error, it returns the response's own status.
 pub(crate) fn status_of<B>(response: &Response<B>) -> StatusCode {
     match response.headers().get("grpc-status").map(HeaderValue::as_bytes) {
         None | Some(b"0") => response.status(),
@@ -174,6 +179,7 @@ pub(crate) fn status_of<B>(response: &Response<B>) -> StatusCode {
     }
 }
 
+/// Returns a gRPC error whose code stands for the HTTP `status`.
 fn grpc_status(status: StatusCode, detail: &str, verdict: Option<&Verdict>) -> Response<Bytes> {
     let code: u16 = match status.as_u16() {
         429 => 8,

@@ -16,13 +16,14 @@ use tokio::time::timeout;
 
 use super::rejection::Rejection;
 
-/// A body this small takes nothing from the budget, so that slow uploads cannot keep a login out.
-const SMALL: usize = 16 << 10;
+/// The first bytes of a body take nothing from the budget, so that slow uploads cannot keep a login
+/// out.
+const UNBUDGETED_BYTES: usize = 16 << 10;
 
 /// The limits on a body that is read whole.
 #[derive(Clone, Copy, Debug)]
 pub struct BodyLimits {
-    /// The most bytes. A larger body gets a 413.
+    /// The largest size, in bytes. A larger body gets a 413.
     pub size: usize,
     /// How long the whole body may take to arrive. A slower one gets a 408.
     pub time: Option<Duration>,
@@ -56,6 +57,7 @@ where
     Box::pin(timeout(time, reading)).await.map_err(too_slow)?
 }
 
+/// Reads what remains of `body`, and returns it after the `data` that has been read.
 async fn read_rest<B>(
     mut data: Bytes,
     mut body: Pin<&mut B>,
@@ -72,10 +74,10 @@ where
             return Err(too_large(limits.size));
         }
         if let Some(budget) = limits.budget {
-            take_permits(budget, length.saturating_sub(SMALL), &mut permits)?;
+            take_permits(budget, length.saturating_sub(UNBUDGETED_BYTES), &mut permits)?;
         }
         whole.extend_from_slice(&data);
-        // It may keep a larger buffer alive, so it goes before the wait.
+        // The data may keep a larger buffer alive, so it is dropped before the wait.
         drop(data);
         let Some(frame) = body.frame().await else { return Ok(whole.into()) };
         data = data_of(frame)?;
@@ -101,7 +103,7 @@ fn take_permits<'b>(
     Ok(())
 }
 
-/// The data in `frame`. Trailers have none.
+/// Returns the data in `frame`. Trailers have none.
 fn data_of(
     frame: Result<Frame<Bytes>, impl Into<Box<dyn Error + Send + Sync>>>,
 ) -> Result<Bytes, Rejection> {

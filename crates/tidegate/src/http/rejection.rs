@@ -14,7 +14,7 @@ pub struct Rejection {
 }
 
 impl Rejection {
-    /// A rejection with this `status` and `message`.
+    /// Returns a rejection with this `status` and `message`.
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, message: message.into() }
     }

@@ -7,14 +7,26 @@ use tidegate_core::decide::{Reason, Verdict};
 /// A language of the built-in pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
-    /// Also for those who ask for neither.
+    /// English, which is also for clients that ask for neither language.
     English,
-    /// Simplified.
+    /// Simplified Chinese.
     Chinese,
 }
 
+/// A unit in which a wait is told.
+struct TimeUnit {
+    seconds: u64,
+    english: &'static str,
+    chinese: &'static str,
+}
+
+const SECOND: TimeUnit = TimeUnit { seconds: 1, english: "second", chinese: "秒" };
+const MINUTE: TimeUnit = TimeUnit { seconds: 60, english: "minute", chinese: "分钟" };
+const HOUR: TimeUnit = TimeUnit { seconds: 3_600, english: "hour", chinese: "小时" };
+const DAY: TimeUnit = TimeUnit { seconds: 86_400, english: "day", chinese: "天" };
+
 impl Language {
-    /// Whichever a request's `Accept-Language` ranks higher.
+    /// Returns the language that a request's `Accept-Language` ranks higher.
     pub fn of(headers: &HeaderMap) -> Self {
         let entries = headers
             .get_all(ACCEPT_LANGUAGE)
@@ -30,10 +42,18 @@ impl Language {
                 .find(|(name, _)| name.eq_ignore_ascii_case(primary))?;
             Some((language, weight))
         });
-        known.fold((Self::English, 0.0), |best, next| if next.1 > best.1 { next } else { best }).0
+        let mut best = Self::English;
+        let mut best_weight = 0.0;
+        for (language, weight) in known {
+            if weight > best_weight {
+                best = language;
+                best_weight = weight;
+            }
+        }
+        best
     }
 
-    /// A refusal and its code, as one line.
+    /// Describes a refusal and its reference code in one line.
     pub fn refusal(self, verdict: &Verdict) -> String {
         match verdict.reference() {
             Some(code) => {
@@ -59,12 +79,13 @@ impl Language {
         self.page(title, &format!("<p>{}</p>{reference}", self.cause(verdict)))
     }
 
+    /// Says why a request was refused, and when to try again.
     fn cause(self, verdict: &Verdict) -> String {
         let wait = verdict.retry_after_secs().map(|seconds| match self {
             Self::English => format!(" Please try again in {}.", wait_in_words(seconds)),
             Self::Chinese => {
                 let (number, unit) = rounded_up(seconds);
-                format!("请在 {number} {}后重试。", ["天", "小时", "分钟", "秒"][unit])
+                format!("请在 {number} {}后重试。", unit.chinese)
             }
         });
         let cause = match (verdict.reason(), &wait) {
@@ -98,24 +119,20 @@ impl Language {
     }
 }
 
-/// A small page in English. Both arguments are HTML, so text from elsewhere must be escaped first.
+/// Returns a small page in English. Both arguments are HTML, so text from elsewhere must be escaped first.
 pub fn page(title: &str, content: &str) -> String {
     Language::English.page(title, content)
 }
 
-/// Rounds up, so that a retry at the time said passes.
+/// Writes a wait in English, such as `3 minutes`. It rounds up, so that a retry after that time passes.
 pub fn wait_in_words(seconds: u64) -> String {
     let (number, unit) = rounded_up(seconds);
-    format!(
-        "{number} {}{}",
-        ["day", "hour", "minute", "second"][unit],
-        if number == 1 { "" } else { "s" }
-    )
+    format!("{number} {}{}", unit.english, if number == 1 { "" } else { "s" })
 }
 
-/// The number, and which unit it is in, from days down.
-fn rounded_up(seconds: u64) -> (u64, usize) {
-    let lengths = [86_400, 3_600, 60, 1];
-    let unit = lengths.iter().position(|length| seconds >= 2 * length).unwrap_or(3);
-    (seconds.div_ceil(lengths[unit]), unit)
+/// Rounds `seconds` up to a number of the largest unit that fits into them twice.
+fn rounded_up(seconds: u64) -> (u64, TimeUnit) {
+    let unit =
+        [DAY, HOUR, MINUTE].into_iter().find(|unit| seconds >= 2 * unit.seconds).unwrap_or(SECOND);
+    (seconds.div_ceil(unit.seconds), unit)
 }

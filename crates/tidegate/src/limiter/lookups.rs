@@ -1,4 +1,4 @@
-//! Looking at the traffic, the counters, and what would become of a request.
+//! Looking at the traffic, the counters, and how a request would be decided.
 
 use tidegate_core::request::Request;
 
@@ -9,17 +9,17 @@ use crate::operator::counters::counter_usage;
 use crate::operator::identify::identify;
 use crate::operator::support::findings;
 use crate::operator::{CounterName, Explanation, Findings, Usage, explain};
-use crate::stats::{Period, Recorder, Totals, TrafficView};
+use crate::stats::{Period, PeriodFrames, Recorder, Totals, TrafficView};
 
 impl Limiter {
-    /// Looks at a counter, and charges nothing.
+    /// Returns how much of its limit a key has used. It charges nothing.
     pub async fn usage(&self, counter: &CounterName) -> Result<Usage, Error> {
         counter_usage(self.engine(), counter).await
     }
 
     /// Says which rules match `request`, which counts apply and why. It charges nothing.
     pub async fn explain(&self, request: &Request<'_>) -> Result<Explanation, Error> {
-        explain(&self.engine, request).await
+        explain(self.engine(), request).await
     }
 
     /// Finds all that blocks a client, from the code on a refusal or from any one of its keys.
@@ -27,12 +27,13 @@ impl Limiter {
         findings(self.engine(), &identify(self.engine(), client).await?).await
     }
 
-    /// The fleet's traffic. In memory it is kept only with `store.keep_traffic = true`.
+    /// Returns figures on the fleet's traffic. In memory they are kept only with
+    /// `store.keep_traffic = true`.
     pub async fn traffic(&self, period: Period) -> TrafficView {
         let Engine { store, traffic, .. } = &*self.engine;
         let now = store.now();
         traffic.close_slice(now);
-        let (charted, ranked) = period.frames(now);
+        let PeriodFrames { charted, ranked } = period.frames(now);
 
         if let Some(fleet) = &store.fleet {
             fleet.send_traffic(traffic).await;
@@ -54,7 +55,8 @@ impl Limiter {
         TrafficView { only_this_node: store.is_shared(), ..own }
     }
 
-    /// What this node has decided since it started, if it keeps the [`traffic`](Self::traffic).
+    /// Returns what this node has decided since it started, if it keeps the
+    /// [`traffic`](Self::traffic) figures.
     pub fn totals(&self) -> Option<Totals> {
         self.engine.traffic.close_slice(self.engine.store.now());
         self.engine.traffic.recorder.as_ref().map(Recorder::totals)

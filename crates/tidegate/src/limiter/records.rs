@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tidegate_core::config::{misspelt_source_note, unread_attr_note};
 use tidegate_core::decide::Forecast;
 use tidegate_core::key::Subject;
 use tidegate_core::records::{Attr, Mask, Override, Record, Signal};
@@ -11,19 +12,19 @@ use super::handle::Limiter;
 use crate::entries::{AuditEntry, BanEntry, LimitEntry, Page, Trail};
 use crate::error::Error;
 use crate::operator::attrs::attr_of;
-use crate::operator::limits::{entry_of, overridden_key};
+use crate::operator::limits::{limit_entry_of, overridden_key};
 use crate::operator::listing::{list_records, page_length};
 use crate::operator::naming::named_subjects;
 use crate::operator::{AttrEffect, AttrEntry, Operator, OverrideEffect, SignalEntry, SubjectAttrs};
 use crate::store::StoreError;
 
 impl Limiter {
-    /// Makes changes under this name.
+    /// Returns an operator, whose changes the audit trail lists under `name`.
     pub fn operator<'a>(&'a self, name: &'a str) -> Operator<'a> {
         Operator::new(&self.engine, name)
     }
 
-    /// A page of an audit trail, newest first, as [`bans`](Self::bans) gives one.
+    /// Returns a page of an audit trail, newest first. Paging is as for [`bans`](Self::bans).
     pub async fn audit(
         &self,
         trail: Trail,
@@ -38,18 +39,19 @@ impl Limiter {
         Ok(page)
     }
 
-    /// Up to `length` (at most 1,000) of the bans that hold, newest first, from this node's copy.
-    /// `after` is the `next` of the page before.
+    /// Returns up to `length` (at most 1,000) of the active bans, newest first, from this node's
+    /// copy. `after` is the `next` of the page before.
     pub async fn bans(&self, after: Option<&str>, length: usize) -> Result<Page<BanEntry>, Error> {
         let mask = self.engine().mask();
-        let place = |text: &str| {
+        let parse_cursor = |text: &str| {
             text.split_once('-')
                 .and_then(|(started, id)| started.parse().ok().zip(mask.parse_id(id)))
         };
-        let after = after.map(|text| place(text).ok_or(StoreError::BadPlace)).transpose()?;
+        let after = after.map(|text| parse_cursor(text).ok_or(StoreError::BadPlace)).transpose()?;
         let store = &self.engine().store;
         store.catch_up().await;
-        let (now, records) = (store.now(), store.replica.read());
+        let now = store.now();
+        let records = store.replica.read();
         let active = records.bans().newest_first(after).filter(|ban| ban.is_active_at(now));
         let entries = active.map(|ban| (ban.started, BanEntry::new(ban, &mask)));
         Ok(Page::of(
@@ -58,13 +60,14 @@ impl Limiter {
         ))
     }
 
-    /// How many bans hold.
+    /// Returns how many bans are active.
     pub fn ban_count(&self) -> usize {
         let store = &self.engine().store;
         store.replica.read().ban_count(store.now())
     }
 
-    /// A page of the overrides, of all rules or of one, as [`bans`](Self::bans) gives one.
+    /// Returns a page of the overrides, of all rules or of one. Paging is as for
+    /// [`bans`](Self::bans).
     pub async fn limits(
         &self,
         rule: Option<&str>,
@@ -73,19 +76,21 @@ impl Limiter {
     ) -> Result<Page<LimitEntry>, Error> {
         let policy = self.policy();
         let entry = |record: &Record, mask: &Mask| {
-            entry_of(record, &policy, mask)
+            limit_entry_of(record, &policy, mask)
                 .filter(|entry| rule.is_none_or(|rule| entry.rule.eq_ignore_ascii_case(rule)))
         };
         list_records(self.engine(), &Override::group(rule), after, length, entry).await
     }
 
-    /// Whom `key` names under `rule`, as in a [`KeyLimit`], and the count in force for them.
+    /// Returns whom `key` names under `rule`, and the count in force for them. `key` is written as
+    /// for a [`KeyLimit`](crate::KeyLimit).
     pub fn override_effect(
         &self,
         rule: &str,
         key: &[impl AsRef<str>],
     ) -> Result<OverrideEffect, Error> {
-        let (engine, policy) = (self.engine(), self.policy());
+        let engine = self.engine();
+        let policy = self.policy();
         let rule = policy.find_rule(rule)?;
         let named = overridden_key(engine, rule, key)?;
         let subject = named.as_ref().map(|key| Subject::new(rule.key(), key));
@@ -115,27 +120,26 @@ impl Limiter {
         })
     }
 
-    /// Whom `given` names, and what in it looks like a mistake. It changes nothing.
+    /// Returns whom `given` names, and what in it looks like a mistake. It changes nothing.
     pub fn attr_effect(&self, given: &SubjectAttrs) -> Result<AttrEffect, Error> {
-        let (engine, policy) = (self.engine(), self.policy());
+        let engine = self.engine();
+        let policy = self.policy();
         let subject = named_subjects(engine, &given.subject)?.swap_remove(0);
         let records = engine.store.replica.read();
         let mut effect = AttrEffect {
             subject: engine.mask().name(&subject),
             attrs: BTreeMap::new(),
-            notes: tidegate_core::config::misspelt_source_note(&policy, &subject, &records)
-                .into_iter()
-                .collect(),
+            notes: misspelt_source_note(&policy, &subject, &records).into_iter().collect(),
         };
         for (name, value) in &given.attrs {
             let attr = Attr::new(subject.clone(), name, value)?;
-            effect.notes.extend(tidegate_core::config::unread_attr_note(&policy, &attr, &records));
+            effect.notes.extend(unread_attr_note(&policy, &attr, &records));
             effect.attrs.insert(attr.name.into(), attr.value.into());
         }
         Ok(effect)
     }
 
-    /// A page of all attributes, as [`bans`](Self::bans) gives one.
+    /// Returns a page of all attributes. Paging is as for [`bans`](Self::bans).
     pub async fn attrs(
         &self,
         after: Option<&str>,
@@ -147,24 +151,20 @@ impl Limiter {
         .await
     }
 
-    /// The attributes of one subject.
+    /// Returns the attributes of one subject.
     pub async fn attrs_of(&self, subject: &str) -> Result<Vec<AttrEntry>, Error> {
-        Ok(self
-            .operator("")
-            .find_attrs(subject)
-            .await?
-            .iter()
-            .map(|attr| AttrEntry::new(attr, &self.engine().mask()))
-            .collect())
+        let attrs = self.operator("").find_attrs(subject).await?;
+        let mask = self.engine().mask();
+        Ok(attrs.iter().map(|attr| AttrEntry::new(attr, &mask)).collect())
     }
 
-    /// A page of the signals that have a value, as [`bans`](Self::bans) gives one.
+    /// Returns a page of the signals that have a value. Paging is as for [`bans`](Self::bans).
     pub async fn signals(
         &self,
         after: Option<&str>,
         length: usize,
     ) -> Result<Page<SignalEntry>, Error> {
-        let entry = |record: &Record, _: &_| {
+        let entry = |record: &Record, _: &Mask| {
             if let Record::Signal(signal) = record {
                 Some(self.operator("").signal_entry(signal))
             } else {

@@ -7,36 +7,36 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::records::{Attr, Mask, Record};
 
-use super::changes::{Operator, each};
+use super::changes::{Operator, convert_each};
 use super::naming::named_subjects;
 use crate::entries::{Action, AuditEntry};
 use crate::error::Error;
 use crate::store::Change;
 
-/// Attributes to attach.
+/// The attributes to attach to one subject.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SubjectAttrs {
-    /// Such as `header.x-api-key=k1`.
+    /// The subject, such as `header.x-api-key=k1`.
     pub subject: String,
-    /// Values by name.
+    /// The values of the attributes, by name.
     pub attrs: BTreeMap<String, String>,
 }
 
-/// An attribute.
+/// An attribute that is attached to a subject.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AttrEntry {
-    /// It can be removed by this, as well as by its subject.
+    /// The attribute's id. It can be removed by this id, as well as by its subject.
     pub id: String,
-    /// Whose it is.
+    /// The subject that the attribute is attached to.
     pub subject: String,
-    /// What names that subject in a call.
+    /// Text that stands for the subject in a call, even if the subject is a secret.
     #[serde(default)]
     pub handle: String,
-    /// Its name.
+    /// The attribute's name.
     pub name: String,
-    /// Its value.
+    /// The attribute's value.
     pub value: String,
 }
 
@@ -44,9 +44,9 @@ pub struct AttrEntry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AttrEffect {
-    /// Whose they are.
+    /// The subject that the attributes are attached to.
     pub subject: String,
-    /// Values by name, as they are stored.
+    /// The values of the attributes, by name, as they are stored.
     pub attrs: BTreeMap<String, String>,
     /// What looks like a mistake, such as a name that no rule reads.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -54,25 +54,25 @@ pub struct AttrEffect {
 }
 
 impl Operator<'_> {
-    /// Gives requests that carry each subject these attributes, beside any others that it has:
-    /// all of them, or none if one is wrong.
+    /// Attaches attributes to each of `subjects`, beside any that it already has. Requests that
+    /// carry a subject then have its attributes. If one is invalid, none is stored.
     pub async fn set_attrs(&self, subjects: &[SubjectAttrs]) -> Result<(), Error> {
-        let engine = self.engine()?;
-        let records = each(subjects, |SubjectAttrs { subject, attrs }| {
-            let subject = named_subjects(engine, subject)?.swap_remove(0);
+        self.check_reason()?;
+        let records = convert_each(subjects, |SubjectAttrs { subject, attrs }| {
+            let subject = named_subjects(self.engine, subject)?.swap_remove(0);
             let record = |(name, value): (&String, &String)| {
                 Ok(Record::Attr(Arc::new(Attr::new(subject.clone(), name, value)?)))
             };
             attrs.iter().map(record).collect::<Result<Vec<_>, Error>>()
         })?;
         let entry = |record: &Record| {
-            self.attr_entry(Action::AttrSet, attr_of(record).expect("it is an attr"))
+            self.attr_audit_entry(Action::AttrSet, attr_of(record).expect("it is an attr"))
         };
-        self.store_all(records.into_iter().flatten().collect(), entry).await
+        self.store_records(records.into_iter().flatten().collect(), entry).await
     }
 
     /// Removes the named attributes of `subject`, or with no names all of them. `subject` may also
-    /// be an attribute's id. Returns what went.
+    /// be an attribute's id. Returns the removed attributes.
     pub async fn unset_attrs(
         &self,
         subject: &str,
@@ -88,11 +88,13 @@ impl Operator<'_> {
         }
         let changes = attrs
             .iter()
-            .map(|attr| Change::remove(attr.id(), self.attr_entry(Action::AttrUnset, attr)));
-        self.engine()?.store.commit(changes.collect()).await?;
+            .map(|attr| Change::remove(attr.id(), self.attr_audit_entry(Action::AttrUnset, attr)));
+        self.check_reason()?;
+        self.engine.store.commit(changes.collect()).await?;
         Ok(attrs.iter().map(|attr| AttrEntry::new(attr, &self.engine.mask())).collect())
     }
 
+    /// Returns the attributes of `subject`, or the one whose id it is.
     pub(crate) async fn find_attrs(&self, subject: &str) -> Result<Vec<Arc<Attr>>, Error> {
         self.engine.store.catch_up().await;
         if let Some(id) = self.engine.mask().parse_id(subject) {
@@ -104,8 +106,8 @@ impl Operator<'_> {
         Ok(subjects.iter().flat_map(|subject| records.attrs().on(subject)).cloned().collect())
     }
 
-    fn attr_entry(&self, action: Action, attr: &Attr) -> AuditEntry {
-        self.entry(
+    fn attr_audit_entry(&self, action: Action, attr: &Attr) -> AuditEntry {
+        self.audit_entry(
             action,
             self.engine.mask().name(&attr.subject),
             None,

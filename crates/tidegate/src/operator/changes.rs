@@ -1,4 +1,4 @@
-//! The operator, and what all of its changes share.
+//! The [`Operator`] type, and the checks and audit entries that all of its changes need.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,12 +11,14 @@ use crate::entries::{Action, AuditEntry};
 use crate::error::Error;
 use crate::store::Change;
 
-const LONGEST_REASON: usize = 1_000;
-const LONGEST_CHANGE: Duration = Duration::from_secs(36_500 * 86_400);
-/// More overrides or attrs at once are one entry of the audit trail, or they would flush it.
-const MOST_ITEMIZED: usize = 20;
+const MAX_REASON_BYTES: usize = 1_000;
+/// The longest that a timed ban, override or signal may last.
+const MAX_LENGTH: Duration = Duration::from_secs(36_500 * 86_400);
+/// A larger batch of overrides or attrs gets one audit entry in all, so that it does not push the
+/// other entries out of the trail.
+const MAX_AUDITED_SINGLY: usize = 20;
 
-/// Someone who makes changes, which hold on every node and join the audit trail.
+/// Makes changes under one name. They apply on every node, and are added to the audit trail.
 ///
 /// A *subject* is `203.0.113.7`, `203.0.113.0/24`, or a key in any spelling, such as
 /// `query.user=alice`. The parts of a key are joined by `&`. The `handle` or the `id` of a listed
@@ -55,14 +57,18 @@ impl<'a> Operator<'a> {
         Self { reason: reason.trim(), ..self }
     }
 
-    pub(super) fn engine(&self) -> Result<&'a Engine, Error> {
-        match self.reason.len() > LONGEST_REASON {
-            true => Err(Error::Invalid(format!("a reason may be at most {LONGEST_REASON} bytes"))),
-            false => Ok(self.engine),
+    /// Fails if the reason is too long to store. Every change calls this first.
+    pub(super) fn check_reason(&self) -> Result<(), Error> {
+        if self.reason.len() > MAX_REASON_BYTES {
+            return Err(Error::Invalid(format!(
+                "a reason may be at most {MAX_REASON_BYTES} bytes"
+            )));
         }
+        Ok(())
     }
 
-    pub(super) fn entry(
+    /// Returns the audit entry for a change that this operator makes now.
+    pub(super) fn audit_entry(
         &self,
         action: Action,
         subject: impl ToString,
@@ -81,13 +87,15 @@ impl<'a> Operator<'a> {
         }
     }
 
-    /// Stores records, each with its own `entry` or, if they are many, with one that counts them.
-    pub(super) async fn store_all(
+    /// Stores `records`, each with its own audit `entry` or, if they are many, with one entry that
+    /// counts them.
+    pub(super) async fn store_records(
         &self,
         records: Vec<Record>,
         entry: impl Fn(&Record) -> AuditEntry,
     ) -> Result<(), Error> {
-        let (count, mut seen) = (records.len(), HashMap::new());
+        let count = records.len();
+        let mut seen = HashMap::new();
         let conflict = records.iter().find(|record| {
             seen.insert(record.id(), *record).is_some_and(|earlier| earlier != *record)
         });
@@ -97,7 +105,7 @@ impl<'a> Operator<'a> {
                 entry(record).subject
             )));
         }
-        let summary = records.first().filter(|_| count > MOST_ITEMIZED).map(|first| {
+        let summary = records.first().filter(|_| count > MAX_AUDITED_SINGLY).map(|first| {
             Change::note(AuditEntry {
                 subject: "many".into(),
                 detail: Some(format!("{count} at once")),
@@ -105,27 +113,27 @@ impl<'a> Operator<'a> {
             })
         });
         let changes = records.into_iter().map(|record| {
-            let entry = (count <= MOST_ITEMIZED).then(|| entry(&record));
+            let entry = (count <= MAX_AUDITED_SINGLY).then(|| entry(&record));
             Change::put(record, u64::MAX, entry)
         });
         self.engine.store.commit(changes.chain(summary).collect()).await
     }
 }
 
-/// When a change that is made `now` for `length` ends.
-pub(super) fn ends(now: u64, length: Option<Duration>) -> Result<Option<u64>, Error> {
+/// Returns when a change ends that is made `now` and lasts for `length`.
+pub(super) fn end_time(now: u64, length: Option<Duration>) -> Result<Option<u64>, Error> {
     match length {
-        Some(length) if length.as_millis() == 0 || length > LONGEST_CHANGE => {
+        Some(length) if length.as_millis() == 0 || length > MAX_LENGTH => {
             Err(Error::Invalid("a length of time must be from 1 ms to 100 years".into()))
         }
         _ => Ok(length.map(|length| now + length.as_millis() as u64)),
     }
 }
 
-/// Makes something of every item, or else says which one is wrong.
-pub(super) fn each<I, T>(
+/// Converts every item. If there are several, an error gives the number of the wrong one.
+pub(super) fn convert_each<I, T>(
     items: &[I],
-    make: impl Fn(&I) -> Result<T, Error>,
+    convert: impl Fn(&I) -> Result<T, Error>,
 ) -> Result<Vec<T>, Error> {
     let numbered = |index: usize, error: Error| {
         if items.len() > 1 { Error::Invalid(format!("item {}: {error}", index + 1)) } else { error }
@@ -133,6 +141,6 @@ pub(super) fn each<I, T>(
     items
         .iter()
         .enumerate()
-        .map(|(index, item)| make(item).map_err(|error| numbered(index, error)))
+        .map(|(index, item)| convert(item).map_err(|error| numbered(index, error)))
         .collect()
 }

@@ -10,19 +10,19 @@ use tidegate_core::key::{Key, Subject};
 use tidegate_core::policy::{Policy, Rule};
 
 use super::changes::Operator;
-use super::listing::covering;
+use super::listing::covering_bans;
 use super::naming::key_of;
 use crate::engine::Engine;
 use crate::entries::{Action, BanEntry};
 use crate::error::Error;
 use crate::store::Change;
 
-/// One key under one rule.
+/// Names a counter: one key under one rule.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CounterName {
     /// The rule's name.
     pub rule: String,
-    /// A value for each part of its key, in any spelling.
+    /// A value for each part of the rule's key, in any spelling.
     pub key: Vec<String>,
     /// The address that stands in for any part that is left out or empty.
     pub ip: Option<IpAddr>,
@@ -32,15 +32,15 @@ pub struct CounterName {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Usage {
-    /// The rule.
+    /// The rule's name.
     pub rule: String,
-    /// The key.
+    /// The key, as lists show it.
     pub subject: String,
     /// The count in force, for a request that carries nothing but the key.
     pub limit: u64,
-    /// Where that count came from, step by step.
+    /// Where the count in force came from, step by step.
     pub sources: Vec<String>,
-    /// What names the key in a call.
+    /// Text that stands for the key in a call, even if the key is a secret.
     pub handle: String,
     /// Whether the rule would refuse the key's next request.
     pub blocks: bool,
@@ -61,25 +61,27 @@ pub struct Usage {
     /// Whether the rule is a quota of a day or more, which forgiving leaves unless it is told otherwise.
     #[serde(default)]
     pub is_quota: bool,
-    /// How much counts now.
+    /// How much of the limit is used now.
     pub used: u64,
-    /// How much of that is reserved by attempts in flight.
+    /// How much of `used` is reserved by attempts that are not yet settled.
     pub in_flight: u64,
     /// How much more may be used now.
     pub remaining: u64,
-    /// How long until more comes.
+    /// How long until more may be used, in milliseconds.
     pub reset_after_ms: u64,
-    /// The bans on the key.
+    /// The active bans that cover the key.
     pub bans: Vec<BanEntry>,
 }
 
 impl Operator<'_> {
-    /// Clears a counter, and returns its usage afterwards. Bans stay.
+    /// Clears a counter, and returns its usage afterwards. It lifts no ban.
     pub async fn reset(&self, counter: &CounterName) -> Result<Usage, Error> {
-        let (engine, policy) = (self.engine()?, self.engine.policy.load_full());
+        self.check_reason()?;
+        let engine = self.engine;
+        let policy = engine.policy.load_full();
         let (rule, key) = counter.find(engine, &policy)?;
         clear_counters(engine, rule, &key).await?;
-        let entry = self.entry(
+        let entry = self.audit_entry(
             Action::Reset,
             engine.mask().name(&Subject::new(rule.key(), &key)),
             Some(rule.name()),
@@ -91,6 +93,7 @@ impl Operator<'_> {
 }
 
 impl CounterName {
+    /// Returns the rule and the key that this names.
     pub(super) fn find<'p>(
         &self,
         engine: &Engine,
@@ -101,14 +104,16 @@ impl CounterName {
     }
 }
 
-pub(crate) async fn clear_counters(engine: &Engine, rule: &Rule, key: &Key) -> Result<(), Error> {
+/// Clears all that `rule` has counted for `key`.
+pub(super) async fn clear_counters(engine: &Engine, rule: &Rule, key: &Key) -> Result<(), Error> {
     let clear = |kind| Charge::new(rule, kind, key.clone(), Op::Clear, 0, rule.limit().count);
     let mut clears = [CounterKind::Usage, CounterKind::Pending, CounterKind::Failures].map(clear);
-    // What was counted there during an outage would count again in the next.
+    // What this node counted in memory during an outage would count again in the next one.
     engine.store.memory.apply_now(&clears);
     engine.store.apply_or_fail(&mut clears).await.map(drop)
 }
 
+/// Returns the usage of the counter that an operator has named.
 pub(crate) async fn counter_usage(engine: &Engine, counter: &CounterName) -> Result<Usage, Error> {
     let policy = engine.policy.load_full();
     let (rule, key) = counter.find(engine, &policy)?;
@@ -116,9 +121,9 @@ pub(crate) async fn counter_usage(engine: &Engine, counter: &CounterName) -> Res
     usage_of(engine, &policy, rule, key, &[], None).await
 }
 
-/// The usage of `key`, for a client that also has the keys in `client`. `refused_with` is the
+/// Returns the usage of `key`, for a client that also has the keys in `client`. `refused_with` is the
 /// count that applied to the one request that is being asked about.
-pub(crate) async fn usage_of(
+pub(super) async fn usage_of(
     engine: &Engine,
     policy: &Policy,
     rule: &Rule,
@@ -136,10 +141,16 @@ pub(crate) async fn usage_of(
     ]
     .map(|(kind, count)| Charge::new(rule, kind, key.clone(), Op::Look, 0, count));
     let reply = engine.store.apply_or_fail(&mut looks).await?;
-    let readings = &reply.readings;
-    let expected =
-        forecast.expected_verdict((&looks[2], &readings[2]), (&looks[3], &readings[3]), reply.now);
-    let standing = standing_of(&looks[0], &readings[0], reply.now);
+    let [usage_look, _, lowest_look, highest_look] = &looks;
+    let [usage, _, under_lowest, under_highest] = &reply.readings[..] else {
+        unreachable!("a store gives one reading for each charge");
+    };
+    let expected = forecast.expected_verdict(
+        (lowest_look, under_lowest),
+        (highest_look, under_highest),
+        reply.now,
+    );
+    let standing = standing_of(usage_look, usage, reply.now);
     let subject = Subject::new(rule.key(), &key);
     let mask = engine.mask();
     Ok(Usage {
@@ -154,10 +165,10 @@ pub(crate) async fn usage_of(
         refuses_everyone: expected == ExpectedVerdict::Closed,
         is_quota: rule.is_quota(),
         limit: standing.limit(),
-        used: readings[0].used,
-        in_flight: readings[0].used - reply.settled(&looks, 0),
+        used: usage.used,
+        in_flight: usage.used - reply.settled(&looks, 0),
         remaining: standing.remaining(),
         reset_after_ms: standing.reset_after().unwrap_or_default().as_millis() as u64,
-        bans: covering(&engine.store.replica.read(), &subject, reply.now, &mask),
+        bans: covering_bans(&engine.store.replica.read(), &subject, reply.now, &mask),
     })
 }

@@ -1,4 +1,4 @@
-//! What would become of a request, without charging it.
+//! Explaining how a request would be decided, without charging it.
 
 use std::time::Duration;
 
@@ -12,19 +12,19 @@ use crate::engine::{Engine, unless_malformed};
 use crate::entries::BanEntry;
 use crate::error::Error;
 
-/// What would become of a request, and why.
+/// How a request would be decided, and why.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// The verdict that it would get, before any `max_delay`.
+    /// The verdict that the request would get, before any `max_delay`.
     pub verdict: Verdict,
-    /// Whether `max_delay` would delay it for that wait, instead of refusing it.
+    /// Whether `max_delay` would delay the request for the verdict's wait, instead of refusing it.
     pub held: bool,
-    /// The ban that covers it.
+    /// The ban that covers the request.
     pub ban: Option<BanEntry>,
-    /// The digest of the policy that this is from, as a [`Node`](crate::Node) has it.
+    /// The digest of the policy that was used, as a [`Node`](crate::Node) has it.
     pub policy: String,
-    /// How each rule sees it.
+    /// How each rule sees the request.
     #[serde(flatten)]
     pub analysis: Analysis,
 }

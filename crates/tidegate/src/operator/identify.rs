@@ -1,4 +1,4 @@
-//! From a refusal's code, or one key, to all the keys of a client.
+//! Finding all the keys of a client, from a refusal's code or from one of its keys.
 
 use std::sync::Arc;
 
@@ -13,18 +13,23 @@ use crate::error::Error;
 use crate::stats::BEAT;
 use crate::stats::references::slots_of_part;
 
-const MOST_KEYS: usize = 100;
-/// Bans on keys of several parts are searched among the newest so many.
+/// The most keys that are listed as a client's own, and as related to it.
+const MAX_KEYS: usize = 100;
+/// How many of the newest bans are searched for keys of several parts.
 const BANS_SEARCHED: usize = 20_000;
+const UNKNOWN_CODE: &str = "no client has this code: it has a letter wrong, is over a day old, or came during a flood. \
+    Ask for a new one, or give the client's address or key";
 
-/// A client's keys, and those that have come with them.
+/// The keys of one client.
 pub(crate) struct Client {
-    pub own: Vec<Subject>,
-    pub related: Vec<Subject>,
-    /// For a refusal's code, the counts that applied to its request.
-    pub counts: Vec<(RuleId, u64)>,
+    pub(super) own: Vec<Subject>,
+    /// Other keys that its refused requests carried. They may belong to someone else.
+    pub(super) related: Vec<Subject>,
+    /// If the client was found by a refusal's code, each rule's count for that request.
+    pub(super) counts: Vec<(RuleId, u64)>,
 }
 
+/// Finds the client that `text` names: a subject, or a refusal's code.
 pub(crate) async fn identify(engine: &Engine, text: &str) -> Result<Client, Error> {
     // During an outage no node knows what the others count.
     if let Some(cause) = engine.store.status().outage {
@@ -37,18 +42,20 @@ pub(crate) async fn identify(engine: &Engine, text: &str) -> Result<Client, Erro
             engine.policy.load().subjects(&address.to_string())?
         }
         (_, Ok(Reference::Stored(slot))) => return identify_by_code(engine, slot).await,
-        (Err(cause), Err(nor)) => return Err(Error::Invalid(format!("{cause}; and {nor}"))),
+        (Err(not_a_subject), Err(not_a_code)) => {
+            return Err(Error::Invalid(format!("{not_a_subject}; and {not_a_code}")));
+        }
     };
     // A key of several parts is the client's too, if it has all that was given.
     let wanted: Vec<Vec<u64>> =
         own.iter().map(Subject::part_digests).filter(|parts| !parts.is_empty()).collect();
     let slots: Vec<u64> = wanted.iter().flat_map(|parts| slots_of_part(parts[0])).collect();
-    let others = read_notes(engine, &slots).await?.subjects;
-    let has_all = |subject: &Subject| {
+    let others = read_refusals(engine, &slots).await?.subjects;
+    let has_wanted_parts = |subject: &Subject| {
         let parts = subject.part_digests();
         wanted.iter().any(|wanted| wanted.iter().all(|part| parts.contains(part)))
     };
-    let of_parts =
+    let has_several_parts =
         |ban: &&Arc<Ban>| matches!(&ban.subject, Subject::Key(spec, _) if spec.len() > 1);
     let banned: Vec<Subject> = engine
         .store
@@ -57,14 +64,14 @@ pub(crate) async fn identify(engine: &Engine, text: &str) -> Result<Client, Erro
         .bans()
         .newest_first(None)
         .take(BANS_SEARCHED)
-        .filter(of_parts)
+        .filter(has_several_parts)
         .map(|ban| ban.subject.clone())
         .collect();
 
     let mut related = Vec::new();
-    for subject in others.into_iter().chain(banned.into_iter().filter(has_all)) {
-        let list = if has_all(&subject) { &mut own } else { &mut related };
-        if list.len() < MOST_KEYS && !list.contains(&subject) {
+    for subject in others.into_iter().chain(banned.into_iter().filter(has_wanted_parts)) {
+        let list = if has_wanted_parts(&subject) { &mut own } else { &mut related };
+        if list.len() < MAX_KEYS && !list.contains(&subject) {
             list.push(subject);
         }
     }
@@ -72,30 +79,28 @@ pub(crate) async fn identify(engine: &Engine, text: &str) -> Result<Client, Erro
 }
 
 async fn identify_by_code(engine: &Engine, slot: u64) -> Result<Client, Error> {
-    let mut noted = read_notes(engine, &[slot]).await?;
-    if noted.subjects.is_empty() && engine.store.is_shared() {
+    let mut record = read_refusals(engine, &[slot]).await?;
+    if record.subjects.is_empty() && engine.store.is_shared() {
         // Another node may be about to write it.
         tokio::time::sleep(2 * BEAT).await;
-        noted = read_notes(engine, &[slot]).await?;
+        record = read_refusals(engine, &[slot]).await?;
     }
-    match noted.subjects.is_empty() {
-            true => Err(Error::NotFound("no client has this code: it has a letter wrong, is over a day old, or came during a flood. Ask for a new one, or give the client's address or key".into())),
-            false => Ok(Client { own: noted.subjects, related: Vec::new(), counts: noted.counts }),
-        }
+    if record.subjects.is_empty() {
+        return Err(Error::NotFound(UNKNOWN_CODE.into()));
+    }
+    Ok(Client { own: record.subjects, related: Vec::new(), counts: record.counts })
 }
 
-async fn read_notes(engine: &Engine, slots: &[u64]) -> Result<RefusalRecord, Error> {
-    let (mut noted, of_fleet) = (
-        RefusalRecord::default(),
-        match &engine.store.fleet {
-            Some(fleet) if !slots.is_empty() => fleet.notes(slots).await?,
-            _ => Vec::new(),
-        },
-    );
-    slots
-        .iter()
-        .flat_map(|slot| engine.traffic.references.find(*slot))
-        .chain(of_fleet)
-        .for_each(|words| noted.read(&words));
-    Ok(noted)
+/// Merges what this node and the fleet have recorded of the refusals in `slots`.
+async fn read_refusals(engine: &Engine, slots: &[u64]) -> Result<RefusalRecord, Error> {
+    let fleet_notes = match &engine.store.fleet {
+        Some(fleet) if !slots.is_empty() => fleet.notes(slots).await?,
+        _ => Vec::new(),
+    };
+    let own_notes = slots.iter().flat_map(|slot| engine.traffic.references.find(*slot));
+    let mut record = RefusalRecord::default();
+    for note in own_notes.chain(fleet_notes) {
+        record.read(&note);
+    }
+    Ok(record)
 }

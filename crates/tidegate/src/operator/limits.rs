@@ -1,4 +1,4 @@
-//! Setting, removing and listing overrides.
+//! Setting and removing overrides.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tidegate_core::key::Key;
 use tidegate_core::policy::{Policy, Rule};
 use tidegate_core::records::{Amount, Mask, Record, Tier};
 
-use super::changes::{Operator, each, ends};
+use super::changes::{Operator, convert_each, end_time};
 use super::naming::key_of;
 use crate::engine::Engine;
 use crate::entries::{Action, AuditEntry, LimitEntry};
@@ -28,24 +28,25 @@ pub struct KeyLimit {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct OverrideEffect {
-    /// The rule.
+    /// The rule's name.
     pub rule: String,
-    /// The key, unless it is for the whole rule.
+    /// The key, unless the override is for the whole rule.
     pub subject: Option<String>,
-    /// The count in force, with all else that has a say in it.
+    /// The count in force, after all other overrides, throttles and `when`s.
     pub limit: u64,
-    /// The rule's limit in words with that count, such as `10 per minute`.
+    /// The rule's limit in words with the count in force, such as `10 per minute`.
     pub limit_in_words: String,
-    /// Where that count comes from, step by step.
+    /// Where the count in force comes from, step by step.
     pub sources: Vec<String>,
-    /// What the operator may not expect.
+    /// A warning, if the override may not do what the operator expects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
 
 impl KeyLimit {
-    /// `key` has a value for each part of the rule's key, or none for the whole rule. `count` is
-    /// such as `500` or `50%`. Without a `length` it has no end.
+    /// Describes an override. `key` has a value for each part of the rule's key, or none for the
+    /// whole rule. `count` is a count or a percentage, such as `500` or `50%`. Without a `length`
+    /// the override is permanent.
     pub fn new(
         key: impl IntoIterator<Item = impl Into<String>>,
         count: impl ToString,
@@ -58,11 +59,13 @@ impl KeyLimit {
 impl Operator<'_> {
     /// Sets overrides of `rule`: all of them, or none if one is wrong. Usage so far is kept.
     pub async fn set_limits(&self, rule: &str, limits: &[KeyLimit]) -> Result<(), Error> {
-        let (now, policy) = (self.engine()?.store.now(), self.engine.policy.load_full());
+        self.check_reason()?;
+        let now = self.engine.store.now();
+        let policy = self.engine.policy.load_full();
         let rule = policy.find_rule(rule)?;
         // A key may be the id of a record that another node has only just stored.
         self.engine.store.catch_up().await;
-        let records = each(limits, |limit| {
+        let records = convert_each(limits, |limit| {
             let amount = limit.count.parse::<Amount>()?;
             if matches!(amount, Amount::Count(count) if count > rule.greatest_count()) {
                 return Err(Error::Invalid(format!(
@@ -73,55 +76,54 @@ impl Operator<'_> {
             let change = rule.new_override(
                 overridden_key(self.engine, rule, &limit.key)?,
                 amount,
-                ends(now, limit.length)?,
+                end_time(now, limit.length)?,
                 self.name,
             );
             Ok(Record::Override(Arc::new(change)))
         })?;
-        self.store_all(records, |record| self.limit_entry(Action::LimitSet, record)).await
+        self.store_records(records, |record| self.limit_audit_entry(Action::LimitSet, record)).await
     }
 
     /// Removes the overrides and throttles of `key`, or with no key those of the whole rule. With
-    /// `only_timed`, a lasting one stays. `rule` may also be an override's id. Returns what went.
+    /// `only_timed`, a permanent override stays. `rule` may also be an override's id. Returns the
+    /// removed overrides.
     pub async fn unset_limit(
         &self,
         rule: &str,
         key: &[impl AsRef<str>],
         only_timed: bool,
     ) -> Result<Vec<LimitEntry>, Error> {
-        let (store, policy) = (&self.engine()?.store, self.engine.policy.load_full());
+        self.check_reason()?;
+        let store = &self.engine.store;
+        let policy = self.engine.policy.load_full();
         let ids = match (policy.find_rule(rule), self.engine.mask().parse_id(rule)) {
             (Ok(rule), _) => policy.override_ids(rule, overridden_key(self.engine, rule, key)?),
             (Err(_), Some(id)) => vec![id],
-            (Err(advice), None) => return Err(Error::NotFound(advice.to_string())),
+            (Err(unknown_rule), None) => return Err(unknown_rule.into()),
         };
         store.catch_up().await;
         let found = ids.into_iter().filter_map(|id| store.replica.read().get(id).cloned());
-        let goes = |record: &Record| matches!(record, Record::Override(change) if !(only_timed && change.tier == Tier::Lasting));
-        let records: Vec<Record> = found.filter(goes).collect();
+        let is_to_remove = |record: &Record| match record {
+            Record::Override(change) => !(only_timed && change.tier == Tier::Lasting),
+            _ => false,
+        };
+        let records: Vec<Record> = found.filter(is_to_remove).collect();
         if records.is_empty() {
             return Err(Error::NotFound("there is no such override".into()));
         }
-        store
-            .commit(
-                records
-                    .iter()
-                    .map(|record| {
-                        Change::remove(record.id(), self.limit_entry(Action::LimitUnset, record))
-                    })
-                    .collect(),
-            )
-            .await?;
-        Ok(records
-            .iter()
-            .filter_map(|record| entry_of(record, &policy, &self.engine.mask()))
-            .collect())
+        let removals = records.iter().map(|record| {
+            Change::remove(record.id(), self.limit_audit_entry(Action::LimitUnset, record))
+        });
+        store.commit(removals.collect()).await?;
+        let mask = self.engine.mask();
+        Ok(records.iter().filter_map(|record| limit_entry_of(record, &policy, &mask)).collect())
     }
 
-    pub(super) fn limit_entry(&self, action: Action, record: &Record) -> AuditEntry {
-        let limit = entry_of(record, &self.engine.policy.load(), &self.engine.mask())
+    /// Returns the audit entry for setting or removing `record`, which must be an override.
+    pub(super) fn limit_audit_entry(&self, action: Action, record: &Record) -> AuditEntry {
+        let limit = limit_entry_of(record, &self.engine.policy.load(), &self.engine.mask())
             .expect("it is an override");
-        self.entry(
+        self.audit_entry(
             action,
             limit.subject.as_deref().unwrap_or("all keys"),
             Some(&limit.rule),
@@ -130,7 +132,7 @@ impl Operator<'_> {
     }
 }
 
-/// The key that `values` name, or `None` for the whole rule if there are none.
+/// Returns the key that `values` name, or `None` for the whole rule if there are none.
 pub(crate) fn overridden_key(
     engine: &Engine,
     rule: &Rule,
@@ -139,7 +141,8 @@ pub(crate) fn overridden_key(
     (!values.is_empty()).then(|| key_of(engine, rule, values, None)).transpose()
 }
 
-pub(crate) fn entry_of(record: &Record, policy: &Policy, mask: &Mask) -> Option<LimitEntry> {
+/// Returns `record` as operators see it, if it is an override.
+pub(crate) fn limit_entry_of(record: &Record, policy: &Policy, mask: &Mask) -> Option<LimitEntry> {
     if let Record::Override(change) = record {
         Some(LimitEntry::new(change, policy, mask))
     } else {

@@ -10,9 +10,10 @@ use crate::entries::{BanEntry, Page};
 use crate::error::Error;
 use crate::store::StoreError;
 
-const LONGEST_PAGE: usize = 1_000;
+const MAX_PAGE_LENGTH: usize = 1_000;
 
-/// A page of the records in a group that `entry` makes something of.
+/// Returns a page of the active records in `group`, as `entry` converts them. A record for which it
+/// gives `None` is left out.
 pub(crate) async fn list_records<T>(
     engine: &Engine,
     group: &[u8],
@@ -23,7 +24,8 @@ pub(crate) async fn list_records<T>(
     let mask = engine.mask();
     let after = after.map(|id| mask.parse_id(id).ok_or(StoreError::BadPlace)).transpose()?;
     engine.store.catch_up().await;
-    let (now, records) = (engine.store.now(), engine.store.replica.read());
+    let now = engine.store.now();
+    let records = engine.store.replica.read();
     let active = records.group(group, after).filter(|(_, record)| now < record.end());
     Ok(Page::of(
         active.filter_map(|(id, record)| {
@@ -33,13 +35,13 @@ pub(crate) async fn list_records<T>(
     ))
 }
 
-/// The length of a page of which `wanted` items are asked.
+/// Returns how many items a page has when `wanted` are asked for.
 pub(crate) fn page_length(wanted: usize) -> usize {
-    wanted.clamp(1, LONGEST_PAGE)
+    wanted.clamp(1, MAX_PAGE_LENGTH)
 }
 
-/// The active bans on a subject, or on a range around it.
-pub(crate) fn covering(
+/// Returns the active bans on `subject`, or on a range that contains it.
+pub(super) fn covering_bans(
     records: &Records,
     subject: &Subject,
     now: u64,

@@ -1,7 +1,7 @@
 //! What operators look at and change.
 
 pub(crate) mod attrs;
-pub(crate) mod bans;
+mod bans;
 mod changes;
 pub(crate) mod counters;
 mod explain;
@@ -10,7 +10,7 @@ pub(crate) mod inbox;
 pub(crate) mod limits;
 pub(crate) mod listing;
 pub(crate) mod naming;
-pub(crate) mod signals;
+mod signals;
 pub(crate) mod support;
 
 pub use attrs::{AttrEffect, AttrEntry, SubjectAttrs};

@@ -1,4 +1,4 @@
-//! For support: finding all that blocks a client, and lifting it.
+//! `why` and `forgive`: finding all that blocks a client, and lifting it.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::attrs::AttrEntry;
 use super::changes::Operator;
 use super::counters::{CounterName, Usage, usage_of};
 use super::identify::{Client, identify};
-use super::listing::covering;
+use super::listing::covering_bans;
 use crate::engine::Engine;
 use crate::entries::{Action, BanEntry, LimitEntry};
 use crate::error::Error;
@@ -23,24 +23,27 @@ use crate::store::Change;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Findings {
-    /// Whether a ban, a limit or the deny list would refuse it now.
+    /// Whether a ban, a limit or the deny list would refuse the client now.
     pub blocked: bool,
-    /// If it is not, but some of its requests would be refused and others not: what in a request decides that.
+    /// If the client is not blocked, but only some of its requests would pass: what in a request
+    /// decides that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub depends_on: Option<String>,
-    /// Its keys.
+    /// The client's keys.
     pub keys: Vec<ClientKey>,
-    /// Whether it is on the policy's deny list.
+    /// Whether the client is on the policy's deny list.
     pub denied: bool,
-    /// The bans that cover it.
+    /// The active bans that cover the client.
     pub bans: Vec<BanEntry>,
-    /// Its usage under each rule that counts one of its keys, and under a site-wide rule that blocks.
+    /// The client's usage under each rule that counts one of its keys, and under any site-wide rule
+    /// that blocks it.
     pub usage: Vec<Usage>,
-    /// The overrides and throttles of its keys.
+    /// The overrides and throttles of the client's keys.
     pub overrides: Vec<LimitEntry>,
-    /// Its attributes.
+    /// The client's attributes.
     pub attrs: Vec<AttrEntry>,
-    /// Other keys of its refused requests. They may be a stranger's, so they are not forgiven with it.
+    /// Other keys that the client's refused requests carried. They may belong to someone else, so
+    /// they are not forgiven with the client.
     pub related: Vec<ClientKey>,
 }
 
@@ -48,30 +51,31 @@ pub struct Findings {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ClientKey {
-    /// In words.
+    /// The key, as lists show it.
     pub subject: String,
-    /// What names it in a call.
+    /// Text that stands for the key in a call, even if the key is a secret.
     pub handle: String,
-    /// Whether it is blocked by itself.
+    /// Whether a request with only this key would be refused.
     pub blocked: bool,
 }
 
-/// What was lifted, and how the client stands now.
+/// What forgiving a client has lifted, and what is known of the client afterwards.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Forgiveness {
-    /// The bans.
+    /// The bans that were lifted.
     pub bans: Vec<BanEntry>,
-    /// The counters, as they were.
+    /// The counters that were cleared, with their usage from before.
     pub cleared: Vec<Usage>,
-    /// The throttles.
+    /// The throttles that were removed.
     pub throttles: Vec<LimitEntry>,
-    /// The client afterwards. What concerns others too, or was set as its limit, still blocks.
+    /// The client afterwards. A ban or count that it shares with others still blocks it, and so
+    /// does an override.
     pub now: Findings,
 }
 
 impl Operator<'_> {
-    /// Lifts a client's own bans and throttles, and clears the counts that block it or hold its
+    /// Lifts a client's own bans and throttles, and clears the counts that block it or contain its
     /// failures. Quotas of a day or more stay as they are.
     pub async fn forgive(&self, client: &str) -> Result<Forgiveness, Error> {
         self.forgive_under(client, |rule| !rule.is_quota()).await
@@ -82,19 +86,22 @@ impl Operator<'_> {
         self.forgive_under(client, |_| true).await
     }
 
+    /// Forgives `client`, and clears its counts only under the rules that `may_clear` accepts.
     async fn forgive_under(
         &self,
         client: &str,
         may_clear: impl Fn(&Rule) -> bool,
     ) -> Result<Forgiveness, Error> {
-        let (engine, policy) = (self.engine()?, self.engine.policy.load_full());
+        self.check_reason()?;
+        let engine = self.engine;
+        let policy = engine.policy.load_full();
         let client = identify(engine, client).await?;
 
-        let mut banned: Vec<Subject> =
+        let mut to_unban: Vec<Subject> =
             client.own.iter().filter(|subject| !subject.is_everyone()).cloned().collect();
-        let counters = counters(&policy, &banned);
+        let counters = counters_of(&policy, &to_unban);
 
-        // The counts go first, or the client's next request would start a ban again.
+        // The counts are cleared first, or the client's next request would start a ban again.
         let mut cleared = Vec::new();
         for (rule, key) in counters.iter().filter(|(rule, _)| may_clear(rule)) {
             let usage = usage_of(
@@ -106,9 +113,8 @@ impl Operator<'_> {
                 count_under(rule, &client.counts),
             )
             .await?;
-            let is_in_the_way =
-                usage.blocks || usage.depends_on.is_some() || rule.counts_failures();
-            if usage.used > 0 && is_in_the_way {
+            let can_block = usage.blocks || usage.depends_on.is_some() || rule.counts_failures();
+            if usage.used > 0 && can_block {
                 self.reset(&CounterName {
                     rule: usage.rule.clone(),
                     key: vec![usage.handle.clone()],
@@ -125,26 +131,21 @@ impl Operator<'_> {
         let removals = throttles.iter().map(|throttle| {
             Change::remove(
                 throttle.id(),
-                self.limit_entry(Action::LimitUnset, &Record::Override(throttle.clone())),
+                self.limit_audit_entry(Action::LimitUnset, &Record::Override(throttle.clone())),
             )
         });
         engine.store.commit(removals.collect()).await?;
 
         // A rule may have banned the client's subnet.
-
         for subject in counters.iter().map(|(rule, key)| Subject::new(rule.key(), key)) {
-            let is_by_rule = engine
-                .store
-                .replica
-                .read()
-                .bans()
-                .subjects
-                .on(&subject)
-                .iter()
-                .any(|ban| ban.rule().is_some());
-            banned.extend((is_by_rule && !banned.contains(&subject)).then_some(subject));
+            let records = engine.store.replica.read();
+            let is_banned_by_rule =
+                records.bans().subjects.on(&subject).iter().any(|ban| ban.rule().is_some());
+            if is_banned_by_rule && !to_unban.contains(&subject) {
+                to_unban.push(subject);
+            }
         }
-        let bans = match self.unban_subjects(&banned, may_clear).await {
+        let bans = match self.unban_subjects(&to_unban, may_clear).await {
             Err(Error::NotFound(_)) => Vec::new(),
             lifted => lifted?,
         };
@@ -156,6 +157,7 @@ impl Operator<'_> {
     }
 }
 
+/// Returns all that is known of `client`.
 pub(crate) async fn findings(engine: &Engine, client: &Client) -> Result<Findings, Error> {
     let policy = engine.policy.load_full();
     let mask = engine.mask();
@@ -186,7 +188,9 @@ pub(crate) async fn findings(engine: &Engine, client: &Client) -> Result<Finding
         )
         .await?;
         findings.blocked |= usage.blocks;
-        findings.usage.extend((usage.blocks || usage.depends_on.is_some()).then_some(usage));
+        if usage.blocks || usage.depends_on.is_some() {
+            findings.usage.push(usage);
+        }
     }
     if !findings.blocked {
         findings.depends_on = findings.usage.iter().find_map(|usage| usage.depends_on.clone());
@@ -194,6 +198,8 @@ pub(crate) async fn findings(engine: &Engine, client: &Client) -> Result<Finding
     Ok(findings)
 }
 
+/// Returns what applies to the subjects in `own`. It leaves out site-wide rules, and the lists of
+/// keys.
 async fn findings_on(
     engine: &Engine,
     policy: &Policy,
@@ -201,30 +207,35 @@ async fn findings_on(
     counts: &[(RuleId, u64)],
 ) -> Result<Findings, Error> {
     let mask = engine.mask();
-    let subjects = &with_attrs(engine, policy, own);
-    let (counters, mut usage) = (counters(policy, subjects), Vec::new());
+    let subjects = with_attrs(engine, policy, own);
+    let counters = counters_of(policy, &subjects);
+    let mut usage = Vec::new();
     for (rule, key) in &counters {
         let counted =
             usage_of(engine, policy, rule, key.clone(), own, count_under(rule, counts)).await?;
         // An address counts under a rule for other keys only when it sends none.
-        let stands_in = !rule.key().is_address() && Subject::new(rule.key(), key).range().is_some();
-        usage.extend(
-            (!stands_in || counted.used > 0).then_some(Usage { bans: Vec::new(), ..counted }),
-        );
+        let is_stand_in =
+            !rule.key().is_address() && Subject::new(rule.key(), key).range().is_some();
+        if !is_stand_in || counted.used > 0 {
+            usage.push(Usage { bans: Vec::new(), ..counted });
+        }
     }
     let overrides = overrides_of(engine, policy, &counters)
         .iter()
         .map(|change| LimitEntry::new(change, policy, &mask))
         .collect();
-    let (records, now) = (engine.store.replica.read(), engine.store.now());
+    let records = engine.store.replica.read();
+    let now = engine.store.now();
     // A ban on `global` covers every client.
     let everyone = policy.subjects("global").unwrap_or_default();
     let mut bans = Vec::new();
-    subjects
-        .iter()
-        .chain(&everyone)
-        .flat_map(|subject| covering(&records, subject, now, &mask))
-        .for_each(|ban| bans.extend((!bans.contains(&ban)).then_some(ban)));
+    for subject in subjects.iter().chain(&everyone) {
+        for ban in covering_bans(&records, subject, now, &mask) {
+            if !bans.contains(&ban) {
+                bans.push(ban);
+            }
+        }
+    }
     let attrs = subjects
         .iter()
         .flat_map(|subject| records.attrs().on(subject))
@@ -248,7 +259,7 @@ async fn findings_on(
     })
 }
 
-/// A client's keys, and the attrs that operators have attached to them, such as its customer.
+/// Returns a client's keys, and the attrs that operators have attached to them, such as its customer.
 fn with_attrs(engine: &Engine, policy: &Policy, own: &[Subject]) -> Vec<Subject> {
     let mut subjects = own.to_vec();
     for (name, value) in known_attrs(own.iter(), Some(&engine.store.replica.read())) {
@@ -258,36 +269,36 @@ fn with_attrs(engine: &Engine, policy: &Policy, own: &[Subject]) -> Vec<Subject>
     subjects
 }
 
+/// Returns the active overrides and throttles of `counters`.
 fn overrides_of(engine: &Engine, policy: &Policy, counters: &[(&Rule, Key)]) -> Vec<Arc<Override>> {
-    let (records, now) = (engine.store.replica.read(), engine.store.now());
+    let records = engine.store.replica.read();
+    let now = engine.store.now();
     let ids = counters.iter().flat_map(|(rule, key)| policy.override_ids(rule, Some(key.clone())));
     let active = ids.filter_map(|id| records.get(id)).filter(|record| now < record.end());
     active
-        .filter_map(
-            |record| {
-                if let Record::Override(change) = record { Some(change.clone()) } else { None }
-            },
-        )
+        .filter_map(|record| match record {
+            Record::Override(change) => Some(change.clone()),
+            _ => None,
+        })
         .collect()
 }
 
+/// Returns the count that `rule` had for a refused request, if `counts` records it.
 fn count_under(rule: &Rule, counts: &[(RuleId, u64)]) -> Option<u64> {
     counts.iter().rfind(|(id, _)| *id == rule.id()).map(|(_, count)| *count)
 }
 
-fn counters<'p>(policy: &'p Policy, subjects: &[Subject]) -> Vec<(&'p Rule, Key)> {
+/// Returns each rule that counts one of `subjects`, with the key that it counts.
+fn counters_of<'p>(policy: &'p Policy, subjects: &[Subject]) -> Vec<(&'p Rule, Key)> {
     let mut counters: Vec<(&Rule, Key)> = Vec::new();
     for rule in policy.rules() {
-        for key in subjects
-            .iter()
-            .filter_map(|subject| subject.key_under(rule.key(), rule.falls_back_to_address()))
-        {
-            if !counters
-                .iter()
-                .rev()
-                .take(subjects.len())
-                .any(|(known, other)| known.id() == rule.id() && *other == key)
-            {
+        for subject in subjects {
+            let Some(key) = subject.key_under(rule.key(), rule.falls_back_to_address()) else {
+                continue;
+            };
+            // This rule's counters are the last in the list, and it has at most one for each subject.
+            let mut latest = counters.iter().rev().take(subjects.len());
+            if !latest.any(|(known, other)| known.id() == rule.id() && *other == key) {
                 counters.push((rule, key));
             }
         }

@@ -1,4 +1,4 @@
-//! What a node says of itself, and the signals that the fleet makes of that.
+//! What a node tells the fleet about itself, and the measured signals that are computed from that.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,33 +11,34 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::policy::Policy;
 use tidegate_core::records::{Record, Records, Signal};
 
+/// The time between two heartbeats.
 pub(crate) const BEAT: Duration = Duration::from_millis(500);
-/// Measures are means over this many beats, so that one slow answer moves no limit.
+/// The load is averaged over this many beats, so that one slow answer moves no limit.
 const BEATS_AVERAGED: usize = 10;
 /// How long a measured signal lasts if no node renews it, in milliseconds.
-const SIGNAL_LIFE: u64 = 5_000;
+const SIGNAL_LIFETIME_MS: u64 = 5_000;
 
 /// A node of the fleet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Node {
-    /// Made up at its start.
+    /// A random id, which the node picks when it starts.
     pub id: String,
-    /// Its host and process.
+    /// The node's host name and process id.
     pub name: String,
-    /// Its version of Tidegate.
+    /// The node's version of Tidegate.
     pub version: String,
-    /// A digest of its rules and `[clients]`, which is the same on nodes that decide alike.
+    /// A digest of the node's rules and `[clients]`, which is the same on nodes that decide alike.
     pub policy: String,
-    /// What is wrong with it, such as a policy file that does not load.
+    /// What is wrong with the node, such as a policy file that does not load.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trouble: Option<String>,
-    /// Only while its policy tests a measured signal.
+    /// The node's load. It is given only while its policy tests a measured signal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) load: Option<Load>,
 }
 
-/// A request on its way to the site, for the measured signals. It ends when it is dropped.
+/// Times one request to the site, for the measured signals. Dropping it ends the request.
 #[must_use]
 pub struct UpstreamCall<'a> {
     heartbeat: &'a Heartbeat,
@@ -47,17 +48,23 @@ pub struct UpstreamCall<'a> {
 /// Measures the node's load, for what it tells the fleet twice a second.
 pub(crate) struct Heartbeat {
     node: Mutex<Node>,
-    measuring: AtomicBool,
+    is_measuring: AtomicBool,
     requests: AtomicU64,
     in_flight: AtomicU64,
     answers: AtomicU64,
     errors: AtomicU64,
     latency_micros: AtomicU64,
-    /// Each beat's own figures, and when it was.
-    beats: Mutex<VecDeque<(Instant, Load)>>,
+    /// The latest beats, the oldest first.
+    beats: Mutex<VecDeque<Beat>>,
 }
 
-/// Sums, which can be added up over nodes. In a [`Node`], all but `in_flight` are for one second.
+/// The load between two heartbeats.
+struct Beat {
+    ended: Instant,
+    load: Load,
+}
+
+/// A node's load, as sums that can be added up over nodes. In a [`Node`], all but `in_flight` are for one second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Load {
     requests: f64,
@@ -83,7 +90,7 @@ impl Heartbeat {
         };
         let heartbeat = Self {
             node: node.into(),
-            measuring: AtomicBool::new(false),
+            is_measuring: AtomicBool::new(false),
             requests: AtomicU64::new(0),
             in_flight: AtomicU64::new(0),
             answers: AtomicU64::new(0),
@@ -95,23 +102,23 @@ impl Heartbeat {
         Ok(heartbeat)
     }
 
-    /// Takes note of the `policy` that is now in force.
+    /// Updates the node's digest, and whether it measures its load, for a new `policy`.
     pub(crate) fn follow(&self, policy: &Policy) {
         let fingerprint = policy.fingerprint();
         self.node.lock().policy = fingerprint;
-        self.measuring
+        self.is_measuring
             .store(Signal::MEASURED.iter().any(|name| policy.tests_signal(name)), Relaxed);
     }
 
     #[inline]
     pub(crate) fn count_request(&self) {
-        if self.measuring.load(Relaxed) {
+        if self.is_measuring.load(Relaxed) {
             self.requests.fetch_add(1, Relaxed);
         }
     }
 
     pub(crate) fn upstream_call(&self) -> Option<UpstreamCall<'_>> {
-        self.measuring.load(Relaxed).then(|| {
+        self.is_measuring.load(Relaxed).then(|| {
             self.in_flight.fetch_add(1, Relaxed);
             UpstreamCall { heartbeat: self, started: Instant::now() }
         })
@@ -125,38 +132,36 @@ impl Heartbeat {
         self.node.lock().clone()
     }
 
-    /// Closes a beat, and returns the node with its load up to now.
+    /// Ends the current beat, and returns the node with its load up to now.
     pub(crate) fn beat(&self) -> Node {
         let take = |counter: &AtomicU64| counter.swap(0, Relaxed) as f64;
-        let (in_flight, latency_ms) =
-            (self.in_flight.load(Relaxed) as f64, take(&self.latency_micros) / 1000.0);
         let latest = Load {
             requests: take(&self.requests),
-            in_flight,
+            in_flight: self.in_flight.load(Relaxed) as f64,
             answers: take(&self.answers),
             errors: take(&self.errors),
-            latency_ms,
+            latency_ms: take(&self.latency_micros) / 1000.0,
         };
         let mut beats = self.beats.lock();
-        if !self.measuring.load(Relaxed) {
+        if !self.is_measuring.load(Relaxed) {
             beats.clear();
             return self.node();
         }
-        beats.push_back((Instant::now(), latest));
+        beats.push_back(Beat { ended: Instant::now(), load: latest });
         if beats.len() > BEATS_AVERAGED + 1 {
             beats.pop_front();
         }
         // The oldest only marks where the others start: it may have been measured in part.
-        let sum = beats.iter().skip(1).fold(Load::default(), |sum, (_, load)| sum.plus(load, 1.0));
+        let sum = beats.iter().skip(1).fold(Load::default(), |sum, beat| sum.plus(&beat.load, 1.0));
         let load = (beats.len() > 1).then(|| Load {
             in_flight: sum.in_flight / (beats.len() - 1) as f64,
-            ..Load::default().plus(&sum, 1.0 / beats[0].0.elapsed().as_secs_f64())
+            ..Load::default().plus(&sum, 1.0 / beats[0].ended.elapsed().as_secs_f64())
         });
         Node { load, ..self.node() }
     }
 }
 
-/// The new values of the measured signals, from the loads of `nodes`.
+/// Returns the new values of the measured signals, from the loads of `nodes`.
 pub(crate) fn measured_signals(nodes: &[Node], records: &Records, now: u64) -> Vec<Record> {
     let sum = nodes
         .iter()
@@ -168,7 +173,7 @@ pub(crate) fn measured_signals(nodes: &[Node], records: &Records, now: u64) -> V
         Signal::new(
             name,
             (value * 1e4).round() / 1e4,
-            Some(now + SIGNAL_LIFE),
+            Some(now + SIGNAL_LIFETIME_MS),
             records.signal(name, now),
         )
     });
@@ -176,6 +181,7 @@ pub(crate) fn measured_signals(nodes: &[Node], records: &Records, now: u64) -> V
 }
 
 impl Load {
+    /// Returns this load with `weight` times `other` added.
     fn plus(self, other: &Self, weight: f64) -> Self {
         Self {
             requests: self.requests + other.requests * weight,
@@ -193,7 +199,7 @@ impl UpstreamCall<'_> {
         self.started = start;
     }
 
-    /// Ends it as an error: a 5xx, or no answer.
+    /// Ends the request as an error: a 5xx, or no answer.
     pub fn fail(self) {
         self.heartbeat.errors.fetch_add(1, Relaxed);
     }

@@ -5,16 +5,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-/// The width of each tier's frames in milliseconds, and how many are kept. The finest ranks no clients.
-pub(crate) const TIERS: [(u64, u64); 3] = [(4_000, 75), (60_000, 60), (900_000, 96)];
+/// The widths in which the traffic is kept, the finest first.
+pub(super) const TIERS: [Tier; 3] = [
+    Tier { width_ms: 4_000, frames_kept: 75 },
+    Tier { width_ms: 60_000, frames_kept: 60 },
+    Tier { width_ms: 900_000, frames_kept: 96 },
+];
 pub(crate) const CLIENTS_PER_FRAME: usize = 100;
-const RULES_PER_SLICE: usize = 200;
+const RULES_PER_FRAME: usize = 200;
 
+/// A series of frames of one width.
+pub(super) struct Tier {
+    pub width_ms: u64,
+    pub frames_kept: u64,
+}
+
+/// The traffic of one span of time.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Frame {
-    /// Admitted, refused and shadow-refused requests, by rule; the empty name is all together.
+    /// The numbers of admitted, refused and shadow-refused requests, by rule. The empty name stands
+    /// for all requests.
     pub counts: BTreeMap<String, [u64; 3]>,
-    /// The busiest and the most refused, by their handles.
+    /// The request counts of the busiest clients and of the most refused ones, by their handles.
     pub clients: [BTreeMap<String, u64>; 2],
 }
 
@@ -25,16 +37,37 @@ pub(crate) struct TrafficRow {
     pub text: String,
 }
 
-/// A frame's tier and its start.
-pub(crate) type FrameId = (usize, u64);
+/// Which frame of which tier.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FrameId {
+    /// An index into `TIERS`.
+    pub tier: usize,
+    pub start_ms: u64,
+}
 
+/// One node's frames.
 #[derive(Default)]
 pub(super) struct History {
     frames: BTreeMap<FrameId, Frame>,
+    /// The frames that the state folder has yet to get.
     changed: BTreeSet<FrameId>,
 }
 
+impl FrameId {
+    /// Whether the frame ranks clients. Those of the finest tier do not.
+    pub(crate) fn ranks_clients(self) -> bool {
+        self.tier > 0
+    }
+
+    /// Returns the time from which no chart shows the frame.
+    pub(crate) fn expires(self) -> u64 {
+        let tier = &TIERS[self.tier];
+        self.start_ms + tier.width_ms * (tier.frames_kept + 1)
+    }
+}
+
 impl Frame {
+    /// Adds admitted, refused and shadow-refused requests to those of `rule`.
     pub(crate) fn count(&mut self, rule: &str, counts: [u64; 3]) {
         add(self.counts.entry(rule.into()).or_default(), counts);
     }
@@ -47,62 +80,64 @@ impl Frame {
         }
     }
 
-    /// Keeps the busiest rules, and so many clients.
+    /// Drops all but the busiest rules, and all but the top `clients` of each ranking.
     pub(super) fn trim(&mut self, clients: usize) {
-        self.clients.iter_mut().for_each(|ranks| keep_greatest(ranks, clients, |count| *count));
-        keep_greatest(&mut self.counts, RULES_PER_SLICE, |counts| counts.iter().sum());
+        for ranks in &mut self.clients {
+            keep_greatest(ranks, clients, |count| *count);
+        }
+        keep_greatest(&mut self.counts, RULES_PER_FRAME, |counts| counts.iter().sum());
     }
 }
 
 impl History {
+    /// Adds `slice` to the frame of each tier that contains `time`.
     pub(super) fn add(&mut self, time: u64, slice: &Frame) {
-        for place in frame_ids(time) {
-            let frame = self.frames.entry(place).or_default();
+        for id in frame_ids(time) {
+            let frame = self.frames.entry(id).or_default();
             for (rule, counts) in &slice.counts {
                 frame.count(rule, *counts);
             }
-            if place.0 > 0 {
+            if id.ranks_clients() {
                 frame.add_clients(slice);
             }
             frame.trim(CLIENTS_PER_FRAME);
-            self.changed.insert(place);
+            self.changed.insert(id);
         }
     }
 
-    pub(super) fn get(&self, place: FrameId) -> Frame {
-        self.frames.get(&place).cloned().unwrap_or_default()
+    pub(super) fn get(&self, id: FrameId) -> Frame {
+        self.frames.get(&id).cloned().unwrap_or_default()
     }
 
+    /// Drops the frames that have expired by `now`.
     pub(super) fn forget(&mut self, now: u64) {
-        self.frames.retain(|place, _| now < expires(*place));
-        self.changed.retain(|place| now < expires(*place));
+        self.frames.retain(|id, _| now < id.expires());
+        self.changed.retain(|id| now < id.expires());
     }
 
+    /// Returns a row for each frame that has changed since the last call.
     pub(super) fn take_changed(&mut self) -> Vec<TrafficRow> {
-        let row = |place: FrameId| TrafficRow {
-            expires: expires(place),
-            name: format!("frame {} {}", place.0, place.1),
-            text: serde_json::to_string(&self.frames[&place])
-                .expect("a frame has only string keys"),
+        let row = |id: FrameId| TrafficRow {
+            expires: id.expires(),
+            name: format!("frame {} {}", id.tier, id.start_ms),
+            text: serde_json::to_string(&self.frames[&id]).expect("a frame has only string keys"),
         };
         std::mem::take(&mut self.changed).into_iter().map(row).collect()
     }
 
+    /// Puts back a row of the state folder. Returns `None` if the row is not a frame.
     pub(super) fn restore(&mut self, name: &str, json: &str) -> Option<()> {
         let (tier, start) = name.strip_prefix("frame ")?.split_once(' ')?;
         let tier = tier.parse().ok().filter(|tier| *tier < TIERS.len())?;
-        self.frames.insert((tier, start.parse().ok()?), serde_json::from_str(json).ok()?);
+        let id = FrameId { tier, start_ms: start.parse().ok()? };
+        self.frames.insert(id, serde_json::from_str(json).ok()?);
         Some(())
     }
 }
 
-/// The frame of each tier that contains `time`.
+/// Returns the frame of each tier that contains `time`.
 pub(crate) fn frame_ids(time: u64) -> [FrameId; 3] {
-    std::array::from_fn(|tier| (tier, time - time % TIERS[tier].0))
-}
-
-pub(crate) fn expires((tier, start): FrameId) -> u64 {
-    start + TIERS[tier].0 * (TIERS[tier].1 + 1)
+    std::array::from_fn(|tier| FrameId { tier, start_ms: time - time % TIERS[tier].width_ms })
 }
 
 /// Adds each of `more` to its sum.
@@ -112,6 +147,7 @@ pub(super) fn add<const N: usize>(sums: &mut [u64; N], more: [u64; N]) {
     }
 }
 
+/// Drops all but the `most` entries of `map` whose `size` is greatest.
 fn keep_greatest<V>(map: &mut BTreeMap<String, V>, most: usize, size: impl Fn(&V) -> u64) {
     if map.len() > most {
         let mut all: Vec<_> = std::mem::take(map).into_iter().collect();

@@ -12,4 +12,5 @@ pub use heartbeat::{Node, UpstreamCall};
 pub(crate) use recorder::Recorder;
 pub use recorder::{Latencies, Totals};
 pub(crate) use traffic::Traffic;
+pub(crate) use view::PeriodFrames;
 pub use view::{ClientCount, Period, Series, TrafficView};

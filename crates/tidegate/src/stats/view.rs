@@ -1,7 +1,7 @@
 //! The traffic as a dashboard shows it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -31,29 +31,29 @@ pub enum Period {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TrafficView {
-    /// When the first step starts, in milliseconds since 1970. The last is under way.
+    /// When the first step starts, in milliseconds since 1970. The last step has not ended yet.
     pub start_ms: u64,
-    /// How long each step is.
+    /// How long each step is, in milliseconds.
     pub step_ms: u64,
     /// True if Redis gave no answer, so that these are this node's figures alone.
     pub only_this_node: bool,
     /// All requests. Those that a shadow rule would have refused are among the admitted too.
     pub all: Series,
-    /// By rule.
+    /// The requests that each rule counted, by the rule's name.
     pub rules: BTreeMap<String, Series>,
     /// The clients that sent the most. Under load their counts are estimates.
     pub busiest: Vec<ClientCount>,
-    /// Those that were refused the most.
+    /// The clients that were refused the most.
     pub most_refused: Vec<ClientCount>,
 }
 
-/// A number for each step.
+/// Numbers of requests, with one number for each step of the period.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Series {
     /// Requests that passed.
     pub admitted: Vec<u64>,
-    /// Requests that did not.
+    /// Requests that were refused.
     pub refused: Vec<u64>,
     /// Requests that a shadow rule would have refused.
     pub shadow_refused: Vec<u64>,
@@ -63,35 +63,41 @@ pub struct Series {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ClientCount {
-    /// Who, in words.
+    /// The client, as lists show it.
     pub subject: String,
-    /// What names it in a call, wherever a subject or a key is taken.
+    /// Text that stands for the client in a call, wherever a subject or a key is taken.
     pub handle: String,
-    /// How many.
+    /// The number of requests.
     pub requests: u64,
 }
 
+/// The frames from which the view of a period is made, the oldest first.
+pub(crate) struct PeriodFrames {
+    /// The frames that the chart shows.
+    pub charted: Vec<FrameId>,
+    /// The frames from which clients are ranked.
+    pub ranked: Vec<FrameId>,
+}
+
 impl Period {
-    /// Returns the frames that a chart of the period up to `now` shows, and those from which its
-    /// clients are ranked.
-    pub(crate) fn frames(self, now: u64) -> (Vec<FrameId>, Vec<FrameId>) {
+    /// Returns the frames of the period that ends `now`.
+    pub(crate) fn frames(self, now: u64) -> PeriodFrames {
         let latest = |tier: usize, count: u64| -> Vec<FrameId> {
-            let newest = frame_ids(now)[tier].1;
-            (0..count)
-                .rev()
-                .map(|back| (tier, newest.saturating_sub(back * TIERS[tier].0)))
-                .collect()
+            let newest = frame_ids(now)[tier].start_ms;
+            let start_of = |back: u64| newest.saturating_sub(back * TIERS[tier].width_ms);
+            (0..count).rev().map(|back| FrameId { tier, start_ms: start_of(back) }).collect()
         };
         let tier = self as usize;
-        let charted = latest(tier, TIERS[tier].1);
-        // The finest tier ranks no clients.
-        let ranked = if tier == 0 { latest(1, 5) } else { charted.clone() };
-        (charted, ranked)
+        let charted = latest(tier, TIERS[tier].frames_kept);
+        // The finest tier ranks no clients, so five frames of one minute stand in for it.
+        let ranked = if self == Self::Minutes { latest(1, 5) } else { charted.clone() };
+        PeriodFrames { charted, ranked }
     }
 }
 
 impl TrafficView {
-    /// The view of the frames that [`Period::frames`] names. `first` is the id of the first charted one.
+    /// Makes the view of the frames that [`Period::frames`] names. `first` is the id of the first
+    /// charted frame.
     pub(crate) fn new(
         first: FrameId,
         charted_frames: &[Frame],
@@ -107,21 +113,20 @@ impl TrafficView {
             });
             Series { admitted, refused, shadow_refused }
         };
-        let names: std::collections::BTreeSet<&String> = charted_frames
+        let names: BTreeSet<&String> = charted_frames
             .iter()
             .flat_map(|frame| frame.counts.keys())
             .filter(|name| !name.is_empty())
             .collect();
-        let mut whole = Frame::default();
+        let mut total = Frame::default();
         for frame in ranked_frames {
-            whole.add_clients(frame);
+            total.add_clients(frame);
         }
-        whole.trim(CLIENTS_SHOWN);
-        let [busiest, most_refused] = whole.clients.map(|counts| ranking(counts, mask));
-        let (tier, start_ms) = first;
+        total.trim(CLIENTS_SHOWN);
+        let [busiest, most_refused] = total.clients.map(|counts| ranking(counts, mask));
         Self {
-            start_ms,
-            step_ms: TIERS[tier].0,
+            start_ms: first.start_ms,
+            step_ms: TIERS[first.tier].width_ms,
             only_this_node: false,
             all: series(""),
             rules: names.into_iter().map(|name| (name.clone(), series(name))).collect(),
@@ -131,6 +136,7 @@ impl TrafficView {
     }
 }
 
+/// Lists the clients in `counts`, the one with the most requests first.
 fn ranking(counts: BTreeMap<String, u64>, mask: &Mask) -> Vec<ClientCount> {
     let known = counts.into_iter().filter_map(|(handle, requests)| {
         let subject = Subject::from_handle(&handle)?;

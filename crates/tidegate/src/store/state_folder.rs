@@ -22,11 +22,11 @@ use crate::supervise::supervise_thread;
 const FILE: &str = "tidegate.redb";
 const FORMAT: u64 = 1;
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
-/// JSON, by id.
+/// Each record's JSON, by its id.
 const RECORDS: TableDefinition<&str, &str> = TableDefinition::new("records");
-/// JSON, by trail and number.
+/// Each audit entry's JSON, by trail and number.
 const AUDIT: TableDefinition<(u8, u64), &str> = TableDefinition::new("audit");
-/// The pieces that the memory store makes of itself, in order.
+/// The memory store's counters, in the pieces in which it saved them.
 const COUNTERS: TableDefinition<u64, &[u8]> = TableDefinition::new("counters");
 /// Frames of the traffic, and notes on refusals, by when they expire and their name.
 const TRAFFIC: TableDefinition<(u64, &str), &str> = TableDefinition::new("traffic");
@@ -34,8 +34,9 @@ const TRAFFIC: TableDefinition<(u64, &str), &str> = TableDefinition::new("traffi
 const SECRETS: TableDefinition<&str, &[u8; 32]> = TableDefinition::new("secrets");
 const CACHE_BYTES: usize = 64 << 20;
 
-type Failure = Box<dyn Error + Send + Sync>;
+type DiskError = Box<dyn Error + Send + Sync>;
 
+/// An open state folder. A thread of its own makes the queued writes.
 pub(crate) struct StateFolder {
     disk: Arc<Disk>,
     /// The queue of the folder's thread, which makes all the writes that are waiting in one transaction.
@@ -43,22 +44,24 @@ pub(crate) struct StateFolder {
     thread: Option<JoinHandle<()>>,
 }
 
+/// The folder's database, which its thread shares with readers.
 struct Disk {
     path: PathBuf,
     /// After a failure the database refuses all work, so it is then opened again.
     database: Mutex<Option<Database>>,
 }
 
+/// One write to the state folder.
 pub(crate) enum Write {
+    /// Stores a record under its id, or with `None` removes it.
     Record(RecordId, Option<Record>),
+    /// Stores an audit entry under its number in its trail.
     Audit(u64, Box<AuditEntry>),
-    /// It also clears away the rows that have expired by `now`.
-    Traffic {
-        row: TrafficRow,
-        now: u64,
-    },
+    /// Stores a row of the traffic, and deletes the rows that have expired by `now`.
+    Traffic { row: TrafficRow, now: u64 },
 }
 
+/// Writes that are made together, and where to send their result.
 struct Job {
     writes: Vec<Write>,
     done: oneshot::Sender<Result<(), StoreError>>,
@@ -67,7 +70,7 @@ struct Job {
 impl StateFolder {
     pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
         let disk = Arc::new(Disk { path: path.into(), database: Mutex::default() });
-        disk.attempt(|_| Ok(()))?;
+        disk.with_database(|_| Ok(()))?;
         let (sender, jobs) = mpsc::channel();
         let for_thread = disk.clone();
         let thread = thread::Builder::new().name("tidegate-state".into());
@@ -94,10 +97,10 @@ impl StateFolder {
         async { result.await.unwrap_or(Err(StoreError::FolderClosed)) }
     }
 
-    /// The secret of the mask, which is `fresh` if the folder has none yet.
+    /// Returns the secret of the mask. If the folder has none yet, it stores and returns `fresh`.
     pub(crate) fn mask_secret(&self, fresh: &[u8; 32]) -> Result<[u8; 32], StoreError> {
         let mut secret = *fresh;
-        self.disk.attempt(|database| {
+        self.disk.with_database(|database| {
             let transaction = database.begin_write()?;
             let mut secrets = transaction.open_table(SECRETS)?;
             secret = secrets.get("mask")?.map_or(*fresh, |kept| *kept.value());
@@ -110,12 +113,12 @@ impl StateFolder {
 
     pub(crate) fn read_records(
         &self,
-        mut each: impl FnMut(RecordId, Record),
+        mut visit: impl FnMut(RecordId, Record),
     ) -> Result<(), StoreError> {
-        self.disk.attempt(|database| {
+        self.disk.with_database(|database| {
             for row in database.begin_read()?.open_table(RECORDS)?.iter()? {
                 let (id, json) = row?;
-                each(id.value().parse()?, serde_json::from_str(json.value())?);
+                visit(id.value().parse()?, serde_json::from_str(json.value())?);
             }
             Ok(())
         })
@@ -123,26 +126,28 @@ impl StateFolder {
 
     pub(crate) fn read_audit(
         &self,
-        mut each: impl FnMut(u64, AuditEntry),
+        mut visit: impl FnMut(u64, AuditEntry),
     ) -> Result<(), StoreError> {
-        self.disk.attempt(|database| {
+        self.disk.with_database(|database| {
             for row in database.begin_read()?.open_table(AUDIT)?.iter()? {
-                let (place, json) = row?;
-                each(place.value().1, serde_json::from_str(json.value())?);
+                let (key, json) = row?;
+                visit(key.value().1, serde_json::from_str(json.value())?);
             }
             Ok(())
         })
     }
 
+    /// Calls `visit` with the name and text of each row of the traffic that has not expired by
+    /// `now`.
     pub(crate) fn read_traffic(
         &self,
         now: u64,
-        mut each: impl FnMut(&str, &str),
+        mut visit: impl FnMut(&str, &str),
     ) -> Result<(), StoreError> {
-        self.disk.attempt(|database| {
+        self.disk.with_database(|database| {
             for row in database.begin_read()?.open_table(TRAFFIC)?.range((now, "")..)? {
-                let (place, text) = row?;
-                each(place.value().1, text.value());
+                let (key, text) = row?;
+                visit(key.value().1, text.value());
             }
             Ok(())
         })
@@ -151,23 +156,24 @@ impl StateFolder {
     /// Reads the saved counters and deletes them: after a crash, old counts would undo later resets.
     pub(crate) fn take_counters(
         &self,
-        mut each: impl FnMut(&[u8]) -> Result<(), Failure>,
+        mut visit: impl FnMut(&[u8]) -> Result<(), DiskError>,
     ) -> Result<(), StoreError> {
-        self.disk.attempt(|database| {
+        self.disk.with_database(|database| {
             let transaction = database.begin_write()?;
             for row in transaction.open_table(COUNTERS)?.iter()? {
-                each(row?.1.value())?;
+                visit(row?.1.value())?;
             }
             transaction.delete_table(COUNTERS)?;
             Ok(transaction.commit()?)
         })
     }
 
+    /// Replaces the saved counters with `pieces`.
     pub(crate) fn save_counters(
         &self,
         pieces: impl Iterator<Item = Vec<u8>>,
     ) -> Result<(), StoreError> {
-        self.disk.attempt(|database| {
+        self.disk.with_database(|database| {
             let transaction = database.begin_write()?;
             transaction.delete_table(COUNTERS)?;
             let mut table = transaction.open_table(COUNTERS)?;
@@ -181,17 +187,20 @@ impl StateFolder {
 }
 
 impl Disk {
-    fn attempt(
+    /// Runs `work` on the database, which it opens if needed. A failure closes the database.
+    fn with_database(
         &self,
-        work: impl FnOnce(&Database) -> Result<(), Failure>,
+        work: impl FnOnce(&Database) -> Result<(), DiskError>,
     ) -> Result<(), StoreError> {
-        let mut kept = self.database.lock();
-        let database = kept.take().map_or_else(|| open_database(&self.path), Ok);
-        let database = database.and_then(|database| work(&database).map(|()| database));
-        *kept = Some(database.map_err(|error| StoreError::Folder {
-            path: self.path.clone(),
-            cause: error.into(),
-        })?);
+        let failed =
+            |error: DiskError| StoreError::Folder { path: self.path.clone(), cause: error.into() };
+        let mut open = self.database.lock();
+        let database = match open.take() {
+            Some(database) => database,
+            None => open_database(&self.path).map_err(failed)?,
+        };
+        work(&database).map_err(failed)?;
+        *open = Some(database);
         Ok(())
     }
 }
@@ -208,7 +217,7 @@ impl Drop for StateFolder {
     }
 }
 
-fn open_database(path: &Path) -> Result<Database, Failure> {
+fn open_database(path: &Path) -> Result<Database, DiskError> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let database = match Database::builder().set_cache_size(CACHE_BYTES).create(path.join(FILE)) {
         Err(DatabaseError::DatabaseAlreadyOpen) => return Err("another process is using it".into()),
@@ -230,16 +239,18 @@ fn open_database(path: &Path) -> Result<Database, Failure> {
     Ok(database)
 }
 
+/// Makes the writes of `jobs` until the queue is closed. `pending_writes` keeps the records that
+/// could not be written.
 fn keep_writing(
     disk: &Disk,
     jobs: &mpsc::Receiver<Job>,
     pending_writes: &mut HashMap<RecordId, Write>,
 ) {
-    let mut failing = false;
+    let mut was_failing = false;
     while let Ok(first) = jobs.recv() {
         let waiting: Vec<Job> = std::iter::once(first).chain(jobs.try_iter()).collect();
         let writes: Vec<&Write> = waiting.iter().flat_map(|job| &job.writes).collect();
-        let result = disk.attempt(|database| {
+        let result = disk.with_database(|database| {
             write_all(database, pending_writes.values().chain(writes.iter().copied()))
         });
         match &result {
@@ -250,12 +261,12 @@ fn keep_writing(
                         pending_writes.insert(*id, Write::Record(*id, record.clone()));
                     }
                 }
-                if !failing {
+                if !was_failing {
                     tracing::error!("{error}; changes are kept in memory until it can be written");
                 }
             }
         }
-        failing = result.is_err();
+        was_failing = result.is_err();
         for job in waiting {
             // Nobody waits for some writes.
             let _ = job.done.send(result.clone());
@@ -266,14 +277,14 @@ fn keep_writing(
 fn write_all<'w>(
     database: &Database,
     writes: impl Iterator<Item = &'w Write>,
-) -> Result<(), Failure> {
+) -> Result<(), DiskError> {
     let mut writes = writes.peekable();
     if writes.peek().is_none() {
         return Ok(());
     }
     let transaction = database.begin_write()?;
-    let (mut records, mut audit) =
-        (transaction.open_table(RECORDS)?, transaction.open_table(AUDIT)?);
+    let mut records = transaction.open_table(RECORDS)?;
+    let mut audit = transaction.open_table(AUDIT)?;
     let mut traffic = transaction.open_table(TRAFFIC)?;
     for write in writes {
         match write {
@@ -282,9 +293,11 @@ fn write_all<'w>(
                 traffic.insert((row.expires, &*row.name), &*row.text)?;
             }
             Write::Record(id, Some(record)) => {
-                drop(records.insert(&*id.to_string(), &*serde_json::to_string(record)?)?)
+                records.insert(&*id.to_string(), &*serde_json::to_string(record)?)?;
             }
-            Write::Record(id, None) => drop(records.remove(&*id.to_string())?),
+            Write::Record(id, None) => {
+                records.remove(&*id.to_string())?;
+            }
             Write::Audit(number, entry) => {
                 let trail = entry.trail() as u8;
                 audit.insert((trail, *number), &*serde_json::to_string(entry)?)?;

@@ -1,4 +1,4 @@
-//! What all parts of the Redis store share: the way to the servers, and the layout of the keys.
+//! What all parts of the Redis store share: the router to the servers, and the layout of the keys.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -57,7 +57,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    /// The time of the server that has the records or, if none is known, the node's own.
+    /// Returns the time of the server that has the records or, if none is known, the node's own.
     pub(super) fn now(&self) -> u64 {
         self.router
             .link(&self.layout.records)
@@ -83,7 +83,7 @@ impl Client {
         self.run(key, Some(script), call).await
     }
 
-    /// Names this store in the error for `failure`.
+    /// Returns the error for `failure`, which names this store.
     pub(super) fn error(&self, failure: RedisFailure) -> StoreError {
         StoreError::Shared { store: self.name.clone(), cause: Arc::new(failure) }
     }

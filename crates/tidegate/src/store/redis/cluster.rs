@@ -1,6 +1,7 @@
 //! Which node of a Redis Cluster has which slot.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,19 +18,20 @@ use super::link::{Link, Target};
 use crate::clock::Clock;
 
 /// How often the map is read while all is well. Redirections keep it right in between.
-const CALM_REFRESH: Duration = Duration::from_secs(10);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
+/// A Redis Cluster's map of slots, with a link to each primary.
 pub(super) struct Cluster {
     connector: Arc<Connector>,
     clock: Clock,
     grace: Duration,
-    map: RwLock<Map>,
-    doubted: Notify,
+    map: RwLock<SlotMap>,
+    refresh_wanted: Notify,
 }
 
 #[derive(Default)]
-struct Map {
-    /// By slot. Empty until the map has been read.
+struct SlotMap {
+    /// The primary of each slot. It is empty until the map has been read.
     owners: Vec<Option<Arc<Link>>>,
     links: HashMap<Server, Arc<Link>>,
     /// Every node that has been heard of, replicas too.
@@ -38,15 +40,20 @@ struct Map {
     failure: Option<RedisFailure>,
 }
 
-/// The first and last slot, and the nodes that have them, the primary first.
-type SlotRange = (usize, usize, Vec<Server>);
+/// One entry of the reply to `CLUSTER SLOTS`.
+struct SlotRange {
+    slots: RangeInclusive<usize>,
+    /// The nodes that have these slots, the primary first. There is at least one.
+    nodes: Vec<Server>,
+}
 
 impl Cluster {
     pub(super) fn new(connector: Arc<Connector>, clock: Clock, grace: Duration) -> Self {
-        let map = Map { known: connector.url.servers.clone(), ..Map::default() };
-        Self { connector, clock, grace, map: map.into(), doubted: Notify::new() }
+        let map = SlotMap { known: connector.url.servers.clone(), ..SlotMap::default() };
+        Self { connector, clock, grace, map: map.into(), refresh_wanted: Notify::new() }
     }
 
+    /// Returns the link to the primary that has `slot`.
     pub(super) fn owner(&self, slot: u16) -> Result<Arc<Link>, RedisFailure> {
         let map = self.map.read();
         let owner = map.owners.get(usize::from(slot)).cloned().flatten();
@@ -59,7 +66,8 @@ impl Cluster {
         links
     }
 
-    /// The link that a redirection names. An address with no host is on the host that gave it.
+    /// Returns the link to the `address` that a redirection names, and records it as the owner of
+    /// any `moved_slot`. An address with no host is on the host that gave it.
     pub(super) fn follow(
         &self,
         from: &Arc<Link>,
@@ -83,17 +91,19 @@ impl Cluster {
 
     /// Asks for the map to be read again soon.
     pub(super) fn doubt(&self) {
-        self.doubted.notify_one();
+        self.refresh_wanted.notify_one();
     }
 
-    /// Runs until the task is aborted.
+    /// Reads the map again at intervals, and soon after any trouble. It runs until the task is
+    /// aborted.
     pub(super) async fn keep_current(&self) {
         loop {
             sleep(RETRY_PAUSE).await;
-            for _ in 0..CALM_REFRESH.div_duration_f32(RETRY_PAUSE) as u32 {
-                let is_calm = self.map.read().failure.is_none()
+            for _ in 0..REFRESH_INTERVAL.div_duration_f32(RETRY_PAUSE) as u32 {
+                let is_healthy = self.map.read().failure.is_none()
                     && self.links().iter().all(|link| link.outage().is_none());
-                if !is_calm || timeout(RETRY_PAUSE, self.doubted.notified()).await.is_ok() {
+                if !is_healthy || timeout(RETRY_PAUSE, self.refresh_wanted.notified()).await.is_ok()
+                {
                     break;
                 }
             }
@@ -101,16 +111,15 @@ impl Cluster {
         }
     }
 
+    /// Reads the map from the first known node that answers.
     pub(super) async fn refresh(&self) {
-        let (mut candidates, links) = {
-            let map = self.map.read();
-            (map.known.clone(), map.links.clone())
-        };
+        let mut candidates = self.map.read().known.clone();
+        let links = self.map.read().links.clone();
         candidates.sort_by_key(|server| links.get(server).is_none_or(|link| link.is_down()));
         let mut cause = RedisFailure::NoSlots;
         for server in candidates {
             match within(SHORT_TIMEOUT, self.read_slots(&server, links.get(&server))).await {
-                Ok(ranges) => return self.adopt(&ranges, &server),
+                Ok(ranges) => return self.replace_slots(&ranges, &server),
                 Err(error) => cause = RedisFailure::AtNode(server, error.into()),
             }
         }
@@ -132,39 +141,42 @@ impl Cluster {
             .arg("SLOTS")
             .query_async::<Vec<Vec<Value>>>(&mut connection)
             .await;
-        let ranges = reply?.into_iter().map(|range| slot_range(range, server));
+        let ranges = reply?.into_iter().map(|range| parse_slot_range(range, server));
         ranges
             .collect::<Option<Vec<_>>>()
             .filter(|ranges| !ranges.is_empty())
             .ok_or(RedisFailure::NoSlots)
     }
 
-    fn adopt(&self, ranges: &[SlotRange], informant: &Server) {
+    fn replace_slots(&self, ranges: &[SlotRange], answered_by: &Server) {
         let mut map = self.map.write();
         let mut owners = vec![None; CLUSTER_SLOTS];
-        for (first, last, nodes) in ranges {
-            owners[*first..=*last].fill(Some(self.link_to(&mut map, nodes[0].clone())));
+        for SlotRange { slots, nodes } in ranges {
+            owners[slots.clone()].fill(Some(self.link_to(&mut map, nodes[0].clone())));
         }
         map.links.retain(|server, link| {
-            let is_primary = ranges.iter().any(|(_, _, nodes)| nodes[0] == *server);
+            let is_primary = ranges.iter().any(|range| range.nodes[0] == *server);
             if !is_primary {
                 link.retire();
             }
             is_primary
         });
-        // The informant goes last, so that a node which is cut off is not the only one believed.
+        // The node that answered is asked last next time, so that a node which is cut off is not
+        // the only one believed.
         let mut known: Vec<Server> = Vec::new();
-        let heard =
-            ranges.iter().flat_map(|(_, _, nodes)| nodes).chain(&self.connector.url.servers);
-        for server in heard.filter(|server| *server != informant).chain([informant]) {
+        let named = ranges.iter().flat_map(|range| &range.nodes).chain(&self.connector.url.servers);
+        for server in named.filter(|server| *server != answered_by).chain([answered_by]) {
             if !known.contains(server) {
                 known.push(server.clone());
             }
         }
-        (map.owners, map.known, map.failure) = (owners, known, None);
+        map.owners = owners;
+        map.known = known;
+        map.failure = None;
     }
 
-    fn link_to(&self, map: &mut Map, server: Server) -> Arc<Link> {
+    /// Returns the link to `server`, and starts it if there is none.
+    fn link_to(&self, map: &mut SlotMap, server: Server) -> Arc<Link> {
         let start = |server: &Server| {
             Link::start(
                 format!("the cluster's node {server}"),
@@ -178,11 +190,12 @@ impl Cluster {
     }
 }
 
-fn slot_range(range: Vec<Value>, asked: &Server) -> Option<SlotRange> {
+/// Parses one entry of the reply to `CLUSTER SLOTS`, which the server `asked` gave.
+fn parse_slot_range(range: Vec<Value>, asked: &Server) -> Option<SlotRange> {
     let mut items = range.into_iter();
     let mut slot = || redis::from_redis_value::<usize>(items.next()?).ok();
-    let (first, last) =
-        slot().zip(slot()).filter(|(first, last)| first <= last && *last < CLUSTER_SLOTS)?;
+    let first = slot()?;
+    let last = slot().filter(|last| (first..CLUSTER_SLOTS).contains(last))?;
     let node = |node: Value| {
         let mut parts = node.into_sequence().ok()?.into_iter();
         let host = redis::from_redis_value::<Option<String>>(parts.next()?).ok()?;
@@ -192,13 +205,11 @@ fn slot_range(range: Vec<Value>, asked: &Server) -> Option<SlotRange> {
             Some(asked),
         )
     };
-    Some((
-        first,
-        last,
-        items.map(node).collect::<Option<Vec<_>>>().filter(|nodes| !nodes.is_empty())?,
-    ))
+    let nodes: Vec<Server> = items.map(node).collect::<Option<_>>()?;
+    (!nodes.is_empty()).then_some(SlotRange { slots: first..=last, nodes })
 }
 
+/// Returns the server at `host` and `port`. An empty host stands for that of the server `asked`.
 fn server_at(host: &str, port: u16, asked: Option<&Server>) -> Option<Server> {
     match (host, asked) {
         ("", Some(Server::Tcp(host, _))) => Some(Server::Tcp(host.clone(), port)),

@@ -18,10 +18,12 @@ use crate::store::error::StoreError;
 
 /// How long connecting, or any call that no request waits for, may take.
 pub(super) const LONG_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long such a call may take if another server can be asked instead.
+/// How long a call that no request waits for may take if another server can be asked instead.
 pub(super) const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long to wait after a failure before trying again.
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
+/// Opens connections with the store's credentials and certificates.
 pub(super) struct Connector {
     pub url: RedisUrl,
     certificates: TlsCertificates,
@@ -118,8 +120,8 @@ pub(super) async fn within<T>(
     timeout(time_limit, work).await.map_err(|_| RedisFailure::Timeout)?.map_err(Into::into)
 }
 
-/// The reply to `INFO`, and the value of one setting. Hosted services and ACLs may forbid either,
-/// and it is then empty.
+/// Returns the reply to `INFO`, and the value of one setting. Hosted services and ACLs may
+/// forbid either, and it is then empty.
 pub(super) async fn info_and_setting(
     connection: &mut MultiplexedConnection,
     setting: &str,
@@ -132,7 +134,7 @@ pub(super) async fn info_and_setting(
     (info.unwrap_or_default(), value.unwrap_or_default())
 }
 
-/// The value of a field in the reply to `INFO`.
+/// Returns the value of a field in the reply to `INFO`.
 pub(super) fn info_field<'i>(info: &'i str, name: &str) -> &'i str {
     info.lines()
         .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
@@ -141,7 +143,12 @@ pub(super) fn info_field<'i>(info: &'i str, name: &str) -> &'i str {
 }
 
 fn login(user: Option<&str>, password: Option<&Secret>) -> RedisConnectionInfo {
-    let login = RedisConnectionInfo::default().set_skip_set_lib_name();
-    let login = user.into_iter().fold(login, RedisConnectionInfo::set_username);
-    password.map(Secret::reveal).into_iter().fold(login, RedisConnectionInfo::set_password)
+    let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
+    if let Some(user) = user {
+        login = login.set_username(user);
+    }
+    if let Some(password) = password {
+        login = login.set_password(password.reveal());
+    }
+    login
 }

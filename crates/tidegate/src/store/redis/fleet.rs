@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 
 use super::client::{Client, RedisStore};
 use super::inbox::keep_reading_inbox;
-use super::records::json;
+use super::records::json_or_empty;
 use super::scripts::NODES;
 use crate::stats::history::FrameId;
 use crate::stats::{Node, Traffic};
@@ -90,7 +90,7 @@ impl Fleet for RedisStore {
 
 impl Client {
     /// Stores `node` under `id`, or with no node removes that id. Returns the nodes that have been
-    /// heard from `within` a time, and takes the fleet's mask.
+    /// heard from `within` that time. It also replaces this node's mask with the fleet's.
     pub(super) async fn announce(
         &self,
         id: &str,
@@ -99,7 +99,7 @@ impl Client {
     ) -> Result<Vec<Node>, StoreError> {
         let mut call = NODES.call(&[&self.layout.nodes, &self.layout.secrets]);
         let own_secret = *self.mask.load().secret();
-        call.arg(id).arg(json(node)).arg(within.as_millis() as u64).arg(&own_secret);
+        call.arg(id).arg(json_or_empty(node)).arg(within.as_millis() as u64).arg(&own_secret);
         let reply: Vec<Vec<u8>> = self.eval(&self.layout.nodes, &NODES, &call).await?;
 
         let mut reply = reply.iter();

@@ -1,5 +1,6 @@
 //! Keeps a node's copy of the records current: a snapshot, and then the stream of changes.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,16 +15,17 @@ use super::stream::{StreamEntry, StreamId};
 use crate::store::records::Change;
 
 /// How long one read waits for a change. A dead connection is noticed soon after.
-const WAIT: Duration = Duration::from_secs(2);
-const IDLE_TURNS_PER_COMPARISON: u64 = 8;
+const READ_WAIT: Duration = Duration::from_secs(2);
+/// After this many reads that bring nothing, the position is compared with that of Redis.
+const IDLE_READS_PER_COMPARISON: u64 = 8;
 const RECORDS_PER_SCAN: usize = 500;
-/// They are applied in one go, on a thread that also serves requests.
+/// The entries of one read are applied in one go, on a thread that also serves requests.
 const ENTRIES_PER_READ: usize = 5;
 
 /// A stream's key, and its new entries.
 type Stream = (String, Vec<StreamEntry>);
 
-/// It has its own connection, since it spends its time blocked.
+/// Reads the stream of changes. It has its own connection, since it spends its time blocked.
 struct Follower<'s> {
     client: &'s Client,
     connection: MultiplexedConnection,
@@ -40,9 +42,11 @@ struct Position {
     generation: String,
 }
 
-/// Runs until the task is aborted.
+/// Keeps the copy current, and connects again after a failure. It runs until the task is aborted.
 pub(super) async fn keep_following(client: Arc<Client>) {
-    let (mut position, mut generation, mut reported) = (None, String::new(), None);
+    let mut position = None;
+    let mut generation = String::new();
+    let mut last_logged = None;
     loop {
         let Err(cause) = match client.router.connect(&client.layout.records).await {
             Ok(connection) => {
@@ -54,27 +58,24 @@ pub(super) async fn keep_following(client: Arc<Client>) {
         };
         // Until now, opening the store has waited for the first snapshot.
         client.followed.send_modify(|seen| *seen = seen.or(Some(StreamId::default())));
-        if client.router.pause_after_failure().await && reported.as_ref() != Some(&cause) {
+        if client.router.pause_after_failure().await && last_logged.as_ref() != Some(&cause) {
             tracing::warn!(
                 "lost the stream of changes from {}, and will catch up: {cause}",
                 client.name
             );
-            reported = Some(cause);
+            last_logged = Some(cause);
         }
     }
 }
 
 impl Follower<'_> {
-    async fn follow(
-        mut self,
-        position: &mut Option<Position>,
-    ) -> Result<std::convert::Infallible, RedisFailure> {
-        let mut idle_turns = 0u64;
+    async fn follow(mut self, position: &mut Option<Position>) -> Result<Infallible, RedisFailure> {
+        let mut idle_reads = 0u64;
         loop {
-            // A node that was away, or stood still, may find no change left to tell it so.
-            if idle_turns.is_multiple_of(IDLE_TURNS_PER_COMPARISON) {
-                let present = self.present_position().await?;
-                position.take_if(|known| known.head != present.head);
+            // The changes that a disconnected or paused node has missed may have left the stream.
+            if idle_reads.is_multiple_of(IDLE_READS_PER_COMPARISON) {
+                let latest = self.latest_position().await?;
+                position.take_if(|known| known.head != latest.head);
             }
             let current = match position {
                 Some(current) => current,
@@ -86,12 +87,12 @@ impl Follower<'_> {
                 .arg("COUNT")
                 .arg(ENTRIES_PER_READ)
                 .arg("BLOCK")
-                .arg(WAIT.as_millis() as u64);
+                .arg(READ_WAIT.as_millis() as u64);
             read.arg("STREAMS")
                 .arg(&self.client.layout.changes)
                 .arg(current.read_up_to.to_string());
             let (streams,): (Option<Vec<Stream>>,) = self.query(&read).await?;
-            idle_turns = if streams.is_some() { 1 } else { idle_turns + 1 };
+            idle_reads = if streams.is_some() { 1 } else { idle_reads + 1 };
             let mut entries = streams.into_iter().flatten().flat_map(|(_, entries)| entries);
             if !entries.all(|entry| self.apply(entry, current)) {
                 *position = None;
@@ -99,27 +100,32 @@ impl Follower<'_> {
         }
     }
 
-    /// False if a change before this one was missed.
+    /// Applies one change to the copy. Returns false if a change before it was missed.
     fn apply(&mut self, (id, fields): StreamEntry, position: &mut Position) -> bool {
-        let Some(([_, after], edits)) = fields.as_chunks().0.split_first() else { return false };
-        if *after != position.head {
+        let Some(([_, previous], edits)) = fields.as_chunks().0.split_first() else { return false };
+        if *previous != position.head {
             return false;
         }
-        let edits: Vec<_> = edits.iter().filter_map(|[id, value]| parse(id, value)).collect();
-        self.client
-            .replica
-            .update(|records| edits.into_iter().for_each(|(id, record)| records.set(id, record)));
-        if after.is_empty() {
+        let edits: Vec<_> = edits.iter().filter_map(|[id, value]| parse_field(id, value)).collect();
+        self.client.replica.update(|records| {
+            for (id, record) in edits {
+                records.set(id, record);
+            }
+        });
+        if previous.is_empty() {
             self.generation.clone_from(&id);
         }
-        (position.read_up_to, position.head) = (StreamId::parse(&id).unwrap_or_default(), id);
+        position.read_up_to = StreamId::parse(&id).unwrap_or_default();
+        position.head = id;
         true
     }
 
-    /// The position is taken first, so changes that race with the scan are applied again after it.
+    /// Replaces the copy with a snapshot. The position is read first, so changes that race with the
+    /// scan are applied again after it.
     async fn reload(&mut self) -> Result<Position, RedisFailure> {
-        let position = self.present_position().await?;
-        let (mut records, mut cursor) = (Records::default(), 0u64);
+        let position = self.latest_position().await?;
+        let mut records = Records::default();
+        let mut cursor = 0u64;
         loop {
             let mut scan = redis::pipe();
             scan.cmd("HSCAN")
@@ -128,7 +134,7 @@ impl Follower<'_> {
                 .arg("COUNT")
                 .arg(RECORDS_PER_SCAN);
             let ((next, fields),): ((u64, Vec<(String, String)>),) = self.query(&scan).await?;
-            for (id, record) in fields.iter().filter_map(|(id, value)| parse(id, value)) {
+            for (id, record) in fields.iter().filter_map(|(id, value)| parse_field(id, value)) {
                 records.set(id, record);
             }
             cursor = next;
@@ -137,12 +143,13 @@ impl Follower<'_> {
             }
         }
         self.keep_what_redis_lacks(&position, &mut records);
-        // The old copy is freed after the lock is.
+        // The old copy is dropped after the lock is released.
         drop(self.client.replica.update(|old| std::mem::replace(old, records)));
         Ok(position)
     }
 
-    /// If Redis has come back empty, the node writes back every record that it has.
+    /// Adds the pending writes to `snapshot`. If Redis has come back empty, every record that the
+    /// node has becomes a pending write first.
     fn keep_what_redis_lacks(&mut self, position: &Position, snapshot: &mut Records) {
         let Client { replica, pending_writes, name, .. } = self.client;
         let known = std::mem::replace(self.generation, position.generation.clone());
@@ -165,7 +172,7 @@ impl Follower<'_> {
         }
     }
 
-    async fn present_position(&mut self) -> Result<Position, RedisFailure> {
+    async fn latest_position(&mut self) -> Result<Position, RedisFailure> {
         let layout = &self.client.layout;
         let mut read = redis::pipe();
         read.atomic().cmd("HMGET").arg(&layout.records).arg(&["format", "head", "generation"]);
@@ -185,12 +192,13 @@ impl Follower<'_> {
         &mut self,
         commands: &redis::Pipeline,
     ) -> Result<T, RedisFailure> {
-        within(WAIT + LONG_TIMEOUT, commands.query_async(&mut self.connection)).await
+        within(READ_WAIT + LONG_TIMEOUT, commands.query_async(&mut self.connection)).await
     }
 }
 
-/// A value is its end and its JSON, or empty for a removal. Other fields of the hash have no id.
-fn parse(id: &str, value: &str) -> Option<(RecordId, Option<Record>)> {
+/// Parses a record's id and value. The value is the record's end and its JSON, or is empty for a
+/// removal. Returns `None` for a field that is not a record.
+fn parse_field(id: &str, value: &str) -> Option<(RecordId, Option<Record>)> {
     let id = id.parse().ok()?;
     let record = value.split_once(' ').map(|(_, json)| serde_json::from_str(json)).transpose();
     record

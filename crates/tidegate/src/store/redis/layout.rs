@@ -13,25 +13,30 @@ pub(super) const CLUSTER_SLOTS: usize = 16_384;
 /// smallest string, and 112 bits are beyond anyone who would aim at another client's counter.
 pub(super) type Field = [u8; 14];
 
+/// The names of the keys under one prefix.
 pub(super) struct Layout {
-    keys: Vec<String>,
+    /// The hash of counters of each shard.
+    shard_keys: Vec<String>,
     digest_key: [u8; 32],
     /// A hash of the records, by id.
     pub records: String,
-    /// A sorted set of those that expire.
+    /// A sorted set of the records that expire.
     pub expiries: String,
-    /// A stream of the latest changes to them.
+    /// A stream of the latest changes to the records.
     pub changes: String,
-    /// A stream for each audit trail.
-    pub trails: [String; 2],
+    /// A stream of what operators did.
+    pub operators_trail: String,
+    /// A stream of what rules did.
+    pub rules_trail: String,
     /// A hash of the nodes that are alive.
     pub nodes: String,
     /// A hash of the fleet's random secrets.
     pub secrets: String,
     /// What the keys of the traffic's figures start with, their format's version last.
     pub traffic: String,
-    /// The stream that other systems write to, and who is reading it.
+    /// The stream that other systems write to.
     pub inbox: String,
+    /// A key that exists while one node is reading the inbox.
     pub inbox_lease: String,
 }
 
@@ -50,7 +55,7 @@ impl Place {
 
 impl Layout {
     pub(super) fn new(prefix: &str) -> Self {
-        let keys = hash_tags().into_iter().enumerate();
+        let tags = hash_tags().into_iter().enumerate();
         // One script uses these together, so they share a slot.
         let live = |name| format!("{prefix}:{{live}}:{name}");
         Self {
@@ -62,26 +67,30 @@ impl Layout {
             records: live("records"),
             expiries: live("expiries"),
             changes: live("changes"),
-            trails: ["audit:operators", "audit:rules"].map(live),
-            keys: keys.map(|(shard, tag)| format!("{prefix}:counters:{shard}:{{{tag}}}")).collect(),
+            operators_trail: live("audit:operators"),
+            rules_trail: live("audit:rules"),
+            shard_keys: tags
+                .map(|(shard, tag)| format!("{prefix}:counters:{shard}:{{{tag}}}"))
+                .collect(),
             // It depends on nothing in Redis, so nodes still agree after Redis restarts empty.
             digest_key: blake3::derive_key("Tidegate counter digest 1", prefix.as_bytes()),
         }
     }
 
+    /// Returns the key of the hash that has the counters of `shard`.
     pub(super) fn key(&self, shard: usize) -> &str {
-        &self.keys[shard]
+        &self.shard_keys[shard]
     }
 
-    /// Where the counters of `key` are, before a charge's tag is mixed in. The key alone picks the
-    /// shard, so a client's counters under several rules lie together.
+    /// Returns where the counters of `key` are, before a charge's tag is mixed in. The key alone
+    /// picks the shard, so a client's counters under several rules lie together.
     pub(super) fn place_of_key(&self, key: &Key) -> Place {
         let digest = blake3::keyed_hash(&self.digest_key, key.as_bytes());
         let (field, rest) = digest.as_bytes().split_first_chunk().expect("a digest has 32 bytes");
         Place { field: *field, spread: u32::from_le_bytes([rest[0], rest[1], rest[2], rest[3]]) }
     }
 
-    /// Where the counter of each charge is.
+    /// Returns where the counter of each charge is.
     pub(super) fn places(&self, charges: &[Charge<'_>]) -> SmallVec<Place, 3> {
         let mut places = SmallVec::new();
         for of_one_key in charges.chunk_by(|a, b| a.key == b.key) {
@@ -97,13 +106,13 @@ impl Layout {
     }
 }
 
-/// How long a shard outlives its last value, in milliseconds. Shards differ, so that Redis never
-/// has to drop them all at once.
+/// Returns how long a shard outlives its last value, in milliseconds. Shards differ in this, so
+/// that Redis never has to drop them all at once.
 pub(super) fn slack(shard: usize) -> u32 {
     10_000 + 500 * (shard as u32 % 64)
 }
 
-/// The number of shards in a `META` value.
+/// Returns the number of shards in a `META` value.
 pub(super) fn recorded_shards(meta: &[u8]) -> Option<u16> {
     match meta {
         [1, low, high, ..] => Some(u16::from_le_bytes([*low, *high])),
@@ -111,24 +120,26 @@ pub(super) fn recorded_shards(meta: &[u8]) -> Option<u16> {
     }
 }
 
-/// For each shard, the least number that Cluster hashes into the shard's own stretch of slots.
-/// Stretches go in bit-reversed order, so any number of shards spreads evenly.
+/// Returns for each shard the least number that Cluster hashes into the shard's own stretch of
+/// slots. Stretches go in bit-reversed order, so any number of shards spreads evenly.
 fn hash_tags() -> Vec<u32> {
     let shards = usize::from(StoreSettings::MAX_SHARDS);
     let mut tags = vec![None; shards];
-    let (mut tag, mut missing) = (0, shards);
+    let mut tag = 0;
+    let mut missing = shards;
     while missing > 0 {
         let stretch = slot(tag) / (CLUSTER_SLOTS / shards);
         let shard = stretch.reverse_bits() >> (usize::BITS - shards.ilog2());
         if tags[shard].is_none() {
-            (tags[shard], missing) = (Some(tag), missing - 1);
+            tags[shard] = Some(tag);
+            missing -= 1;
         }
         tag += 1;
     }
     tags.into_iter().flatten().collect()
 }
 
-/// The Cluster slot of a key: that of its hash tag, if it has one.
+/// Returns the Cluster slot of a key: that of its hash tag, if it has one.
 pub(super) fn slot_of(key: &str) -> u16 {
     let tag =
         key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map_or(key, |(tag, _)| tag);

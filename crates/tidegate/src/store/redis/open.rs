@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 
 use super::client::{Client, RedisStore};
 use super::connector::Connector;
+use super::follower::keep_following;
 use super::layout::Layout;
 use super::router::Router;
 use super::sweeper::{join_fleet, keep_sweeping};
@@ -104,7 +105,7 @@ pub(super) async fn connect(
             cluster.keep_current().await;
         }
     }));
-    tasks.spawn(supervise("records", client.clone(), super::follower::keep_following));
+    tasks.spawn(supervise("records", client.clone(), keep_following));
     let has_joined = join_fleet(&client).await.is_ok();
     tasks.spawn(supervise("sweeper", client.clone(), move |client| {
         keep_sweeping(client, has_joined)

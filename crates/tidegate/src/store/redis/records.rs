@@ -14,9 +14,9 @@ use crate::store::records::{CHANGES_AT_ONCE, Change, Edit, RecordStore, TRAIL_LE
 impl RecordStore for RedisStore {
     fn commit<'a>(&'a self, changes: &'a [Change]) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async {
-            for some in changes.chunks(CHANGES_AT_ONCE) {
-                let made = self.client.commit(some).await?;
-                for (change, made) in some.iter().zip(made) {
+            for batch in changes.chunks(CHANGES_AT_ONCE) {
+                let made = self.client.commit(batch).await?;
+                for (change, made) in batch.iter().zip(made) {
                     self.client.cancel_pending_write(change, made);
                 }
             }
@@ -25,7 +25,8 @@ impl RecordStore for RedisStore {
         })
     }
 
-    /// The request waits for the write only as long as for a decision. The write goes on.
+    /// Applies a ban or throttle on this node, and writes it to Redis. The request waits for the
+    /// write only as long as for a decision, and the write then goes on without it.
     fn commit_penalty(&self, change: Change) -> BoxFuture<'_, ()> {
         Box::pin(async {
             let client = self.client.clone();
@@ -69,12 +70,12 @@ impl RecordStore for RedisStore {
                 None => "+".into(),
             };
             let layout = &self.client.layout;
+            let stream = match trail {
+                Trail::Operators => &layout.operators_trail,
+                Trail::Rules => &layout.rules_trail,
+            };
             let mut read = redis::cmd("XREVRANGE");
-            read.arg(&layout.trails[trail as usize])
-                .arg(newest)
-                .arg("-")
-                .arg("COUNT")
-                .arg(length + 1);
+            read.arg(stream).arg(newest).arg("-").arg("COUNT").arg(length + 1);
             let entries: Vec<StreamEntry> = self.client.query(&layout.records, &read).await?;
             // A newer node may have written entries that this one cannot read.
             let parse = |(id, fields): StreamEntry| {
@@ -94,7 +95,7 @@ impl Client {
         self.pending_writes
             .lock()
             .retain(|pending| pending.edit.as_ref().is_none_or(|edit| edit.id != id));
-        // What Redis had yet to get is on this node alone, so no change will come to remove it.
+        // A record that Redis never got is on this node alone, so no change will come to remove it.
         if !made {
             self.replica.update(|records| change.apply(records));
         }
@@ -104,23 +105,20 @@ impl Client {
     pub(super) async fn flush_pending_writes(&self) {
         let now = self.now();
         let is_current = |change: &Change| {
-            change
-                .edit
-                .iter()
-                .flat_map(|edit| &edit.record)
-                .all(|record| record.expires().is_none_or(|expires| now < expires))
+            let record = change.edit.as_ref().and_then(|edit| edit.record.as_ref());
+            record.and_then(|record| record.expires()).is_none_or(|expires| now < expires)
         };
         self.pending_writes.lock().retain(is_current);
         loop {
-            // They stay pending until they are written, so that a new snapshot keeps them.
-            let some: Vec<Change> =
+            // Changes stay pending until they are written, so that a new snapshot keeps them.
+            let batch: Vec<Change> =
                 self.pending_writes.lock().iter().take(CHANGES_AT_ONCE).cloned().collect();
-            if some.is_empty() || self.commit(&some).await.is_err() {
+            if batch.is_empty() || self.commit(&batch).await.is_err() {
                 return;
             }
             let id = |change: &Change| change.edit.as_ref().map(|edit| edit.id);
             let mut pending_writes = self.pending_writes.lock();
-            for written in &some {
+            for written in &batch {
                 pending_writes.pop_front_if(|first| id(first) == id(written));
             }
         }
@@ -129,42 +127,41 @@ impl Client {
     /// Makes `changes` in one call, and returns for each whether it was made.
     pub(super) async fn commit(&self, changes: &[Change]) -> Result<Vec<bool>, StoreError> {
         let layout = &self.layout;
-        let [operators, rules] = &layout.trails;
         let mut call = RECORDS.call(&[
             &layout.records,
             &layout.expiries,
             &layout.changes,
-            operators,
-            rules,
+            &layout.operators_trail,
+            &layout.rules_trail,
             &layout.secrets,
         ]);
         call.arg(self.clock.manual_now().unwrap_or(0)).arg(TRAIL_LENGTH);
         for Change { edit, entry } in changes {
             let record = edit.as_ref().and_then(|edit| edit.record.as_ref());
-            call.arg(text(edit.as_ref().map(|Edit { id, .. }| id))).arg(json(record));
-            call.arg(text(record.map(|record| record.end())))
-                .arg(text(record.and_then(|record| record.expires())));
-            call.arg(text(edit.as_ref().map(|edit| edit.yields_after)));
-            call.arg(text(entry.as_ref().map(|entry| entry.trail() as u8)))
-                .arg(json(entry.as_ref()));
+            call.arg(text_or_empty(edit.as_ref().map(|Edit { id, .. }| id)))
+                .arg(json_or_empty(record));
+            call.arg(text_or_empty(record.map(|record| record.end())))
+                .arg(text_or_empty(record.and_then(|record| record.expires())));
+            call.arg(text_or_empty(edit.as_ref().map(|edit| edit.yields_after)));
+            call.arg(text_or_empty(entry.as_ref().map(|entry| entry.trail() as u8)))
+                .arg(json_or_empty(entry.as_ref()));
         }
         let made: Vec<bool> = self.eval(&layout.records, &RECORDS, &call).await?;
-        let entries = changes
-            .iter()
-            .zip(&made)
-            .filter(|(_, made)| **made)
-            .filter_map(|(change, _)| change.entry.as_ref());
-        for entry in entries {
-            (self.listener)(entry);
+        for (change, was_made) in changes.iter().zip(&made) {
+            if *was_made && let Some(entry) = &change.entry {
+                (self.listener)(entry);
+            }
         }
         Ok(made)
     }
 }
 
-fn text(value: Option<impl ToString>) -> String {
+fn text_or_empty(value: Option<impl ToString>) -> String {
     value.map_or_else(String::new, |value| value.to_string())
 }
 
-pub(super) fn json(value: Option<&impl serde::Serialize>) -> String {
-    text(value.map(|value| serde_json::to_string(value).expect("records have only string keys")))
+pub(super) fn json_or_empty(value: Option<&impl serde::Serialize>) -> String {
+    text_or_empty(
+        value.map(|value| serde_json::to_string(value).expect("records have only string keys")),
+    )
 }

@@ -4,12 +4,13 @@ use std::sync::LazyLock;
 
 use redis::{Cmd, Script};
 
+/// A script, and the digest by which Redis knows it.
 pub(super) struct Lua {
     source: &'static str,
     digest: String,
 }
 
-/// Redis has no `require`, so a script brings its own.
+/// Joins a script and its modules. Redis has no `require`, so the script defines its own.
 macro_rules! script {
     ($main:literal requires $($module:literal),*) => {
         LazyLock::new(|| Lua::new(concat!(
@@ -32,13 +33,14 @@ impl Lua {
         Self { source, digest: Script::new(source).get_hash().into() }
     }
 
-    /// A call with these keys, to which the arguments are still to be added.
+    /// Returns a call with these keys, to which the arguments are still to be added.
     pub(super) fn call(&self, keys: &[&str]) -> Cmd {
         let mut call = redis::cmd("EVALSHA");
         call.arg(&self.digest).arg(keys.len()).arg(keys);
         call
     }
 
+    /// Returns the command that gives the script to a server.
     pub(super) fn load(&self) -> Cmd {
         let mut load = redis::cmd("SCRIPT");
         load.arg("LOAD").arg(self.source);

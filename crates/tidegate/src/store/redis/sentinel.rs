@@ -7,36 +7,56 @@ use tokio::sync::Mutex;
 use super::connector::{Connector, SHORT_TIMEOUT, within};
 use super::failure::RedisFailure;
 
+/// The sentinels that watch one primary.
 pub(super) struct Sentinels {
+    /// The name under which they know the primary.
     name: String,
-    /// Which sentinel to ask first, and the connection to it.
-    favourite: Mutex<(usize, Option<MultiplexedConnection>)>,
+    preferred: Mutex<Preferred>,
+}
+
+/// The sentinel to ask first.
+#[derive(Default)]
+struct Preferred {
+    /// Its position among the servers of the URL.
+    index: usize,
+    connection: Option<MultiplexedConnection>,
+}
+
+impl Preferred {
+    /// Moves on to the next of `count` sentinels.
+    fn advance(&mut self, count: usize) {
+        self.index = (self.index + 1) % count;
+        self.connection = None;
+    }
 }
 
 impl Sentinels {
     pub(super) fn new(name: &str) -> Self {
-        Self { name: name.into(), favourite: Mutex::default() }
+        Self { name: name.into(), preferred: Mutex::default() }
     }
 
+    /// Asks the sentinels in turn, until one names the primary.
     pub(super) async fn primary(&self, connector: &Connector) -> Result<Server, RedisFailure> {
         let sentinels = &connector.url.servers;
         let mut cause = RedisFailure::Timeout;
-        let (index, connection) = &mut *self.favourite.lock().await;
+        let mut preferred = self.preferred.lock().await;
         for _ in sentinels {
-            let sentinel = &sentinels[*index];
-            match within(SHORT_TIMEOUT, self.ask(connector, sentinel, connection)).await {
+            let sentinel = &sentinels[preferred.index];
+            match within(SHORT_TIMEOUT, self.ask(connector, sentinel, &mut preferred.connection))
+                .await
+            {
                 Ok(primary) => return Ok(primary),
                 Err(error) => cause = RedisFailure::AtSentinel(sentinel.clone(), error.into()),
             }
-            (*index, *connection) = ((*index + 1) % sentinels.len(), None);
+            preferred.advance(sentinels.len());
         }
         Err(cause)
     }
 
-    /// A sentinel that has been cut off may go on naming a primary that has failed.
+    /// Makes the next question go to another sentinel. One that has been cut off may go on naming
+    /// a primary that has failed.
     pub(super) async fn ask_another(&self, connector: &Connector) {
-        let mut favourite = self.favourite.lock().await;
-        *favourite = ((favourite.0 + 1) % connector.url.servers.len(), None);
+        self.preferred.lock().await.advance(connector.url.servers.len());
     }
 
     async fn ask(

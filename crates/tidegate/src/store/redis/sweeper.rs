@@ -11,13 +11,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::call::Packer;
 use super::client::Client;
 use super::connector::RETRY_PAUSE;
-use super::layout;
-use super::layout::META;
+use super::layout::{self, META};
 use super::scripts::SWEEP;
 use crate::store::error::StoreError;
 
-const FIRST_TURNS: Duration = Duration::from_secs(8);
-const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// The time over which the shards' first sweeps are spread.
+const FIRST_SWEEPS_SPAN: Duration = Duration::from_secs(8);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Learns the number of shards that the stored counters are spread over.
 pub(super) async fn join_fleet(client: &Client) -> Result<(), StoreError> {
@@ -30,25 +30,26 @@ pub(super) async fn join_fleet(client: &Client) -> Result<(), StoreError> {
     if let Some(recorded) =
         metas.iter().flatten().flatten().find_map(|meta| layout::recorded_shards(meta))
     {
-        adopt(client, recorded);
+        adopt_shard_count(client, recorded);
     }
     sweep(client, 0).await.map(drop)
 }
 
-/// Runs until the task is aborted.
-pub(super) async fn keep_sweeping(client: Arc<Client>, mut joined: bool) {
-    while !joined {
+/// Sweeps each shard when it is due. It runs until the task is aborted.
+pub(super) async fn keep_sweeping(client: Arc<Client>, mut has_joined: bool) {
+    while !has_joined {
         sleep(RETRY_PAUSE).await;
-        joined = join_fleet(&client).await.is_ok();
+        has_joined = join_fleet(&client).await.is_ok();
     }
     let mut due: Vec<Instant> = Vec::new();
     loop {
-        // The first turns are staggered, which keeps the calls apart.
-        let (start, shards) = (Instant::now(), u32::from(client.shards.load(Relaxed)));
+        // The first sweeps are staggered, which keeps the calls apart.
+        let start = Instant::now();
+        let shards = u32::from(client.shards.load(Relaxed));
         due.truncate(shards as usize);
         due.extend(
             (due.len() as u32..shards)
-                .map(|shard| start + FIRST_TURNS * (shard + 1) / shards.max(8)),
+                .map(|shard| start + FIRST_SWEEPS_SPAN * (shard + 1) / shards.max(8)),
         );
         let (shard, next) =
             due.iter_mut().enumerate().min_by_key(|(_, due)| **due).expect("there is a shard");
@@ -56,26 +57,28 @@ pub(super) async fn keep_sweeping(client: Arc<Client>, mut joined: bool) {
             sleep_until(*next).await;
         }
         // The link logs why a call fails.
-        let pause = sweep(&client, shard).await.unwrap_or(AFTER_FAILURE);
+        let pause = sweep(&client, shard).await.unwrap_or(PAUSE_AFTER_FAILURE);
         *next = Instant::now() + pause;
     }
 }
 
-/// One step of sweeping. Returns how long to wait before this shard's next.
+/// Deletes some of the expired counters of `shard`. Returns how long to wait before its next sweep.
 pub(super) async fn sweep(client: &Client, shard: usize) -> Result<Duration, StoreError> {
-    let (key, mut argument) = (client.layout.key(shard), Packer(Vec::new()));
+    let key = client.layout.key(shard);
+    let mut argument = Packer(Vec::new());
     argument.doubles([client.clock.manual_now().unwrap_or(0)]);
     argument.shorts([client.shards.load(Relaxed).into()]);
     argument.0.extend(layout::slack(shard).to_le_bytes());
     argument.0.push(u8::from(shard == 0));
     let (recorded, pause) = client.eval(key, &SWEEP, SWEEP.call(&[key]).arg(argument.0)).await?;
     if shard == 0 {
-        adopt(client, recorded);
+        adopt_shard_count(client, recorded);
     }
     Ok(Duration::from_millis(pause))
 }
 
-fn adopt(client: &Client, recorded: u16) {
+/// Makes this node use the number of shards that Redis has `recorded`.
+fn adopt_shard_count(client: &Client, recorded: u16) {
     let recorded = recorded.clamp(1, StoreSettings::MAX_SHARDS);
     let ours = client.shards.swap(recorded, Relaxed);
     if ours != recorded {

@@ -7,10 +7,11 @@ use tokio::time::Instant;
 use super::call::Times;
 use crate::clock::Clock;
 
+/// An estimate of one server's clock, which each reply corrects.
 pub(super) struct StoreTime {
     clock: Clock,
     origin: Instant,
-    /// The store's time at `origin`, in microseconds. Replies take time, so it errs early.
+    /// The store's time at `origin`, in microseconds. Replies take time, so it is slightly behind.
     offset: AtomicI64,
 }
 
@@ -23,15 +24,17 @@ impl StoreTime {
         self.times(self.origin).now
     }
 
-    /// Takes note of a reply that has just come.
+    /// Corrects the estimate by the time in a reply that has just come.
     pub(super) fn observe(&self, store_now: u64) {
-        self.offset.store(store_now as i64 * 1000 - self.since_origin(Instant::now()), Relaxed);
+        self.offset
+            .store(store_now as i64 * 1000 - self.micros_since_origin(Instant::now()), Relaxed);
     }
 
-    /// The times for a call that the node will wait for until `deadline`.
+    /// Returns the times for a call that the node will wait for until `deadline`.
     pub(super) fn times(&self, deadline: Instant) -> Times {
-        let in_store =
-            |instant| (self.since_origin(instant) + self.offset.load(Relaxed)).max(0) as u64 / 1000;
+        let in_store = |instant| {
+            (self.micros_since_origin(instant) + self.offset.load(Relaxed)).max(0) as u64 / 1000
+        };
         match self.clock.manual_now() {
             Some(now) => Times { given: Some(now), now, deadline: now + 1 },
             None => Times {
@@ -42,7 +45,7 @@ impl StoreTime {
         }
     }
 
-    fn since_origin(&self, instant: Instant) -> i64 {
+    fn micros_since_origin(&self, instant: Instant) -> i64 {
         instant.duration_since(self.origin).as_micros() as i64
     }
 }
