@@ -22,6 +22,7 @@ mod logins;
 mod manual;
 mod metrics;
 mod mishaps;
+mod named_rule;
 mod one_engine;
 mod proxy;
 mod reload;

@@ -126,7 +126,10 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 }
 
 /// The same cases in every run. A store in memory is quick enough for more of them.
-fn cases<T: std::fmt::Debug>(store: &Store, strategy: impl Strategy<Value = T>) -> Vec<T> {
+pub(crate) fn cases<T: std::fmt::Debug>(
+    store: &Store,
+    strategy: impl Strategy<Value = T>,
+) -> Vec<T> {
     let mut runner = TestRunner::new_with_rng(
         Config::default(),
         TestRng::deterministic_rng(RngAlgorithm::ChaCha),

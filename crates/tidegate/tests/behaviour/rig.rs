@@ -50,10 +50,15 @@ impl Store {
 
     /// A limiter that shares nothing with earlier ones.
     pub(crate) async fn open(&self, policy: &str) -> Rig {
+        Rig::open(&self.with_store_table(policy)).await
+    }
+
+    /// Adds to `policy` a `[store]` table for this store, with a prefix that nothing has used.
+    pub(crate) fn with_store_table(&self, policy: &str) -> String {
         let prefix = format!("fleet{}", self.fleets.fetch_add(1, Relaxed));
         let url = self.redis.as_ref().map(Redis::url).or(self.cluster.as_ref().map(Cluster::url));
         let store = url.map(|url| store_table(&url, &prefix)).unwrap_or_default();
-        Rig::open(&format!("{policy}\n{store}")).await
+        format!("{policy}\n{store}")
     }
 
     /// The same with one rule, named `r`.
