@@ -10,11 +10,11 @@ use tidegate_testkit::{Nginx, Redis};
 use crate::client::{get, post_json};
 use crate::gate::{Gate, folder};
 
-const ALGORITHMS: [&str; 5] =
+pub(crate) const ALGORITHMS: [&str; 5] =
     ["sliding-window", "sliding-log", "fixed-window", "calendar-window", "token-bucket"];
 
 /// A rule for each algorithm, on a path of its name.
-fn policy(redis: &Redis, count: u64) -> String {
+pub(crate) fn policy(redis: &Redis, count: u64) -> String {
     // A zone in which it is about noon, so that no test meets the end of a day.
     let hour = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() / 3600 % 24;
     let rules = ALGORITHMS.map(|name| format!("[[rule]]\nname = '{name}'\nmatch.path = '/{name}'\nalgorithm = '{name}'\nlimit = '{count}/1d'\n"));
@@ -26,7 +26,7 @@ fn policy(redis: &Redis, count: u64) -> String {
     )
 }
 
-async fn check(gate: &Gate, algorithm: &str) -> serde_json::Value {
+pub(crate) async fn check(gate: &Gate, algorithm: &str) -> serde_json::Value {
     post_json(
         gate.api(),
         "/v1/check",

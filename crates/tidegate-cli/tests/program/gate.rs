@@ -2,20 +2,28 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use tempfile::TempDir;
 use tidegate_testkit::{Process, eventually};
 
+const PROGRAM: &str = env!("CARGO_BIN_EXE_tidegate");
+
 pub(crate) struct Gate {
     pub process: Process,
     pub folder: TempDir,
+    /// The executable that serves, and that runs the operator's commands.
+    program: PathBuf,
 }
 
 /// The program, in `folder`.
 pub(crate) fn tidegate(folder: &Path, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+    command(Path::new(PROGRAM), folder, arguments)
+}
+
+fn command(program: &Path, folder: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
     command.args(arguments).current_dir(folder);
     command
 }
@@ -31,13 +39,22 @@ pub(crate) fn folder(files: &[(&str, &str)]) -> TempDir {
 
 /// The exit code, and all that was printed.
 pub(crate) fn run(folder: &Path, arguments: &[&str]) -> (i32, String) {
-    let Output { status, stdout, stderr } = tidegate(folder, arguments).output().unwrap();
+    run_to_end(tidegate(folder, arguments))
+}
+
+fn run_to_end(mut command: Command) -> (i32, String) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
     (status.code().unwrap(), String::from_utf8([stdout, stderr].concat()).unwrap())
 }
 
 impl Gate {
     pub(crate) fn serve(policy: &str) -> Self {
         Self::start(folder(&[("tidegate.toml", policy)]), &["serve"], &[])
+    }
+
+    /// Serves `policy` with another build of the program.
+    pub(crate) fn serve_with(program: PathBuf, policy: &str) -> Self {
+        Self::start_program(program, folder(&[("tidegate.toml", policy)]), &["serve"], &[])
     }
 
     /// A proxy for `upstream`. The policy goes on in the `[proxy]` table.
@@ -50,10 +67,19 @@ impl Gate {
     }
 
     pub(crate) fn start(folder: TempDir, arguments: &[&str], environment: &[(&str, &str)]) -> Self {
+        Self::start_program(PROGRAM.into(), folder, arguments, environment)
+    }
+
+    fn start_program(
+        program: PathBuf,
+        folder: TempDir,
+        arguments: &[&str],
+        environment: &[(&str, &str)],
+    ) -> Self {
         let log = File::create(folder.path().join("log")).unwrap();
-        let mut command = tidegate(folder.path(), arguments);
+        let mut command = command(&program, folder.path(), arguments);
         command.envs(environment.iter().copied()).stdout(log.try_clone().unwrap()).stderr(log);
-        let mut gate = Self { process: Process::spawn(&mut command), folder };
+        let mut gate = Self { process: Process::spawn(&mut command), folder, program };
         eventually("the gate is ready", || {
             gate.process.exit().is_some() || gate.log().contains("ready")
         });
@@ -75,10 +101,9 @@ impl Gate {
 
     /// Runs an operator's command as the owner of the gate's folder.
     pub(crate) fn operate(&self, arguments: &[&str]) -> (i32, String) {
-        run(
-            self.folder.path(),
-            &[arguments, &["--admin", &self.listener("admin").to_string()]].concat(),
-        )
+        let admin = self.listener("admin").to_string();
+        let arguments = [arguments, &["--admin", &admin]].concat();
+        run_to_end(command(&self.program, self.folder.path(), &arguments))
     }
 
     /// The same, for the JSON of a command that succeeds.
@@ -93,7 +118,7 @@ impl Gate {
     pub(crate) fn restart(mut self, signal: &str) -> Self {
         self.process.signal(signal);
         eventually("the gate ends", || self.process.exit().is_some());
-        Self::start(self.folder, &["serve"], &[])
+        Self::start_program(self.program, self.folder, &["serve"], &[])
     }
 
     pub(crate) fn listener(&self, name: &str) -> SocketAddr {

@@ -35,4 +35,5 @@ mod streams;
 mod suggest;
 mod tls;
 mod tuning;
+mod upgrade;
 mod webhook;
