@@ -174,7 +174,8 @@ fn rust_and_lua_give_identical_results() {
         let limit = policies[0].rules()[0].limit();
         runtime.block_on(async {
             let twins = Twins::open(&server, "twins").await;
-            let (mut now, mut times) = (START, Vec::new());
+            let mut now = START;
+            let mut times = Vec::new();
             for Move { elapsed, changed, requests } in moves {
                 now = now.saturating_add_signed(
                     elapsed * limit.period.millis() as i64 / 1000 + elapsed % 3,
@@ -201,7 +202,8 @@ async fn a_long_log_agrees_through_its_chunks_and_leaves_none_behind() {
     let server = Redis::start();
     let twins = Twins::open(&server, "long").await;
     let log = |count| policy(&["sliding-log"], &[(count, 2)]);
-    let (usual, lowered) = (log(3_000), log(700));
+    let usual = log(3_000);
+    let lowered = log(700);
     let mut rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     let (mut now, mut refused, mut most_fields) = (START, 0, 0);
     for step in 1..=9_000 {
@@ -232,8 +234,8 @@ async fn a_long_log_agrees_through_its_chunks_and_leaves_none_behind() {
 async fn sweeping_deletes_what_has_expired_and_nothing_else() {
     let server = Redis::start();
     let twins = Twins::open(&server, "sweep").await;
-    let (brief, lasting) =
-        (policy(&["token-bucket"], &[(5, 2)]), policy(&["fixed-window"], &[(5, 3)]));
+    let brief = policy(&["token-bucket"], &[(5, 2)]);
+    let lasting = policy(&["fixed-window"], &[(5, 3)]);
     for keys in (0..20_000).collect::<Vec<u64>>().chunks(1_000) {
         let plans =
             keys.iter().map(|key| plan(if key % 100 == 0 { &lasting } else { &brief }, *key, 1));
