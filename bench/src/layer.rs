@@ -13,6 +13,7 @@ use tower::Service;
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
 
+use crate::floors::with_headers_alone;
 use crate::measure::{self, ROUND, ROUNDS, SUBJECT_CORE, Sample, Target};
 use crate::memory::at_once;
 
@@ -48,6 +49,14 @@ pub(crate) fn run() {
             &format!("{clients} clients"),
             Target::Ratio(1.0),
             ours,
+            theirs,
+        );
+        let floor = || round(with_headers_alone(site()), clients);
+        measure::compare_over(
+            ROUNDS,
+            &format!("{clients} clients, a layer that only writes the headers"),
+            Target::Unset,
+            floor,
             theirs,
         );
     }

@@ -1,6 +1,7 @@
 //! Tidegate beside its baselines. `bench/run` builds and runs this; arguments pick sections.
 
 mod faults;
+mod floors;
 mod grpc;
 mod http;
 mod layer;

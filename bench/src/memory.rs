@@ -8,6 +8,7 @@ use std::time::Instant;
 use governor::{Quota, RateLimiter};
 use tidegate::{Limiter, Request};
 
+use crate::floors::BareCounter;
 use crate::measure::{self, Keys, ROUND, ROUNDS, Sample, Target};
 
 const PER_MINUTE: u32 = 10_000_000;
@@ -19,6 +20,8 @@ enum Call {
     Check,
     /// `check`, under a rule that has `ban`.
     CheckWithBan,
+    /// Not Tidegate, but the [`BareCounter`] that shows the least that a decision can cost.
+    BareCounter,
 }
 
 pub(crate) fn run() {
@@ -34,16 +37,24 @@ pub(crate) fn run() {
         (Call::CheckKey, "sliding-window", 1_000, 1, Target::Unset),
         (Call::CheckKey, "sliding-window", 1_000_000, 1, Target::Unset),
         (Call::Check, "sliding-window", 1_000_000, 1, Target::Unset),
+        (Call::BareCounter, "", 1_000, 1, Target::Unset),
+        (Call::BareCounter, "", 1_000_000, 1, Target::Unset),
     ] {
-        let (name, ban) = match call {
-            Call::CheckKey => ("`check_key`", ""),
-            Call::Check => ("`check`", ""),
-            Call::CheckWithBan => ("`check` with `ban`", ", ban = '10m'"),
+        let name = match call {
+            Call::CheckKey => format!("`check_key`, `{algorithm}`"),
+            Call::Check => format!("`check`, `{algorithm}`"),
+            Call::CheckWithBan => format!("`check` with `ban`, `{algorithm}`"),
+            Call::BareCounter => "a bare counter".into(),
         };
         let on_threads = if threads > 1 { format!(", {threads} threads") } else { String::new() };
-        let case = format!("{name}, `{algorithm}`, {keys} keys{on_threads}");
+        let case = format!("{name}, {keys} keys{on_threads}");
         let keys = Keys::new(keys);
         let ours = || {
+            if call == Call::BareCounter {
+                let counter = BareCounter::new();
+                return round(&keys, threads, |key| counter.hit(key) > 0);
+            }
+            let ban = if call == Call::CheckWithBan { ", ban = '10m'" } else { "" };
             let limit = format!("algorithm = '{algorithm}', limit = '{PER_MINUTE}/1m'{ban}");
             let policy = format!("rule = [{{ name = 'r', key = 'attr.user', {limit} }}]");
             let limiter = at_once(Limiter::from_toml(&policy)).unwrap();

@@ -76,7 +76,7 @@ impl Op {
     pub const TAKE_BACK_NEWEST: Self = Self::TakeBack(NEWEST);
 
     /// Whether a cost that does not fit refuses the request.
-    #[inline]
+    #[inline(always)]
     pub fn gates(self) -> bool {
         matches!(self, Self::Charge | Self::Look)
     }
@@ -89,16 +89,15 @@ impl Op {
 
 impl<'p> Charge<'p> {
     /// An operation on one of the counters of `rule`, with `count` in force.
-    #[inline]
+    #[inline(always)]
     pub fn new(rule: &'p Rule, kind: CounterKind, key: Key, op: Op, cost: u64, count: u64) -> Self {
-        let usage =
-            if count == rule.limit.count { rule.terms.clone() } else { rule.terms_for(count) };
+        let usage = if count == rule.limit.count { rule.terms } else { rule.terms_for(count) };
         let terms = if kind == CounterKind::Usage { usage } else { usage.beside() };
         Self { rule, kind, key, op, cost, terms, in_memory: false }
     }
 
     /// The number that, with the key, names the counter. It is part of the stored formats.
-    #[inline]
+    #[inline(always)]
     pub fn tag(&self) -> u128 {
         let rule = u128::from(self.rule.id().0);
         match self.kind {
@@ -110,7 +109,7 @@ impl<'p> Charge<'p> {
     }
 
     /// Whether the charge lets its list have effect, given the `reading` of its counter.
-    #[inline]
+    #[inline(always)]
     pub fn fits(&self, reading: &Reading) -> bool {
         match self.op {
             Op::Charge | Op::Look => {
@@ -122,7 +121,7 @@ impl<'p> Charge<'p> {
     }
 
     /// Whether the charge's cost is recorded, provided that its list has effect.
-    #[inline]
+    #[inline(always)]
     pub fn records(&self, reading: &Reading) -> bool {
         self.cost > 0
             && match self.op {
@@ -133,7 +132,7 @@ impl<'p> Charge<'p> {
     }
 
     /// Whether this is a usage charge that is over the limit, whether or not that refuses the request.
-    #[inline]
+    #[inline(always)]
     pub fn is_over(&self, reading: &Reading) -> bool {
         self.kind == CounterKind::Usage && !self.terms.fits(reading.used, self.cost)
     }
@@ -151,7 +150,7 @@ impl<'p> Charge<'p> {
     }
 
     /// The cost that the counter is read for.
-    #[inline]
+    #[inline(always)]
     pub fn wanted(&self) -> u64 {
         if matches!(self.op, Op::Charge | Op::Look | Op::Try) { self.cost } else { 0 }
     }
@@ -159,7 +158,7 @@ impl<'p> Charge<'p> {
 
 impl StoreReply {
     /// Whether every one of its `charges` fitted, and so had effect.
-    #[inline]
+    #[inline(always)]
     pub fn admits(&self, charges: &[Charge<'_>]) -> bool {
         charges.iter().zip(&self.readings).all(|(charge, reading)| charge.fits(reading))
     }

@@ -101,15 +101,18 @@ impl Clock {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&self) -> u64 {
-        self.manual_now().unwrap_or_else(system_now)
+        match self.manual_now() {
+            Some(now) => now,
+            None => system_now(),
+        }
     }
 }
 
 /// The system's time. Asking the system would take half of a decision's time, so a thread asks once
 /// in each millisecond, and the cycle counter tells it when that millisecond is over.
-#[inline]
+#[inline(always)]
 fn system_now() -> u64 {
     let tick = CYCLES.0.raw();
     let latest = LATEST.get();

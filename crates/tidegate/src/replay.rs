@@ -61,7 +61,7 @@ impl Replay {
         &mut self,
         request: &Request<'_>,
         past: &Past<'_>,
-        watch: impl FnOnce(Decision<'_, '_>),
+        mut watch: impl FnMut(Decision<'_, '_>),
     ) -> Result<Verdict, RequestError> {
         let engine = &self.engine;
         engine.store.clock.set_millis(past.time);
@@ -74,11 +74,10 @@ impl Replay {
         }
 
         let mut ticket = None;
-        let verdict =
-            poll_once(engine.decide(engine.policy.load(), request, Caller::Replays, |decision| {
-                ticket = LocalTicket::of(decision);
-                watch(decision);
-            }))?;
+        let verdict = poll_once(engine.decide(request, Caller::Replays, |decision| {
+            ticket = LocalTicket::of(decision);
+            watch(decision);
+        }))?;
         if ticket.is_none() {
             return Ok(verdict);
         }

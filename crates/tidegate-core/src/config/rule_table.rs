@@ -1,7 +1,6 @@
 //! A `[[rule]]` as it is written, and its checks.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -342,10 +341,10 @@ impl RuleTable {
             ("concurrency", |_, _, _| Ok(Algorithm::Concurrency)),
             ("fixed-window", |_, _, _| Ok(Algorithm::FixedWindow)),
             ("calendar-window", |_, limit, context| {
-                let calendar = Calendar::new(limit.period, context.zone.clone());
+                let calendar = Calendar::of(limit.period, context.zone.clone());
                 let message =
                     "the period of a calendar-window is one minute, hour, day, week or month";
-                Ok(Algorithm::CalendarWindow(Arc::new(calendar.ok_or(message).at("limit")?)))
+                Ok(Algorithm::CalendarWindow(calendar.ok_or(message).at("limit")?))
             }),
             ("token-bucket", |table, limit, _| match table.burst {
                 Some(Count(0)) => Err("the burst must be at least 1").at("burst"),

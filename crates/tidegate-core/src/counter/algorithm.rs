@@ -1,7 +1,6 @@
 //! The algorithms that a rule can count by.
 
 use std::fmt;
-use std::sync::Arc;
 
 use super::calendar::Calendar;
 use super::terms::{Shape, Terms};
@@ -22,7 +21,7 @@ pub enum Algorithm {
     /// A window that opens at the first admitted hit.
     FixedWindow,
     /// Windows that follow the calendar.
-    CalendarWindow(Arc<Calendar>),
+    CalendarWindow(&'static Calendar),
     /// A steady rate, and a burst.
     TokenBucket {
         /// How many tokens the full bucket holds.
@@ -54,7 +53,7 @@ impl Algorithm {
             Self::SlidingLog => (count + spare, Shape::Sliding { slice: 1 }),
             Self::FixedWindow => (count + spare, Shape::Fixed),
             Self::Concurrency => (count, Shape::Sliding { slice: period.div_ceil(LEASE_SLICES) }),
-            Self::CalendarWindow(calendar) => (count + spare, Shape::Calendar(calendar.clone())),
+            Self::CalendarWindow(calendar) => (count + spare, Shape::Calendar(calendar)),
             Self::TokenBucket { .. } if count == 0 => (spare, Shape::Tokens { fill: period }),
             Self::TokenBucket { burst } => {
                 let fill = (u128::from(burst + spare) * u128::from(period)).div_ceil(count.into());

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
@@ -37,8 +38,17 @@ enum Unit {
 const LENGTH_BITS: u32 = 24;
 
 impl Calendar {
-    /// `None` unless the period is one minute, hour, day, week or month.
-    pub(crate) fn new(period: Span, zone: TimeZone) -> Option<Self> {
+    /// Returns the calendar for `period` in `zone`, or `None` unless the period is one minute, hour,
+    /// day, week or month. There are few calendars, so each is made once and kept, and terms can be copied.
+    pub(crate) fn of(period: Span, zone: TimeZone) -> Option<&'static Self> {
+        static ALL: Mutex<Vec<&'static Calendar>> = Mutex::new(Vec::new());
+        let wanted = Self::new(period, zone)?;
+        let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = all.iter().copied().find(|known| **known == wanted);
+        Some(known.unwrap_or_else(|| *all.push_mut(Box::leak(Box::new(wanted)))))
+    }
+
+    fn new(period: Span, zone: TimeZone) -> Option<Self> {
         let unit = match period.millis() {
             _ if period.is_month() => Unit::Month,
             MINUTE => Unit::Minute,

@@ -33,10 +33,10 @@ struct Bucket {
 
 impl Counter {
     /// Forgets what has stopped counting, and reads the rest.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, terms: &Terms, cost: u64, now: u64) -> Reading {
         if now >= self.expires {
-            *self = Self::default();
+            self.clear();
         }
         match &terms.shape {
             Shape::Tokens { .. } => self.read_tokens(terms, now),
@@ -51,7 +51,7 @@ impl Counter {
     }
 
     /// Records a `cost` above 0, after the [`read`](Self::read) that gave `reading`.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, terms: &Terms, cost: u64, now: u64, reading: &Reading) {
         let cost = cost.min(MAX_COUNT - reading.used);
         let life = match &terms.shape {
@@ -119,11 +119,16 @@ impl Counter {
     }
 
     /// The memory that the counter takes beyond its own size.
-    #[inline]
+    #[inline(always)]
     pub fn heap_bytes(&self) -> usize {
         self.older.as_ref().map_or(0, |older| {
             size_of::<VecDeque<Bucket>>() + older.capacity() * size_of::<Bucket>()
         })
+    }
+
+    #[inline(never)]
+    fn clear(&mut self) {
+        *self = Self::default();
     }
 
     fn take_from_slice(&mut self, mut cost: u64, at: u64, slice: u64) {
@@ -154,7 +159,7 @@ impl Counter {
         self.older = Some(buckets).filter(|older| !older.is_empty());
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_tokens(&self, terms: &Terms, now: u64) -> Reading {
         // A clock that steps back brings no tokens until it has caught up.
         let stamp = now.max(self.stamp);
@@ -173,12 +178,12 @@ impl Counter {
         Reading { used: self.used - tokens, stamp, ends: self.expires, carry, ..Reading::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_tally(&mut self, terms: &Terms, cost: u64, now: u64, hit: u64, period: u64) -> Reading {
         // A shorter period applies at once, and a longer one revives nothing.
         let life = period.min(self.expires - self.stamp);
         if now >= self.stamp + life {
-            *self = Self::default();
+            self.clear();
             return Reading {
                 used: 0,
                 stamp: hit,

@@ -1,7 +1,5 @@
 //! What the atomic step is told and what it reads, and the waits that follow from that.
 
-use std::sync::Arc;
-
 use super::calendar::Calendar;
 use crate::units::{DAY, MAX_COUNT};
 
@@ -13,7 +11,7 @@ pub(crate) const MAX_FILL: u64 = 3_660 * DAY;
 pub(crate) const NEWEST: u64 = 1 << 48;
 
 /// All that the atomic step needs to know of a rule and the count in force.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Terms {
     /// How much may be in use at once: the count, or a token bucket's burst.
     pub capacity: u64,
@@ -26,7 +24,7 @@ pub struct Terms {
 }
 
 /// The four window algorithms are one tally with different bucket edges.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
     /// Hits in the same slice of time share a bucket, which counts from its latest hit.
     Sliding {
@@ -36,7 +34,7 @@ pub enum Shape {
     /// One bucket, which counts from its first hit.
     Fixed,
     /// One bucket, which counts from the start of the calendar's window.
-    Calendar(Arc<Calendar>),
+    Calendar(&'static Calendar),
     /// Tokens that come back at a steady rate.
     Tokens {
         /// How long an empty bucket takes to fill.
@@ -105,7 +103,7 @@ impl Terms {
     }
 
     /// Whether `cost` may be added to `used`.
-    #[inline]
+    #[inline(always)]
     pub fn fits(&self, used: u64, cost: u64) -> bool {
         cost == 0 || used + cost <= self.capacity
     }
@@ -120,7 +118,7 @@ impl Terms {
                     (u128::from(capacity) * u128::from(self.period)).div_ceil(count.into());
                 Shape::Tokens { fill: needed.try_into().unwrap_or(fill) }
             }
-            _ => self.shape.clone(),
+            _ => self.shape,
         };
         Self { capacity, count, period: self.period, shape }
     }
@@ -144,12 +142,13 @@ impl Terms {
     }
 
     /// When a refused `cost` will fit, or `None` if it never can.
+    #[inline]
     pub fn fits_at(&self, reading: &Reading, cost: u64) -> Option<u64> {
         (cost <= self.capacity).then(|| self.freed_at(reading, self.excess(reading.used, cost)))
     }
 
     /// When more quota comes, given a `cost` that fits and has been charged.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn more_at(&self, reading: &Reading, cost: u64) -> u64 {
         match self.shape {
             Shape::Tokens { fill } if cost > 0 => {
@@ -160,7 +159,7 @@ impl Terms {
     }
 
     /// How much must stop counting before `cost` fits; at least 1, and 1 if it never can.
-    #[inline]
+    #[inline(always)]
     pub(super) fn excess(&self, used: u64, cost: u64) -> u64 {
         let wanted = cost.max(1);
         if wanted > self.capacity {
@@ -170,7 +169,7 @@ impl Terms {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn freed_at(&self, reading: &Reading, amount: u64) -> u64 {
         if !matches!(self.shape, Shape::Tokens { .. }) || self.count == 0 {
             return reading.ends;

@@ -91,7 +91,7 @@ impl<'a> BanTrigger<'a> {
         let shown = if has_times { self.charge.terms.capacity.min(FAILURES_SHOWN) } else { 0 };
         let looks = (1..=shown).rev().map(|nth| {
             let look = self.charge.sibling(CounterKind::Failures, Op::Look, 1);
-            Charge { terms: Terms { capacity: nth, ..look.terms.clone() }, ..look }
+            Charge { terms: Terms { capacity: nth, ..look.terms }, ..look }
         });
         looks.collect()
     }

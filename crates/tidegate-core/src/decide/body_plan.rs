@@ -156,7 +156,7 @@ impl BodyPlan {
 
 impl BodyNeed {
     /// Whether to read a body that has these headers, and this `length` if that is known.
-    pub fn calls_for_reading(self, headers: &HeaderMap, length: Option<u64>, cap: usize) -> bool {
+    pub fn is_met_by_reading(self, headers: &HeaderMap, length: Option<u64>, cap: usize) -> bool {
         let is_within = |most: usize| length.is_some_and(|length| length <= most as u64);
         let is_form = || {
             let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());

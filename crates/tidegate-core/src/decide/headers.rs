@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use bytes::Bytes;
 use http::header::{Entry, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
+use smallvec::SmallVec;
 
 use super::standing::Standing;
 use super::verdict::Verdict;
@@ -21,8 +21,9 @@ const FLAGGED: HeaderName = HeaderName::from_static("tidegate-flagged");
 /// Proxies in front refuse large headers, so only the tightest rules are listed.
 const MOST_LISTED: usize = 8;
 
-/// The values of several headers, in one allocation. Each method gives the length that it wrote.
-struct Values(Vec<u8>);
+/// A header's value while it is being written. Most fit on the stack.
+#[derive(Default)]
+struct ValueText(SmallVec<u8, 64>);
 
 impl Verdict {
     /// Adds `RateLimit`, `RateLimit-Policy`, `X-RateLimit-*`, and for a refusal `Retry-After` and
@@ -39,14 +40,11 @@ impl Verdict {
                 reference.to_string().try_into().expect("a code is letters and digits"),
             );
         }
-        let Some((tightest, [list, policy, limit, remaining, reset])) =
-            self.standings().first().zip(self.limit_values())
-        else {
-            return;
-        };
+        let Some(tightest) = self.standings().first() else { return };
         headers.reserve(5);
-        headers.append(RATELIMIT, value(list));
-        headers.append(POLICY, value(policy));
+        headers.append(RATELIMIT, self.remaining_list());
+        headers.append(POLICY, self.policy_list());
+        let remaining = number(tightest.remaining());
         let is_tighter = |theirs: &HeaderValue| {
             theirs
                 .to_str()
@@ -56,17 +54,26 @@ impl Verdict {
         };
         match headers.entry(REMAINING) {
             Entry::Occupied(theirs) if is_tighter(theirs.get()) => return,
-            Entry::Occupied(mut theirs) => drop(theirs.insert(value(remaining))),
-            Entry::Vacant(place) => drop(place.insert(value(remaining))),
+            Entry::Occupied(mut theirs) => drop(theirs.insert(remaining)),
+            Entry::Vacant(place) => drop(place.insert(remaining)),
         }
-        headers.insert(LIMIT, value(limit));
-        headers.insert(RESET, value(reset));
+        headers.insert(LIMIT, number(tightest.limit()));
+        headers.insert(RESET, self.reset_time(tightest));
     }
 
     /// The rate limit headers as names and values, for a front end that builds no [`HeaderMap`].
-    pub fn limit_headers(&self) -> impl Iterator<Item = (&'static str, Bytes)> {
+    pub fn limit_headers(&self) -> impl Iterator<Item = (&'static str, HeaderValue)> {
         static NAMES: [HeaderName; 5] = [RATELIMIT, POLICY, LIMIT, REMAINING, RESET];
-        NAMES.iter().map(HeaderName::as_str).zip(self.limit_values().into_iter().flatten())
+        let values = self.standings().first().map(|tightest| {
+            [
+                self.remaining_list(),
+                self.policy_list(),
+                number(tightest.limit()),
+                number(tightest.remaining()),
+                self.reset_time(tightest),
+            ]
+        });
+        NAMES.iter().map(HeaderName::as_str).zip(values.into_iter().flatten())
     }
 
     /// What the site is told of an allowed request: `Tidegate-Remaining` and `Tidegate-Flagged`.
@@ -82,61 +89,58 @@ impl Verdict {
         Some((FLAGGED, rules.parse().ok()?))
     }
 
-    fn limit_values(&self) -> Option<[Bytes; 5]> {
-        let (tightest, mut values) = (self.standings().first()?, Values(Vec::with_capacity(128)));
-        let seconds = |millis: u64| millis.div_ceil(1000);
-        // The draft has no way to say a window that is not whole seconds.
-        let window = |period: u64| period.is_multiple_of(1000).then_some(period / 1000);
-        let lengths = [
-            values.list(self.standings(), |item| {
-                [(b";r=", Some(item.remaining())), (b";t=", item.reset().map(seconds))]
-            }),
-            values.list(self.standings(), |item| {
-                [
-                    (b";q=", Some(item.limit())),
-                    (b";w=", item.period.and_then(|period| window(period.get()))),
-                ]
-            }),
-            values.number(tightest.limit()),
-            values.number(tightest.remaining()),
-            values.number(seconds(self.now + tightest.reset().unwrap_or(0))),
-        ];
-        let mut all = Bytes::from(values.0);
-        Some(lengths.map(|length| all.split_to(length)))
+    /// The value of `RateLimit`.
+    #[inline]
+    fn remaining_list(&self) -> HeaderValue {
+        self.list(|standing, text| {
+            text.parameter(b";r=", standing.remaining());
+            if let Some(reset) = standing.reset() {
+                text.parameter(b";t=", reset.div_ceil(1000));
+            }
+        })
+    }
+
+    /// The value of `RateLimit-Policy`.
+    #[inline]
+    fn policy_list(&self) -> HeaderValue {
+        self.list(|standing, text| {
+            text.parameter(b";q=", standing.limit());
+            // The draft has no way to say a window that is not whole seconds.
+            if let Some(period) = standing.period.filter(|period| period.get().is_multiple_of(1000))
+            {
+                text.parameter(b";w=", period.get() / 1000);
+            }
+        })
+    }
+
+    /// The value of `X-RateLimit-Reset`, in seconds since 1970.
+    #[inline]
+    fn reset_time(&self, tightest: &Standing) -> HeaderValue {
+        number((self.now + tightest.reset().unwrap_or(0)).div_ceil(1000))
+    }
+
+    /// A list with an item for each of the tightest rules: its name, and what `add_parameters` writes.
+    #[inline]
+    fn list(&self, add_parameters: impl Fn(&Standing, &mut ValueText)) -> HeaderValue {
+        let mut text = ValueText::default();
+        for standing in self.standings().iter().take(MOST_LISTED) {
+            if !text.0.is_empty() {
+                text.0.extend_from_slice_copy(b", ");
+            }
+            text.0.push(b'"');
+            text.0.extend_from_slice_copy(ascii_name(standing.rule()).as_bytes());
+            text.0.push(b'"');
+            add_parameters(standing, &mut text);
+        }
+        HeaderValue::from_bytes(&text.0).expect("names are printable ASCII")
     }
 }
 
-impl Values {
+impl ValueText {
     #[inline]
-    fn list(
-        &mut self,
-        standings: &[Standing],
-        parameters: impl Fn(&Standing) -> [(&'static [u8; 3], Option<u64>); 2],
-    ) -> usize {
-        let start = self.0.len();
-        for standing in standings.iter().take(MOST_LISTED) {
-            if self.0.len() > start {
-                self.0.extend(b", ");
-            }
-            self.0.push(b'"');
-            self.0.extend(ascii_name(standing.rule()).as_bytes());
-            self.0.push(b'"');
-            for (name, number) in parameters(standing) {
-                if let Some(number) = number {
-                    self.0.extend(name);
-                    self.number(number);
-                }
-            }
-        }
-        self.0.len() - start
-    }
-
-    #[inline]
-    fn number(&mut self, number: u64) -> usize {
-        let mut digits = itoa::Buffer::new();
-        let digits = digits.format(number);
-        self.0.extend(digits.as_bytes());
-        digits.len()
+    fn parameter(&mut self, name: &[u8; 3], value: u64) {
+        self.0.extend_from_slice_copy(name);
+        self.0.extend_from_slice_copy(itoa::Buffer::new().format(value).as_bytes());
     }
 }
 
@@ -147,6 +151,6 @@ fn ascii_name(name: &str) -> Cow<'_, str> {
 }
 
 #[inline]
-fn value(bytes: Bytes) -> HeaderValue {
-    HeaderValue::from_maybe_shared(bytes).expect("the values are printable ASCII")
+fn number(value: u64) -> HeaderValue {
+    HeaderValue::from_str(itoa::Buffer::new().format(value)).expect("digits are printable")
 }

@@ -1,12 +1,12 @@
 //! From the store's reply to a verdict.
 
-use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::plan::{EarlyRefusal, Plan};
 use super::standing::{Standing, standing_of};
 use super::verdict::{Reason, Verdict};
-use crate::charge::{Charge, CounterKind, StoreReply};
+use crate::charge::{Charge, CounterKind, Op, StoreReply};
+use crate::counter::Reading;
 use crate::policy::{Mode, Policy};
 use crate::records::Ban;
 use crate::units::{MINUTE, SECOND};
@@ -14,9 +14,23 @@ use crate::units::{MINUTE, SECOND};
 impl Plan<'_> {
     /// The verdict on a request whose charges got `reply`. If a ban covers the request, pass this
     /// verdict on to [`banned_verdict`].
-    #[inline]
+    #[inline(always)]
     pub fn verdict(&self, reply: &StoreReply) -> Verdict {
-        let mut verdict = Verdict::new(Reason::Ok, SmallVec::new(), reply.now);
+        // Most requests meet one rule that counts requests, and pass.
+        if let ([charge], [reading]) = (&self.charges[..], &reply.readings[..])
+            && self.rare.is_none()
+            && self.reservations.is_none()
+            && charge.op == Op::Charge
+            && charge.fits(reading)
+        {
+            return admitted_verdict(charge, reading, reply.now);
+        }
+        self.any_verdict(reply)
+    }
+
+    #[inline(never)]
+    fn any_verdict(&self, reply: &StoreReply) -> Verdict {
+        let mut verdict = Verdict::new(Reason::Ok, None, reply.now);
         if self.early_refusal().is_none() && reply.admits(&self.charges) {
             self.describe_admission(reply, &mut verdict);
         } else {
@@ -93,13 +107,19 @@ impl Plan<'_> {
     }
 }
 
+/// The verdict on a request whose only `charge` has fitted, under a rule that awaits no outcome.
+#[inline(always)]
+pub(super) fn admitted_verdict(charge: &Charge<'_>, reading: &Reading, now: u64) -> Verdict {
+    Verdict::new(Reason::Ok, Some(standing_of(charge, reading, now)), now)
+}
+
 /// The verdict on a request that `ban` covers. `under_rules` is the verdict of the rules alone, and
 /// the wait is the longer of theirs and the ban's.
 pub fn banned_verdict(policy: &Policy, ban: &Ban, under_rules: &Verdict, now: u64) -> Verdict {
     let wait = ban.ends.map(|ends| ends.max(fits_at(under_rules)).saturating_sub(now).max(1));
     let rule = ban.rule().and_then(|name| policy.rule(name));
-    let standings = rule.map(|rule| Standing::banned(rule, wait)).into_iter().collect();
-    let mut verdict = Verdict::new(Reason::Banned, standings, now);
+    let mut verdict =
+        Verdict::new(Reason::Banned, rule.map(|rule| Standing::banned(rule, wait)), now);
     verdict.rare().refused_by = ban.rule().map(SmolStr::new);
     verdict.rare().ban_wait = wait;
     verdict

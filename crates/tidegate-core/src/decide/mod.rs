@@ -27,7 +27,7 @@ pub use explain::{Analysis, KeyAnalysis, RuleAnalysis};
 pub use forecast::{ExpectedVerdict, Forecast, known_attrs};
 pub use judging::{banned_verdict, fits_at};
 pub use local_ticket::LocalTicket;
-pub use named_rule::{admitted_verdict, lone_charge};
+pub use named_rule::admit_with_one_charge;
 pub use plan::Plan;
 pub use reference::Reference;
 pub use refusal_record::RefusalRecord;

@@ -2,11 +2,11 @@
 
 use smallvec::SmallVec;
 
+use super::judging::admitted_verdict;
 use super::plan::Plan;
 use super::planning::operation;
 use super::reserving::awaited_by;
-use super::standing::standing_of;
-use super::verdict::{Reason, Verdict};
+use super::verdict::Verdict;
 use crate::charge::{Charge, CounterKind, Op};
 use crate::context::DecisionContext;
 use crate::counter::Reading;
@@ -42,12 +42,11 @@ impl<'p> Plan<'p> {
         let mut facts = Facts::new(&request, &policy.clients);
         facts.named = Some(&named);
 
-        self.fill_with(policy, facts, context, |plan, facts| {
+        self.fill_with(policy, &mut facts, context, |plan, facts| {
             if rule.exceptions.iter().any(|exception| exception.predict(facts) == Some(true)) {
                 return;
             }
-            let mut key = Key::default();
-            let is_whole = rule.key.write_given(values, facts.client, &mut key);
+            let (key, is_whole) = rule.key.of_given(values, facts.client);
             match rule.on_missing {
                 OnMissing::Skip if !is_whole => {}
                 OnMissing::Deny if !is_whole && rule.mode == Mode::Refuse => plan.deny(rule),
@@ -55,45 +54,48 @@ impl<'p> Plan<'p> {
                 _ => {
                     let (op, cost) = operation(rule, &request, false);
                     let count = rule.count(&key, facts, context, |_| {});
-                    plan.add_usage(
-                        Charge::new(rule, CounterKind::Usage, key, op, cost, count),
-                        policy,
-                        facts,
-                        &request,
-                    );
+                    plan.charges.push(Charge::new(rule, CounterKind::Usage, key, op, cost, count));
+                    plan.complete_usage(policy, facts, &request);
                 }
             }
         });
     }
 }
 
-/// Returns the one charge that [`Plan::fill_for_key`] would make while there are no records, if
-/// admitting it takes nothing more. If it fits, [`admitted_verdict`] is the verdict.
-#[inline]
-pub fn lone_charge<'p>(
+/// Decides a key with no plan, if that takes nothing but one charge that fits. `apply` applies the
+/// charge, and returns its reading and the time.
+///
+/// While there are no records, the verdict is the one that [`Plan::fill_for_key`] leads to. If it is
+/// `None`, nothing was charged.
+#[inline(always)]
+pub fn admit_with_one_charge(
     policy: &Policy,
-    rule: &'p Rule,
+    rule: &Rule,
     values: &[&str],
     cost: Option<u64>,
-) -> Option<Charge<'p>> {
+    apply: impl FnOnce(&Charge<'_>) -> (Reading, u64),
+) -> Option<Verdict> {
     let cost = cost.unwrap_or(rule.cost);
-    let address = rule.key.given_address(values);
     let is_simple = rule.mode == Mode::Refuse
         && rule.whens.is_empty()
         && rule.exceptions.is_empty()
         && awaited_by(rule).is_none()
-        && (1..=MAX_COUNT).contains(&cost)
-        && policy.clients.listing(address) == Listing::Neither;
+        && (1..=MAX_COUNT).contains(&cost);
     if !is_simple {
         return None;
     }
     let mut charge =
         Charge::new(rule, CounterKind::Usage, Key::default(), Op::Charge, cost, rule.limit.count);
-    rule.key.write_given(values, address, &mut charge.key).then_some(charge)
+    if !rule.key.write_simple(values, &mut charge.key) {
+        charge.key = unlisted_key(policy, rule, values)?;
+    }
+    let (reading, now) = apply(&charge);
+    if charge.fits(&reading) { Some(admitted_verdict(&charge, &reading, now)) } else { None }
 }
 
-/// The verdict after a [`lone_charge`] that has fitted.
-#[inline]
-pub fn admitted_verdict(charge: &Charge<'_>, reading: &Reading, now: u64) -> Verdict {
-    Verdict::new(Reason::Ok, SmallVec::inline([standing_of(charge, reading, now)]), now)
+/// Returns the key with these `values`, unless a part is missing or its address is on a list.
+fn unlisted_key(policy: &Policy, rule: &Rule, values: &[&str]) -> Option<Key> {
+    let address = rule.key.given_address(values);
+    let (key, is_whole) = rule.key.of_given(values, address);
+    (is_whole && policy.clients.listing(address) == Listing::Neither).then_some(key)
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::ticket::{Origin, Reservations};
-use crate::charge::Charge;
+use crate::charge::{Charge, StoreReply};
 use crate::key::Subject;
 use crate::policy::Rule;
 use crate::records::Ban;
@@ -66,19 +66,19 @@ impl<'p> Plan<'p> {
     }
 
     /// The client's address, if the request has one.
-    #[inline]
+    #[inline(always)]
     pub fn client(&self) -> Option<IpAddr> {
         self.client
     }
 
     /// Why the request is rejected as malformed, unless a rule refuses it first.
-    #[inline]
+    #[inline(always)]
     pub fn error(&self) -> Option<&RequestError> {
         self.malformed().map(|malformed| &malformed.error)
     }
 
     /// The ban that covers the request, if one does.
-    #[inline]
+    #[inline(always)]
     pub fn ban(&self) -> Option<&Arc<Ban>> {
         match self.early_refusal()? {
             EarlyRefusal::Banned(ban) => Some(ban),
@@ -87,39 +87,45 @@ impl<'p> Plan<'p> {
     }
 
     /// What a trusted proxy wrote in place of the client's address, if that is no address.
-    #[inline]
+    #[inline(always)]
     pub fn unreadable_address(&self) -> Option<&str> {
         self.rare.as_ref()?.unreadable_address.as_deref()
     }
 
     /// Whether the request may be delayed until it fits, because one of its rules has `max_delay`.
-    #[inline]
+    #[inline(always)]
     pub fn may_delay(&self) -> bool {
         self.malformed().is_none() && self.charges.iter().any(|charge| charge.rule.delay.is_some())
     }
 
-    /// Whether a refusal of the request may start a ban or a throttle.
-    #[inline]
-    pub fn may_penalize(&self) -> bool {
-        self.origin.is_some()
+    /// Whether a request whose charges got `reply` may have to be delayed, or may have earned a ban or
+    /// a throttle. If not, its [`verdict`](Self::verdict) is final.
+    #[inline(always)]
+    pub fn may_have_consequences(&self, reply: &StoreReply) -> bool {
+        let mut applied = self.charges.iter().zip(&reply.readings);
+        applied.any(|(charge, reading)| {
+            let rule = charge.rule;
+            (rule.delay.is_some() || rule.ban_policy.is_some() || rule.throttle.is_some())
+                && charge.is_over(reading)
+        }) && self.ban().is_none()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn early_refusal(&self) -> Option<&EarlyRefusal<'p>> {
         self.rare.as_ref()?.early_refusal.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn malformed(&self) -> Option<&Malformed<'p>> {
         self.rare.as_ref()?.malformed.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn banned_keys(&self) -> &[Subject] {
         self.rare.as_ref().map_or(&[], |rare| &rare.banned_keys)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn would_deny(&self) -> &[&'p Rule] {
         self.rare.as_ref().map_or(&[], |rare| &rare.would_deny)
     }

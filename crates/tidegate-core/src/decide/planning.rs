@@ -9,9 +9,9 @@ use super::reserving::awaited_by;
 use super::ticket::{Awaited, MAX_RESERVATIONS};
 use crate::charge::{Charge, CounterKind, Op};
 use crate::context::DecisionContext;
-use crate::key::Subject;
+use crate::key::{Key, Subject};
 use crate::policy::{Mode, OnMissing, Policy, Rule, ScopeKind};
-use crate::records::{Ban, Scope};
+use crate::records::{Ban, Records, Scope};
 use crate::request::facts::Facts;
 use crate::request::names::is_named;
 use crate::request::{
@@ -22,25 +22,25 @@ use crate::units::MAX_COUNT;
 impl<'p> Plan<'p> {
     /// Fills an empty plan with what `policy` has for `request`. A plan is large, so it is filled
     /// in place and not returned.
-    #[inline]
+    #[inline(always)]
     pub fn fill(
         &mut self,
         policy: &'p Policy,
         request: &Request<'_>,
         context: &DecisionContext<'_>,
     ) {
-        let facts = Facts::new(request, &policy.clients);
-        self.fill_with(policy, facts, context, |plan, facts| {
+        let mut facts = Facts::new(request, &policy.clients);
+        self.fill_with(policy, &mut facts, context, |plan, facts| {
             plan.add_charges(policy, facts, request, context)
         });
     }
 
     /// Looks the client up in the lists and the records, and calls `add_charges` unless a list decides alone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill_with<'r>(
         &mut self,
         policy: &'p Policy,
-        mut facts: Facts<'r>,
+        facts: &mut Facts<'r>,
         context: &DecisionContext<'r>,
         add_charges: impl FnOnce(&mut Self, &Facts<'r>),
     ) {
@@ -57,20 +57,33 @@ impl<'p> Plan<'p> {
             Listing::Neither => {}
         }
 
-        let mut ban = None;
-        let mut banned_keys = Vec::new();
-        if let Some(records) = context.records {
-            if let Err(error) = records.attrs().attach(&mut facts) {
-                self.note_error(error, None);
-            }
-            match policy.covering_ban(records.bans(), &facts, context, &mut banned_keys) {
-                Ok(covering) => ban = covering,
-                Err(error) => self.note_error(error, None),
-            }
-        }
-        add_charges(self, &facts);
-        if let Some(ban) = ban {
+        let ban =
+            context.records.and_then(|records| self.apply_records(policy, records, facts, context));
+        add_charges(self, facts);
+        if let Some((ban, banned_keys)) = ban {
             self.refuse_as_banned(ban, banned_keys, context.now());
+        }
+    }
+
+    /// Attaches the request's attrs. Returns the ban that covers it, if any, with the keys that are banned.
+    #[inline(never)]
+    fn apply_records<'r>(
+        &mut self,
+        policy: &Policy,
+        records: &'r Records,
+        facts: &mut Facts<'r>,
+        context: &DecisionContext<'_>,
+    ) -> Option<(&'r Arc<Ban>, Vec<Subject>)> {
+        if let Err(error) = records.attrs().attach(facts) {
+            self.note_error(error, None);
+        }
+        let mut banned_keys = Vec::new();
+        match policy.covering_ban(records.bans(), facts, context, &mut banned_keys) {
+            Ok(ban) => Some((ban?, banned_keys)),
+            Err(error) => {
+                self.note_error(error, None);
+                None
+            }
         }
     }
 
@@ -91,7 +104,7 @@ impl<'p> Plan<'p> {
         plan.error().cloned().map_or(Ok(plan), Err)
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_charges(
         &mut self,
         policy: &'p Policy,
@@ -103,36 +116,31 @@ impl<'p> Plan<'p> {
         let cost_is_estimate = request.cost.is_some()
             && policy.true_cost_rules.iter().any(|index| policy.rules[*index].applies(facts));
         let mut buffer = SmallVec::new();
-        let mut keys = SmallVec::new();
+
         for index in policy.index.candidates(facts, &mut buffer) {
             let rule = &policy.rules[usize::from(*index)];
             if !rule.applies(facts) {
                 continue;
             }
-            let read =
-                rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys);
-            if read.is_err() || (keys.is_empty() && rule.on_missing == OnMissing::Deny) {
-                if rule.mode != Mode::Refuse {
-                    self.rare().would_deny.push(rule);
-                    continue;
-                }
-                let Err(error) = read else { return self.deny(rule) };
-                self.note_error(error, Some(rule));
-                keys = facts.client.map(|client| rule.key.of_address(client)).into_iter().collect();
-            }
-            if keys.is_empty() && rule.on_missing == OnMissing::Ip {
-                self.rare().skipped.push(rule.name.clone());
-            }
-
             let (op, cost) = operation(rule, request, cost_is_estimate);
-            for key in keys.drain(..) {
-                let count = rule.count(&key, facts, context, |_| {});
-                self.add_usage(
-                    Charge::new(rule, CounterKind::Usage, key, op, cost, count),
-                    policy,
-                    facts,
-                    request,
-                );
+            // The charge is written where it will stay, since moving it would cost as much as making it.
+            let usage =
+                Charge::new(rule, CounterKind::Usage, Key::default(), op, cost, rule.limit.count);
+            let usage = self.charges.push_mut(usage);
+            if rule.key.read_simple(facts, &mut usage.key) {
+                let count = rule.count(&usage.key, facts, context, |_| {});
+                if count != rule.limit.count {
+                    usage.terms = rule.terms_for(count);
+                }
+                self.complete_usage(policy, facts, request);
+            } else {
+                self.charges.pop();
+                let Some(keys) = self.read_keys(rule, facts) else { return };
+                for key in keys {
+                    let count = rule.count(&key, facts, context, |_| {});
+                    self.charges.push(Charge::new(rule, CounterKind::Usage, key, op, cost, count));
+                    self.complete_usage(policy, facts, request);
+                }
             }
             if self.is_too_large() && !self.fits_without_shadows(policy) {
                 self.discard_charges();
@@ -148,25 +156,48 @@ impl<'p> Plan<'p> {
         }
     }
 
-    /// Adds the `usage` charge of one rule and key, and what that rule needs to settle it or to start a ban.
-    #[inline]
-    pub(super) fn add_usage(
+    /// Returns the request's keys under `rule`, and notes what is missing or cannot be read. It
+    /// returns `None` if the rule denies the request for that.
+    #[inline(never)]
+    fn read_keys(&mut self, rule: &'p Rule, facts: &Facts<'_>) -> Option<SmallVec<Key, 1>> {
+        let mut keys = SmallVec::new();
+        let read = rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys);
+        if read.is_err() || (keys.is_empty() && rule.on_missing == OnMissing::Deny) {
+            if rule.mode != Mode::Refuse {
+                self.rare().would_deny.push(rule);
+                return Some(SmallVec::new());
+            }
+            let Err(error) = read else {
+                self.deny(rule);
+                return None;
+            };
+            self.note_error(error, Some(rule));
+            keys = facts.client.map(|client| rule.key.of_address(client)).into_iter().collect();
+        }
+        if keys.is_empty() && rule.on_missing == OnMissing::Ip {
+            self.rare().skipped.push(rule.name.clone());
+        }
+        Some(keys)
+    }
+
+    /// Adds what the rule of the last charge, which is a usage, needs in order to settle it or to start a ban.
+    #[inline(always)]
+    pub(super) fn complete_usage(
         &mut self,
-        usage: Charge<'p>,
         policy: &Policy,
         facts: &Facts<'_>,
         request: &Request<'_>,
     ) {
-        let rule = usage.rule;
+        let Some(rule) = self.charges.last().map(|usage| usage.rule) else { return };
         let awaited = awaited_by(rule);
         if awaited.is_some() || rule.ban_policy.is_some() || rule.throttle.is_some() {
             self.note_origin(rule, facts, policy);
         }
         match awaited {
             // A look must not tell how many tries are left.
-            Some(Awaited::Failure { .. }) if only_looks(request) => {}
-            Some(awaited) if !only_looks(request) => self.reserve(usage, awaited, facts),
-            _ => self.charges.push(usage),
+            Some(Awaited::Failure { .. }) if only_looks(request) => drop(self.charges.pop()),
+            Some(awaited) if !only_looks(request) => self.reserve_last(awaited, facts),
+            _ => {}
         }
     }
 
@@ -241,7 +272,7 @@ fn only_looks(request: &Request<'_>) -> bool {
 }
 
 /// What `rule` does to its counter for `request`, and at what cost.
-#[inline]
+#[inline(always)]
 pub(super) fn operation(rule: &Rule, request: &Request<'_>, cost_is_estimate: bool) -> (Op, u64) {
     let op = if rule.mode == Mode::Refuse { Op::Charge } else { Op::Try };
     if only_looks(request) {
@@ -250,8 +281,9 @@ pub(super) fn operation(rule: &Rule, request: &Request<'_>, cost_is_estimate: bo
     if rule.failures.is_some() || rule.counts_slots() {
         return (op, rule.cost);
     }
-    let given = cost_by_attrs(rule, request.attr_costs)
-        .or(request.cost.filter(|_| !cost_is_estimate || rule.true_cost.is_some()));
+    let by_attrs =
+        if request.attr_costs.is_empty() { None } else { cost_by_attrs(rule, request.attr_costs) };
+    let given = by_attrs.or(request.cost.filter(|_| !cost_is_estimate || rule.true_cost.is_some()));
     match given {
         Some(0) => (op.unrecorded(), 1),
         // Every cost above the greatest count is equally too costly.
@@ -260,7 +292,6 @@ pub(super) fn operation(rule: &Rule, request: &Request<'_>, cost_is_estimate: bo
 }
 
 /// The greatest of the `costs` that are for an attr which `rule` reads.
-#[inline]
 fn cost_by_attrs(rule: &Rule, costs: &[(&str, u64)]) -> Option<u64> {
     let is_read = |name| rule.attrs().any(|read| is_named(name, read));
     costs.iter().filter(|(name, _)| is_read(name)).map(|(_, cost)| *cost).max()

@@ -71,8 +71,9 @@ impl<'p> Plan<'p> {
         }
     }
 
-    /// Adds the `usage` charge of a rule that awaits the outcome, and its reservation.
-    pub(super) fn reserve(&mut self, mut usage: Charge<'p>, awaited: Awaited, facts: &Facts<'_>) {
+    /// Adds a reservation for the last charge, which is the usage under a rule that awaits the outcome.
+    pub(super) fn reserve_last(&mut self, awaited: Awaited, facts: &Facts<'_>) {
+        let Some(usage) = self.charges.last_mut() else { return };
         let rule = usage.rule;
         let reservations = self.reservations.get_or_insert_default();
         reservations.is_head = facts.is_method("HEAD");
@@ -97,7 +98,7 @@ impl<'p> Plan<'p> {
         if awaited == (Awaited::Failure { reserved: false }) {
             usage.op = usage.op.unrecorded();
         }
-        self.charges.push(usage);
+
         self.charges.extend(pending);
     }
 

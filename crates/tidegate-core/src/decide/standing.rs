@@ -28,19 +28,19 @@ pub struct Standing {
 
 impl Standing {
     /// The rule's name.
-    #[inline]
+    #[inline(always)]
     pub fn rule(&self) -> &str {
         &self.rule
     }
 
     /// The count in force.
-    #[inline]
+    #[inline(always)]
     pub fn limit(&self) -> u64 {
         self.limit
     }
 
     /// How much more may be used now.
-    #[inline]
+    #[inline(always)]
     pub fn remaining(&self) -> u64 {
         self.remaining
     }
@@ -51,7 +51,7 @@ impl Standing {
     }
 
     /// The standing after a `charge` that did not fit.
-    #[inline]
+    #[inline(always)]
     pub(super) fn refused(charge: &Charge<'_>, reading: &Reading, now: u64) -> Self {
         let fits_at = charge.terms.fits_at(reading, charge.cost);
         Self::new(
@@ -68,7 +68,7 @@ impl Standing {
         Self { period: NonZeroU64::new(rule.terms.period), ..standing }
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(rule: &Rule, terms: &Terms, used: u64, reset: u64) -> Self {
         Self {
             rule: rule.name.clone(),
@@ -80,7 +80,7 @@ impl Standing {
     }
 
     /// [`reset_after`](Self::reset_after) in milliseconds.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reset(&self) -> Option<u64> {
         (self.reset != NEVER).then_some(self.reset)
     }
@@ -108,7 +108,7 @@ impl fmt::Debug for Standing {
 }
 
 /// Where a key stands once a `charge` that gave `reading` is recorded. With a cost of 0, that is where it stands now.
-#[inline]
+#[inline(always)]
 pub fn standing_of(charge: &Charge<'_>, reading: &Reading, now: u64) -> Standing {
     let Charge { rule, terms, cost, .. } = charge;
     let used = reading.used + cost;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use smallvec::SmallVec;
+
 use smol_str::SmolStr;
 
 use super::reference::Reference;
@@ -16,8 +16,8 @@ use crate::policy::{Mode, Rule};
 #[must_use]
 pub struct Verdict {
     pub(super) reason: Reason,
-    /// The tightest comes first.
-    standings: SmallVec<Standing, 1>,
+    /// The only standing. If there are several, they are among the `rare` parts instead.
+    standing: Option<Standing>,
     /// What few verdicts have is kept apart, so that the usual one is small.
     pub(super) rare: Option<Box<Rare>>,
     pub(super) reference: Option<Reference>,
@@ -30,6 +30,8 @@ pub(super) struct Rare {
     pub refused_by: Option<SmolStr>,
     /// How long a ban lasts, in milliseconds, if it has an end.
     pub ban_wait: Option<u64>,
+    /// All the standings, if there are several. The tightest comes first.
+    standings: Vec<Standing>,
     pub skipped: Vec<SmolStr>,
     pub flagged: Vec<SmolStr>,
     pub shadowed: Vec<SmolStr>,
@@ -83,23 +85,23 @@ impl Verdict {
     /// rule with the least remaining.
     pub fn rule(&self) -> Option<&str> {
         let refused_by = self.rare.as_ref().and_then(|rare| rare.refused_by.as_deref());
-        refused_by.or_else(|| self.standings.first().map(Standing::rule))
+        refused_by.or_else(|| self.standings().first().map(Standing::rule))
     }
 
     /// The count in force under the [`rule`](Self::rule).
     pub fn limit(&self) -> Option<u64> {
-        self.standings.first().map(Standing::limit)
+        self.standings().first().map(Standing::limit)
     }
 
     /// How much of the [`limit`](Self::limit) is left.
     pub fn remaining(&self) -> Option<u64> {
-        self.standings.first().map(Standing::remaining)
+        self.standings().first().map(Standing::remaining)
     }
 
     /// How long until the same request passes, if it is refused and waiting will help.
     pub fn retry_after(&self) -> Option<Duration> {
         match self.reason {
-            Reason::Limited => self.standings.first()?.reset_after(),
+            Reason::Limited => self.standings().first()?.reset_after(),
             _ => self.rare.as_ref()?.ban_wait.map(Duration::from_millis),
         }
     }
@@ -127,7 +129,9 @@ impl Verdict {
 
     /// Adds the standings and flags from another limiter that has admitted the same request.
     pub fn merge(&mut self, other: &Self) {
-        self.standings.extend(other.standings.iter().cloned());
+        for standing in other.standings() {
+            self.push(standing.clone());
+        }
         self.sort_standings(true);
         if let Some(theirs) = &other.rare {
             let ours = self.rare();
@@ -140,7 +144,10 @@ impl Verdict {
     /// refused. The tightest comes first.
     #[inline]
     pub fn standings(&self) -> &[Standing] {
-        &self.standings
+        match (&self.standing, &self.rare) {
+            (None, Some(rare)) => &rare.standings,
+            (only, _) => only.as_slice(),
+        }
     }
 
     /// The rules that matched, but had neither their key nor an address to count under.
@@ -158,26 +165,42 @@ impl Verdict {
         self.rare.iter().flat_map(|rare| &rare.shadowed).map(SmolStr::as_str)
     }
 
-    #[inline]
-    pub(super) fn new(reason: Reason, standings: SmallVec<Standing, 1>, now: u64) -> Self {
-        Self { reason, standings, rare: None, reference: None, now }
+    #[inline(always)]
+    pub(super) fn new(reason: Reason, standing: Option<Standing>, now: u64) -> Self {
+        Self { reason, standing, rare: None, reference: None, now }
     }
 
     #[inline]
     pub(super) fn sort_standings(&mut self, allowed: bool) {
-        if self.standings.len() > 1 {
-            self.standings.sort_by_key(|standing| standing.slack(allowed));
+        if let Some(rare) = &mut self.rare {
+            rare.standings.sort_by_key(|standing| standing.slack(allowed));
         }
     }
 
     /// Adds a standing. A key that was given twice shows once, by its tighter counter.
     #[inline]
     pub(super) fn add(&mut self, standing: Standing, allowed: bool) {
-        match self.standings.last_mut().filter(|last| last.rule == standing.rule) {
+        let last = self
+            .standing
+            .as_mut()
+            .or(self.rare.as_mut().and_then(|rare| rare.standings.last_mut()));
+        match last.filter(|last| last.rule == standing.rule) {
             Some(last) if standing.slack(allowed) < last.slack(allowed) => *last = standing,
             Some(_) => {}
-            None => self.standings.push(standing),
+            None => self.push(standing),
         }
+    }
+
+    #[inline]
+    fn push(&mut self, standing: Standing) {
+        if self.standings().is_empty() {
+            self.standing = Some(standing);
+            return;
+        }
+        let first = self.standing.take();
+        let all = &mut self.rare().standings;
+        all.extend(first);
+        all.push(standing);
     }
 
     /// Notes that an allowed request is over a flagging or shadow `rule`.

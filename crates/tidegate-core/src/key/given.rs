@@ -27,17 +27,20 @@ impl KeySpec {
         Ok(())
     }
 
-    /// Writes the key with these `values` to the empty `key`, and returns whether no part is missing.
+    /// Writes the key with these `values` into `key` in the most common case: one short attr that is
+    /// used as it is. If it returns false, the caller needs [`of_given`](Self::of_given).
+    #[inline(always)]
+    pub(crate) fn write_simple(&self, values: &[&str], key: &mut Key) -> bool {
+        let ([part], [value]) = (&self.0[..], values) else { return false };
+        matches!(part.source, Source::Attr(_)) && part.is_verbatim() && key.set_short_text(value)
+    }
+
+    /// Returns the key with these `values`, and whether no part of it is missing.
     ///
     /// Values that no request could have still make a key, so that their caller is limited too. The
     /// client's `address` stands in for an empty value, as it does in a request.
-    #[inline]
-    pub(crate) fn write_given(
-        &self,
-        values: &[&str],
-        address: Option<IpAddr>,
-        key: &mut Key,
-    ) -> bool {
+    pub(crate) fn of_given(&self, values: &[&str], address: Option<IpAddr>) -> (Key, bool) {
+        let mut key = Key::default();
         let mut is_whole = values.len() >= self.len();
         for (part, value) in self.0.iter().zip(values) {
             let is_subnet = part.source == Source::Subnet;
@@ -57,7 +60,7 @@ impl KeySpec {
             // Nothing says what these are, so they are kept as secrets.
             key.push_text(&values[self.len()..].join("\n"), true);
         }
-        is_whole
+        (key, is_whole)
     }
 
     /// The client's address, if it is among `values`.
@@ -70,9 +73,9 @@ impl KeySpec {
 impl Part {
     /// The value that the caller of a `named` rule has given for this part's source, if any.
     pub(super) fn given_value<'r>(&self, named: &NamedRule<'r>) -> Option<&'r str> {
-        let path = self.source.body_path();
+        let path = self.source.field_path();
         let is_same = |source: &Source| {
-            *source == self.source || (path.is_some() && source.body_path() == path)
+            *source == self.source || (path.is_some() && source.field_path() == path)
         };
         named.values.iter().find(|(source, _)| is_same(source)).map(|(_, value)| *value)
     }

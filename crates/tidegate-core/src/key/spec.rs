@@ -106,7 +106,6 @@ impl KeySpec {
 
     /// Replaces `keys` with the request's keys, and fails if there are more than `most`. With
     /// `or_address`, the client's address stands in for a missing part.
-    #[inline]
     pub(crate) fn read(
         &self,
         facts: &Facts<'_>,
@@ -153,7 +152,31 @@ impl KeySpec {
     }
 }
 
+impl KeySpec {
+    /// Reads the request's key into `key` in the two most common cases: an address, and one short attr
+    /// that is used as it is. If it returns false, the caller must [`read`](Self::read) the keys.
+    #[inline(always)]
+    pub(crate) fn read_simple(&self, facts: &Facts<'_>, key: &mut Key) -> bool {
+        let [part] = &self.0[..] else { return false };
+        match (&part.source, facts.client) {
+            (Source::Ip | Source::Subnet, Some(client)) => {
+                key.set_address(client, matches!(part.source, Source::Subnet));
+                true
+            }
+            (Source::Attr(name), _) if part.is_verbatim() => {
+                facts.only_attr(name).is_some_and(|value| key.set_short_text(value))
+            }
+            _ => false,
+        }
+    }
+}
+
 impl Part {
+    /// Returns whether the part's values are stored as they are read.
+    #[inline(always)]
+    pub(super) fn is_verbatim(&self) -> bool {
+        self.normalize == Normalize::Exact && !self.secret
+    }
     /// Adds this part's values to `keys`, and stops at one more than `most`.
     #[inline]
     fn read(

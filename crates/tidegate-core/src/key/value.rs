@@ -37,7 +37,7 @@ const DIGEST: u8 = 3;
 
 impl Key {
     /// Returns the encoded key, which differs from that of every other key of its rule.
-    #[inline]
+    #[inline(always)]
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -52,22 +52,50 @@ impl Key {
         self.values().any(|value| matches!(value, Value::Address(_)))
     }
 
-    #[inline]
-    fn push(&mut self, tag: u8, bytes: &[u8]) {
-        let mut inline = [0; INLINE_BYTES];
-        match inline.get_mut(2..2 + bytes.len()).filter(|_| self.0.is_empty()) {
-            // Most keys are one short part, which needs no growing.
-            Some(room) => {
-                room.copy_from_slice(bytes);
-                inline[0] = tag;
-                inline[1] = bytes.len() as u8;
-                self.0 = SmallVec::inline_with_length(inline, 2 + bytes.len());
+    /// Makes `text` the key's only part, if it is short and not empty. Returns whether it has.
+    #[inline(always)]
+    pub(super) fn set_short_text(&mut self, text: &str) -> bool {
+        let is_short = (1..=INLINE_BYTES - 2).contains(&text.len());
+        if is_short {
+            self.set_short_part(TEXT, text.as_bytes());
+        }
+        is_short
+    }
+
+    /// Makes a client's address, or its `subnet`, the key's only part. Only the bytes of the prefix
+    /// are kept, so their number tells which kind it is.
+    #[inline(always)]
+    pub(super) fn set_address(&mut self, address: IpAddr, subnet: bool) {
+        match counted_address(address) {
+            IpAddr::V4(address) => {
+                self.set_short_part(ADDRESS, &address.octets()[..if subnet { 3 } else { 4 }])
             }
-            None => {
-                self.0.extend_from_slice_copy(&[tag, bytes.len() as u8]);
-                self.0.extend_from_slice_copy(bytes);
+            IpAddr::V6(address) => {
+                self.set_short_part(ADDRESS, &address.octets()[..if subnet { 6 } else { 8 }])
             }
         }
+    }
+
+    /// Writes the key in place and in whole words. A processor is slow to read a word that it has just
+    /// written in pieces, and hashing or moving the key would do that.
+    #[inline(always)]
+    fn set_short_part(&mut self, tag: u8, bytes: &[u8]) {
+        let word_at = |start: usize| first_word(bytes.get(start..).unwrap_or_default());
+        let first = u64::from(tag) | (bytes.len() as u64) << 8 | word_at(0) << 16;
+        self.0 = SmallVec::inline([0; INLINE_BYTES]);
+        let words = self.0.as_chunks_mut().0;
+        words[0] = first.to_le_bytes();
+        words[1] = word_at(6).to_le_bytes();
+        if bytes.len() > 14 {
+            words[2] = word_at(14).to_le_bytes();
+            words[3] = word_at(22).to_le_bytes();
+        }
+        self.0.truncate(2 + bytes.len());
+    }
+
+    fn push(&mut self, tag: u8, bytes: &[u8]) {
+        self.0.extend_from_slice_copy(&[tag, bytes.len() as u8]);
+        self.0.extend_from_slice_copy(bytes);
     }
 
     /// Appends a text part, as a digest and a hint if it is `secret` or long.
@@ -87,18 +115,11 @@ impl Key {
         self.0.extend_from_slice_copy(hint.as_bytes());
     }
 
-    /// Appends a client's address or `subnet`. Only the bytes of the prefix are kept, so their
-    /// number tells which kind it is.
-    #[inline]
+    /// Appends a client's address, or its `subnet`.
     pub(super) fn push_address(&mut self, address: IpAddr, subnet: bool) {
-        match counted_address(address) {
-            IpAddr::V4(address) => {
-                self.push(ADDRESS, &address.octets()[..if subnet { 3 } else { 4 }])
-            }
-            IpAddr::V6(address) => {
-                self.push(ADDRESS, &address.octets()[..if subnet { 6 } else { 8 }])
-            }
-        }
+        let mut part = Self::default();
+        part.set_address(address, subnet);
+        self.0.extend_from_slice_copy(part.as_bytes());
     }
 
     pub(super) fn values(&self) -> impl Iterator<Item = Value<'_>> {
@@ -152,6 +173,20 @@ impl TryFrom<String> for Key {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         hex::decode(text).map(|bytes| Self(bytes.into()))
     }
+}
+
+/// Returns the first eight of `bytes` as a little-endian number, with zeros for any that are missing.
+#[inline(always)]
+fn first_word(bytes: &[u8]) -> u64 {
+    if let Some(word) = bytes.first_chunk() {
+        return u64::from_le_bytes(*word);
+    }
+    // The two ends may overlap, and then agree.
+    if let Some((start, end)) = bytes.first_chunk().zip(bytes.last_chunk()) {
+        return u64::from(u32::from_le_bytes(*start))
+            | u64::from(u32::from_le_bytes(*end)) << (8 * (bytes.len() - 4));
+    }
+    bytes.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte))
 }
 
 fn range_of(bytes: &[u8]) -> Option<Range> {

@@ -25,7 +25,7 @@ pub(crate) enum CountSource<'a> {
 impl Rule {
     /// Returns the count in force for `key`. Calls `on_source` with each count source that applies,
     /// in order.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count<'a>(
         &'a self,
         key: &Key,
@@ -38,7 +38,7 @@ impl Rule {
 
     /// Returns the count in force for `key`, given which of the rule's `when` tables are met. Calls
     /// `on_source` with each count source that applies, in order.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count_where<'a>(
         &'a self,
         key: &Key,
@@ -46,14 +46,26 @@ impl Rule {
         context: &DecisionContext<'a>,
         mut on_source: impl FnMut(CountSource<'a>),
     ) -> u64 {
-        let overrides = context
-            .records
-            .map(|records| &records.overrides)
-            .filter(|overrides| !overrides.is_empty());
-        if self.whens.is_empty() && overrides.is_none() {
+        if self.whens.is_empty()
+            && context.records.is_none_or(|records| records.overrides.is_empty())
+        {
             on_source(CountSource::Limit(self.limit.count));
             return self.limit.count;
         }
+        self.changed_count(key, is_when_met, context, on_source)
+    }
+
+    /// Returns the count for `key` where a `when` or an override may change it.
+    #[inline(never)]
+    fn changed_count<'a>(
+        &'a self,
+        key: &Key,
+        is_when_met: impl Fn(&When) -> bool,
+        context: &DecisionContext<'a>,
+        mut on_source: impl FnMut(CountSource<'a>),
+    ) -> u64 {
+        let overrides =
+            context.records.map(|records| &records.overrides).filter(|all| !all.is_empty());
         let of_key = overrides.map_or(&[][..], |all| all.of_key(self.key_id, key));
         let of_rule = overrides.map_or(&[][..], |all| all.of_rule(self.name_id));
         let is_active =

@@ -359,7 +359,7 @@ impl Rule {
     }
 
     /// Returns whether a request meets the rule's `match`, and none of its exceptions.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn applies(&self, facts: &Facts<'_>) -> bool {
         self.matcher.as_ref().is_none_or(|matcher| matcher.is_met(facts))
             && !self.exceptions.iter().any(|exception| exception.is_met(facts))

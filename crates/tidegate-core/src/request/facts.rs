@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
 
-use http::HeaderMap;
 use http::header::HOST;
 use percent_encoding::percent_decode_str;
 
@@ -37,12 +36,15 @@ pub(crate) struct Facts<'r> {
     pub parsed_body: Option<&'r ParsedBody>,
     /// Set if the caller has named one rule and given its key, in place of describing a request.
     pub named: Option<&'r NamedRule<'r>>,
-    sent_host: Option<&'r str>,
-    headers: Option<&'r HeaderMap>,
-    attrs: &'r [(&'r str, &'r str)],
-    body: &'r [u8],
-    streaming: bool,
-    target: Option<Target<'r>>,
+    request: &'r Request<'r>,
+    /// Many requests need none of these, so they cost nothing until one is asked for.
+    derived: OnceCell<Derived<'r>>,
+}
+
+/// The parts of a request that take work to read.
+#[derive(Default)]
+struct Derived<'r> {
+    target: OnceCell<Target<'r>>,
     path: OnceCell<NormalPath<'r>>,
     routes: OnceCell<Box<Routes<'r>>>,
     host: OnceCell<Option<Cow<'r, str>>>,
@@ -58,7 +60,7 @@ pub(crate) struct NamedRule<'r> {
 }
 
 impl<'r> Facts<'r> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(request: &'r Request<'_>, clients: &Clients) -> Self {
         let found = request.peer.map(|peer| clients.search(peer, request.headers));
         Self {
@@ -68,16 +70,8 @@ impl<'r> Facts<'r> {
             attached: Vec::new(),
             parsed_body: request.parsed_body,
             named: None,
-            sent_host: request.host,
-            headers: request.headers,
-            attrs: &request.attrs,
-            body: request.body,
-            streaming: request.streaming,
-            target: request.target.map(Target::parse),
-            path: OnceCell::new(),
-            routes: OnceCell::new(),
-            host: OnceCell::new(),
-            query: OnceCell::new(),
+            request,
+            derived: OnceCell::new(),
         }
     }
 
@@ -92,7 +86,7 @@ impl<'r> Facts<'r> {
     /// request: set `in_any_query` for that.
     pub(crate) fn method_overrides(&self, in_any_query: bool) -> Vec<String> {
         let mut methods = Vec::new();
-        for (name, value) in self.headers.into_iter().flatten() {
+        for (name, value) in self.request.headers.into_iter().flatten() {
             if METHOD_HEADERS.iter().any(|known| is_header_named(name.as_str(), known)) {
                 methods.extend(lossless_text(value.as_bytes()).split(',').map(String::from));
             }
@@ -108,8 +102,8 @@ impl<'r> Facts<'r> {
 
     /// Whether the request has a body, as far as its caller has said.
     pub(crate) fn has_body(&self) -> bool {
-        self.streaming
-            || !self.body.is_empty()
+        self.request.streaming
+            || !self.request.body.is_empty()
             || self.header("content-length").any(|length| length != "0")
             || self.header("transfer-encoding").next().is_some()
     }
@@ -117,7 +111,7 @@ impl<'r> Facts<'r> {
     /// Returns whether the request is known to have no password or token in `Authorization`.
     pub(crate) fn has_no_credentials(&self) -> bool {
         // With no headers at all, the caller has not told what the request had.
-        self.headers.is_some_and(|headers| !headers.is_empty())
+        self.request.headers.is_some_and(|headers| !headers.is_empty())
             && self.header("authorization").all(|value| only_opens_handshake(&value))
     }
 
@@ -158,12 +152,12 @@ impl<'r> Facts<'r> {
 
     /// Returns the normalized path.
     pub(crate) fn path(&self) -> Option<&NormalPath<'r>> {
-        self.sent_path().map(|sent| self.path.get_or_init(|| NormalPath::new(sent)))
+        self.sent_path().map(|sent| self.derived().path.get_or_init(|| NormalPath::new(sent)))
     }
 
     /// Returns the path exactly as it was sent.
     pub(crate) fn sent_path(&self) -> Option<&'r str> {
-        self.target.map(|target| target.path)
+        self.target().map(|target| target.path)
     }
 
     /// Returns the other paths whose handler a framework may run, or `None` if there can be none.
@@ -174,7 +168,9 @@ impl<'r> Facts<'r> {
             .filter(|sent| memchr::memchr3(b'.', b'%', b'@', sent.as_bytes()).is_some())?;
         let normal = self.path()?;
         let only_fetches = self.method.is_none() || self.is_method("GET") || self.is_method("HEAD");
-        Some(self.routes.get_or_init(|| Box::new(Routes::new(sent, normal, only_fetches))))
+        Some(
+            self.derived().routes.get_or_init(|| Box::new(Routes::new(sent, normal, only_fetches))),
+        )
     }
 
     /// The REST paths that the request names in WordPress's `rest_route`, as paths under
@@ -198,22 +194,22 @@ impl<'r> Facts<'r> {
 
     /// Returns the normalized host: from an absolute target, or else the caller, or else `Host`.
     pub(crate) fn host(&self) -> Option<&str> {
-        let host = self.host.get_or_init(|| {
-            let absolute = self.target.and_then(|target| target.authority);
-            let header = || self.headers?.get(HOST)?.to_str().ok();
-            absolute.or(self.sent_host).or_else(header).map(normal_host)
+        let host = self.derived().host.get_or_init(|| {
+            let absolute = self.target().and_then(|target| target.authority);
+            let header = || self.request.headers?.get(HOST)?.to_str().ok();
+            absolute.or(self.request.host).or_else(header).map(normal_host)
         });
         host.as_deref()
     }
 
     /// Returns the values of a header, under any spelling of its name.
     pub(crate) fn header(&self, name: &str) -> impl Iterator<Item = Cow<'r, str>> {
-        header_values(self.headers, name)
+        header_values(self.request.headers, name)
     }
 
     /// Whether there is a header of exactly this name.
     pub(crate) fn has_header(&self, name: &str) -> bool {
-        self.headers.is_some_and(|headers| headers.contains_key(name))
+        self.request.headers.is_some_and(|headers| headers.contains_key(name))
     }
 
     /// Every bearer token that a framework may find in the request.
@@ -250,8 +246,17 @@ impl<'r> Facts<'r> {
     /// Returns the values of an attr: the caller's first, and then those from records.
     #[inline]
     pub(crate) fn attr(&self, name: &str) -> impl Iterator<Item = &'r str> {
-        let attrs = self.attrs.iter().chain(&self.attached);
+        let attrs = self.request.attrs.iter().chain(&self.attached);
         attrs.filter(move |(given, _)| is_named(given, name)).map(|(_, value)| *value)
+    }
+
+    /// Returns the value of an attr if it is the request's only one, and is spelt exactly as `name`.
+    #[inline(always)]
+    pub(crate) fn only_attr(&self, name: &str) -> Option<&'r str> {
+        match self.request.attrs[..] {
+            [(given, value)] if given == name && self.attached.is_empty() => Some(value),
+            _ => None,
+        }
     }
 
     /// The values of a query field, under any spelling of its name.
@@ -313,12 +318,22 @@ impl<'r> Facts<'r> {
         fields.filter(move |field| field.name == name).map(|field| field.value.as_str())
     }
 
+    #[inline]
+    fn derived(&self) -> &Derived<'r> {
+        self.derived.get_or_init(Derived::default)
+    }
+
+    #[inline]
+    fn target(&self) -> Option<Target<'r>> {
+        self.request.target.map(|sent| *self.derived().target.get_or_init(|| Target::parse(sent)))
+    }
+
     fn sent_query(&self) -> &'r str {
-        self.target.map_or("", |target| target.query)
+        self.target().map_or("", |target| target.query)
     }
 
     fn query_fields(&self) -> impl Iterator<Item = (&str, &str)> {
-        let fields = self.query.get_or_init(|| {
+        let fields = self.derived().query.get_or_init(|| {
             let query = self.sent_query();
             let parse = |text: &'r str| form_urlencoded::parse(text.as_bytes());
             // Rack also splits a query at `;`.

@@ -37,6 +37,15 @@ impl Source {
         }
     }
 
+    /// Returns the names that lead to the value of a `query`, `form` or `json` source. All three
+    /// read both the query and the body.
+    pub(crate) fn field_path(&self) -> Option<&[String]> {
+        match self {
+            Self::Query(name) => Some(std::slice::from_ref(name)),
+            _ => self.body_path(),
+        }
+    }
+
     /// Returns a form that is equal for sources that read the same values, such as `form.a` and
     /// `json.a`.
     pub(crate) fn canonical(&self) -> Self {

@@ -79,8 +79,13 @@ impl RateLimitService<'_> {
             ));
         }
         gate.log_shadow_refusal(&verdict);
-        answer.response_headers_to_add =
-            verdict.limit_headers().map(|(name, value)| Pair { key: name.into(), value }).collect();
+        answer.response_headers_to_add = verdict
+            .limit_headers()
+            .map(|(name, value)| Pair {
+                key: name.into(),
+                value: Bytes::copy_from_slice(value.as_bytes()),
+            })
+            .collect();
         answer.request_headers_to_add =
             verdict.site_headers().map(|(name, value)| pair((&name, &value))).collect();
         Ok((answer, status(&verdict)))

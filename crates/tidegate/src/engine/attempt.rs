@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arc_swap::Guard;
 use tidegate_core::decide::{LocalTicket, Verdict};
-use tidegate_core::policy::{Ending, Policy, Report, RuleId};
+#[cfg(feature = "tower")]
+use tidegate_core::policy::RuleId;
+use tidegate_core::policy::{Ending, Report};
 use tidegate_core::request::{Request, RequestError};
 use tidegate_core::settle;
 use tokio::task::JoinHandle;
@@ -41,16 +42,14 @@ impl Attempt {
         Self { verdict, slots, ticket }
     }
 
-    /// Decides `request` under `policy`, for code that will settle its outcome.
-    #[inline]
+    /// Decides `request` for code that will settle its outcome.
     pub(crate) async fn start(
         engine: &Arc<Engine>,
-        policy: Guard<Arc<Policy>>,
         request: &Request<'_>,
     ) -> Result<Self, RequestError> {
         let mut ticket = None;
         let verdict = engine
-            .decide(policy, request, Caller::Settles, |decision| ticket = LocalTicket::of(decision))
+            .decide(request, Caller::Settles, |decision| ticket = LocalTicket::of(decision))
             .await?;
         Ok(Self::new(engine, verdict, ticket))
     }

@@ -28,7 +28,7 @@ impl Engine {
         reply: &StoreReply,
         refusal: &Verdict,
         caller: Caller,
-        waiting: &mut Box<Waiting<'e>>,
+        waiting: &mut Waiting<'e>,
     ) -> bool {
         let refusing = || {
             let readings = plan.charges.iter().zip(&reply.readings);

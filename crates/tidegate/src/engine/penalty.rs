@@ -21,6 +21,9 @@ impl Engine {
         reply: &StoreReply,
         verdict: &mut Verdict,
     ) {
+        if verdict.is_allowed() && verdict.flagged().next().is_none() {
+            return;
+        }
         let mut bans = Vec::new();
         for trigger in self.triggers(plan, reply) {
             self.start_throttle(policy, &trigger).await;
@@ -61,7 +64,7 @@ impl Engine {
 
     async fn earned_ban(&self, trigger: &BanTrigger<'_>) -> Option<Arc<Ban>> {
         let mut looks = trigger.failure_looks();
-        let reply = self.store.apply(&mut looks, None).await;
+        let reply = self.store.apply(&mut looks).await;
         trigger.ban(&looks, &reply, &self.store.replica.read(), self.store.now()).map(Arc::new)
     }
 

@@ -1,4 +1,4 @@
-//! The one path from a request to its verdict: plan, apply, wait, penalize, count.
+//! The one path from a request to its verdict: plan, apply, wait, penalize, conclude.
 
 use std::hash::BuildHasher;
 use std::pin::pin;
@@ -9,41 +9,83 @@ use arc_swap::Guard;
 use tidegate_core::charge::StoreReply;
 use tidegate_core::context::DecisionContext;
 use tidegate_core::decide::{
-    Decision, Plan, Reason, Verdict, admitted_verdict, banned_verdict, lone_charge,
+    Decision, Plan, Reason, Verdict, admit_with_one_charge, banned_verdict,
 };
 use tidegate_core::policy::{Policy, Rule};
 use tidegate_core::request::{Request, RequestError};
 
 use super::caller::Caller;
+use super::delay::Waiting;
 use super::state::Engine;
-use crate::stats::Recorder;
+use crate::stats::{Measurement, Recorder};
 
 impl Engine {
-    /// Decides `request` under `policy`, which is the one in force. `watch` sees the decision.
-    #[inline]
-    pub(crate) fn decide(
+    /// Decides `request` under the policy in force. `watch` sees the decision.
+    #[inline(always)]
+    pub(crate) async fn decide(
         &self,
-        policy: Guard<Arc<Policy>>,
         request: &Request<'_>,
         caller: Caller,
-        watch: impl FnOnce(Decision<'_, '_>),
-    ) -> impl Future<Output = Result<Verdict, RequestError>> {
+        mut watch: impl FnMut(Decision<'_, '_>),
+    ) -> Result<Verdict, RequestError> {
+        if !self.store.is_shared()
+            && let Some(decided) = self.decide_unless_waiting(request, caller, &mut watch)
+        {
+            return decided;
+        }
         let parsed = self.parse_body(request);
-        self.decide_planned_by(
+        // Boxed, so that a decision in memory does not carry the room for one that waits.
+        Box::pin(self.decide_planned_by(
             move |plan, policy, context| match &parsed {
                 Some(parsed) => plan.fill(policy, &request.with_parsed_body(parsed), context),
                 None => plan.fill(policy, request, context),
             },
-            policy,
+            self.policy.load(),
             caller,
             watch,
+        ))
+        .await
+    }
+
+    /// Decides `request` if the engine [never waits](Self::never_waits), and otherwise does nothing.
+    /// It takes the steps of [`decide_planned_by`](Self::decide_planned_by) without a future, whose
+    /// state would cost a quarter of the time.
+    #[inline(never)]
+    pub(crate) fn decide_unless_waiting(
+        &self,
+        request: &Request<'_>,
+        caller: Caller,
+        watch: impl FnOnce(Decision<'_, '_>),
+    ) -> Option<Result<Verdict, RequestError>> {
+        self.with_policy(
+            #[inline(always)]
+            |policy| {
+                if !self.never_waits(policy) {
+                    return None;
+                }
+                let measurement = self.begin(caller);
+                let mut plan = Plan::default();
+                self.with_request(
+                    request,
+                    #[inline(always)]
+                    |request, context| plan.fill(policy, request, context),
+                );
+                caller.adapt(&mut plan);
+
+                let mut reply = StoreReply::default();
+                self.store.memory.apply_into(&plan.charges, &mut reply);
+                let mut verdict = plan.verdict(&reply);
+                if plan.may_have_consequences(&reply) {
+                    poll_once(self.penalize(policy, &plan, &reply, &mut verdict));
+                }
+                self.conclude(policy, &plan, &reply, &mut verdict, caller, measurement.as_ref());
+                watch(Decision { policy, plan: &plan, reply: &reply, verdict: &verdict });
+                Some(unless_malformed(&plan, verdict))
+            },
         )
     }
 
     /// Decides the request that `fill` plans. It plans once, and again only after a delay.
-    ///
-    /// What few requests wait for is boxed, so that the future of the others is small.
-    #[inline]
     pub(crate) async fn decide_planned_by(
         &self,
         mut fill: impl for<'p> FnMut(&mut Plan<'p>, &'p Policy, &DecisionContext<'_>),
@@ -51,10 +93,7 @@ impl Engine {
         caller: Caller,
         watch: impl FnOnce(Decision<'_, '_>),
     ) -> Result<Verdict, RequestError> {
-        if caller.brings_new_request() {
-            self.heartbeat.count_request();
-        }
-        let measurement = self.traffic.recorder.as_ref().map(Recorder::start);
+        let measurement = self.begin(caller);
         let mut waiting = None;
         loop {
             {
@@ -63,46 +102,28 @@ impl Engine {
                 caller.adapt(&mut plan);
 
                 let banned_client = plan.ban().map(|ban| self.hasher.hash_one(&ban.subject));
-                let reply = self.store.apply(&mut plan.charges, banned_client).await;
-                let mut verdict = plan.verdict(&reply);
-
-                let mut asks_again = false;
-                if let Some(ban) = plan.ban() {
-                    verdict = banned_verdict(&policy, ban, &verdict, self.time_of(&reply));
-                } else if !verdict.is_allowed() || verdict.flagged().next().is_some() {
-                    asks_again = verdict.reason() == Reason::Limited
-                        && plan.may_delay()
-                        && caller.can_wait()
-                        && Box::pin(self.delay(
-                            &plan,
-                            &reply,
-                            &verdict,
-                            caller,
-                            waiting.get_or_insert_default(),
-                        ))
-                        .await;
-                    if !asks_again && plan.may_penalize() {
-                        Box::pin(self.penalize(&policy, &plan, &reply, &mut verdict)).await;
-                    }
-                }
-
-                if !asks_again {
-                    if let Some(entry) = plan.unreadable_address() {
-                        self.note_unreadable_address(entry);
-                    }
-                    if !verdict.is_allowed() && caller != Caller::Replays {
-                        self.give_reference(&plan, &reply, &mut verdict);
-                    }
-                    let decision =
-                        Decision { policy: &policy, plan: &plan, reply: &reply, verdict: &verdict };
-                    if let Some(measurement) = &measurement
-                        && (caller.brings_new_request()
-                            || !verdict.is_allowed()
-                            || decision.is_malformed())
-                    {
-                        measurement.count(decision, &self.store.mask);
-                    }
-                    watch(decision);
+                let reply = self.store.apply_for(banned_client, &mut plan.charges).await;
+                let verdict = if plan.may_have_consequences(&reply) {
+                    Box::pin(self.delay_or_penalize(&policy, &plan, &reply, caller, &mut waiting))
+                        .await
+                } else {
+                    Some(plan.verdict(&reply))
+                };
+                if let Some(mut verdict) = verdict {
+                    self.conclude(
+                        &policy,
+                        &plan,
+                        &reply,
+                        &mut verdict,
+                        caller,
+                        measurement.as_ref(),
+                    );
+                    watch(Decision {
+                        policy: &policy,
+                        plan: &plan,
+                        reply: &reply,
+                        verdict: &verdict,
+                    });
                     return unless_malformed(&plan, verdict);
                 }
             }
@@ -110,9 +131,70 @@ impl Engine {
         }
     }
 
+    /// Counts a request for the measured signals, and starts to measure its decision.
+    #[inline(always)]
+    fn begin(&self, caller: Caller) -> Option<Measurement<'_>> {
+        if caller.brings_new_request() {
+            self.heartbeat.count_request();
+        }
+        self.traffic.recorder.as_ref().map(Recorder::start)
+    }
+
+    /// Gives a request that is over a limit what its rules call for. Returns its verdict, or `None`
+    /// once it has been delayed and is to be decided again.
+    async fn delay_or_penalize<'e>(
+        &'e self,
+        policy: &Policy,
+        plan: &Plan<'_>,
+        reply: &StoreReply,
+        caller: Caller,
+        waiting: &mut Option<Box<Waiting<'e>>>,
+    ) -> Option<Verdict> {
+        let mut verdict = plan.verdict(reply);
+        if verdict.reason() == Reason::Limited
+            && plan.may_delay()
+            && caller.can_wait()
+            && self.delay(plan, reply, &verdict, caller, waiting.get_or_insert_default()).await
+        {
+            return None;
+        }
+        self.penalize(policy, plan, reply, &mut verdict).await;
+        Some(verdict)
+    }
+
+    /// Completes the `verdict` of a refused request, and counts the decision.
+    #[inline(always)]
+    fn conclude(
+        &self,
+        policy: &Policy,
+        plan: &Plan<'_>,
+        reply: &StoreReply,
+        verdict: &mut Verdict,
+        caller: Caller,
+        measurement: Option<&Measurement<'_>>,
+    ) {
+        if let Some(entry) = plan.unreadable_address() {
+            self.note_unreadable_address(entry);
+        }
+        if !verdict.is_allowed() {
+            if let Some(ban) = plan.ban() {
+                *verdict = banned_verdict(policy, ban, verdict, self.time_of(reply));
+            }
+            if caller != Caller::Replays {
+                self.give_reference(plan, reply, verdict);
+            }
+        }
+        if let Some(measurement) = measurement {
+            let decision = Decision { policy, plan, reply, verdict };
+            if caller.brings_new_request() || !verdict.is_allowed() || decision.is_malformed() {
+                measurement.count(decision, &self.store.mask);
+            }
+        }
+    }
+
     /// Admits a key under `rule` without a plan, if that takes nothing but one charge in memory.
     /// Otherwise it changes nothing, and the key needs a full decision.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit_if_fits(
         &self,
         policy: &Policy,
@@ -126,13 +208,18 @@ impl Engine {
         {
             return None;
         }
-        let charge = lone_charge(policy, rule, values, cost)?;
-        let (reading, now) = self.store.memory.apply_one(&charge);
-        if !charge.fits(&reading) {
-            return None;
+        let verdict = admit_with_one_charge(
+            policy,
+            rule,
+            values,
+            cost,
+            #[inline(always)]
+            |charge| self.store.memory.apply_one(charge),
+        );
+        if verdict.is_some() {
+            self.heartbeat.count_request();
         }
-        self.heartbeat.count_request();
-        Some(admitted_verdict(&charge, &reading, now))
+        verdict
     }
 
     /// Whether every decision under `policy` is ready without waiting: for a shared store, for
@@ -162,7 +249,7 @@ impl Engine {
 }
 
 /// A malformed request gets its error, unless it is refused.
-#[inline]
+#[inline(always)]
 pub(crate) fn unless_malformed(plan: &Plan<'_>, verdict: Verdict) -> Result<Verdict, RequestError> {
     match plan.error() {
         Some(error) if verdict.is_allowed() => Err(error.clone()),

@@ -47,7 +47,7 @@ impl Engine {
         let mut plan = plan.ok_or_else(|| {
             Error::NotFound("no rule counts this request's failure or true cost".into())
         })?;
-        let reply = self.store.apply(&mut plan.charges, None).await;
+        let reply = self.store.apply(&mut plan.charges).await;
         Ok(self.refuse_after_last_chance(&policy, &plan, &reply).await)
     }
 
@@ -61,7 +61,7 @@ impl Engine {
         let mut plan = self.with_request(request, |request, context| {
             settle::correction_plan(&policy, request, true_cost, context)
         })?;
-        self.store.apply(&mut plan.charges, None).await;
+        self.store.apply(&mut plan.charges).await;
         Ok(())
     }
 
@@ -73,7 +73,7 @@ impl Engine {
         reply: &StoreReply,
     ) -> Option<Verdict> {
         let mut plan = settlement.after_last_chances(reply);
-        let reply = self.store.apply(&mut plan.charges, None).await;
+        let reply = self.store.apply(&mut plan.charges).await;
         if reply.admits(&plan.charges) {
             return None;
         }

@@ -1,6 +1,8 @@
 //! The engine's parts, and what a decision reads from them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use arc_swap::ArcSwap;
 use hashbrown::DefaultHashBuilder;
@@ -19,6 +21,10 @@ use crate::store::{Listener, Store, StoreError, open_store};
 /// A policy, its store, and the statistics of their decisions.
 pub(crate) struct Engine {
     pub policy: ArcSwap<Policy>,
+    /// The policy that the engine was opened with. Most programs never replace it, and a decision can
+    /// then borrow it without the two atomic operations that loading `policy` takes.
+    first_policy: Arc<Policy>,
+    is_policy_replaced: AtomicBool,
     pub store: Store,
     pub heartbeat: Heartbeat,
     pub traffic: Traffic,
@@ -43,9 +49,12 @@ impl Engine {
         if let Some(folder) = &store.folder {
             folder.read_traffic(store.now(), |name, text| traffic.restore(name, text))?;
         }
+        let policy = Arc::new(policy);
         Ok(Arc::new(Self {
             heartbeat: Heartbeat::new(&policy)?,
-            policy: ArcSwap::from_pointee(policy),
+            policy: ArcSwap::new(policy.clone()),
+            first_policy: policy,
+            is_policy_replaced: AtomicBool::new(false),
             store,
             traffic,
             delay_queues: DelayQueues::default(),
@@ -59,7 +68,21 @@ impl Engine {
         policy.store = self.policy.load().store.clone();
         self.heartbeat.follow(&policy);
         self.policy.store(Arc::new(policy));
+        self.is_policy_replaced.store(true, Release);
         *self.unreadable_address.lock() = None;
+    }
+
+    /// Calls `work` with the policy in force.
+    #[inline(always)]
+    pub(crate) fn with_policy<T>(&self, work: impl FnOnce(&Policy) -> T) -> T {
+        let replaced;
+        let policy = if self.is_policy_replaced.load(Acquire) {
+            replaced = self.policy.load();
+            &replaced
+        } else {
+            &self.first_policy
+        };
+        work(policy)
     }
 
     /// What turns subjects and ids into text that is safe to show.
@@ -68,23 +91,24 @@ impl Engine {
     }
 
     /// Calls `work` with the present time and records. The records are locked meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_context<T>(&self, work: impl FnOnce(&DecisionContext<'_>) -> T) -> T {
         work(&DecisionContext::new(self.store.replica.if_any().as_deref(), &|| self.store.now()))
     }
 
     /// Calls `work` with `request`, its body parsed, and the present time and records.
+    #[inline(always)]
     pub(crate) fn with_request<T>(
         &self,
         request: &Request<'_>,
         work: impl FnOnce(&Request<'_>, &DecisionContext<'_>) -> T,
     ) -> T {
-        match self.parse_body(request) {
-            Some(parsed) => {
-                self.with_context(|context| work(&request.with_parsed_body(&parsed), context))
-            }
-            None => self.with_context(|context| work(request, context)),
-        }
+        let parsed = self.parse_body(request);
+        let with_body = parsed.as_ref().map(|parsed| request.with_parsed_body(parsed));
+        self.with_context(
+            #[inline(always)]
+            |context| work(with_body.as_ref().unwrap_or(request), context),
+        )
     }
 
     /// What the rules and records want from the body of `request`.

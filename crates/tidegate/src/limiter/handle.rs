@@ -28,13 +28,13 @@ impl Limiter {
         &self,
         request: &Request<'_>,
     ) -> impl Future<Output = Result<Verdict, RequestError>> + Send {
-        self.engine.decide(self.engine.policy.load(), request, Caller::ReportsByTicket, |_| {})
+        self.engine.decide(request, Caller::ReportsByTicket, |_| {})
     }
 
     /// Like [`check`](Self::check), for code that will never learn the outcome. There is no ticket:
     /// failure and `concurrency` rules refuse but count nothing, and estimates stand.
     pub async fn check_unreserved(&self, request: &Request<'_>) -> Result<Verdict, RequestError> {
-        self.engine.decide(self.engine.policy.load(), request, Caller::NeverReports, |_| {}).await
+        self.engine.decide(request, Caller::NeverReports, |_| {}).await
     }
 
     /// Like [`check_unreserved`](Self::check_unreserved), for code that cannot wait: a request that
@@ -43,9 +43,7 @@ impl Limiter {
         &self,
         request: &Request<'_>,
     ) -> Result<Verdict, RequestError> {
-        self.engine
-            .decide(self.engine.policy.load(), request, Caller::NeverReportsOrWaits, |_| {})
-            .await
+        self.engine.decide(request, Caller::NeverReportsOrWaits, |_| {}).await
     }
 
     /// Gives back what `request` costs, from the newest hits of the rules that it matches.
@@ -99,7 +97,7 @@ impl Limiter {
 
     /// Like [`check`](Self::check), for code that will [`settle`](Self::settle) the outcome itself.
     pub async fn attempt(&self, request: &Request<'_>) -> Result<Attempt, RequestError> {
-        Attempt::start(&self.engine, self.engine.policy.load(), request).await
+        Attempt::start(&self.engine, request).await
     }
 
     /// Settles an attempt, and returns the verdict to answer with: the attempt's own, or a refusal

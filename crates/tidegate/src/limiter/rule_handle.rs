@@ -34,8 +34,8 @@ pub struct RuleHandle {
     limiter: Limiter,
     name: Arc<str>,
     /// Where the rule was found, and its id. While both are the same, it needs no look-up.
-    index: usize,
     id: RuleId,
+    index: usize,
 }
 
 /// The key to check: one text, or a list with a text for each part of the rule's `key`.
@@ -71,13 +71,13 @@ impl RuleHandle {
     /// Decides one request of `key`, and charges it if it passes. If the rule awaits the outcome, the
     /// verdict has a ticket to [`report`](Limiter::report). In memory the future is ready at once,
     /// unless the rule has `max_delay` or starts a ban that must reach the disk.
-    #[inline]
+    #[inline(always)]
     pub fn check_key(&self, key: impl KeyParts) -> impl Future<Output = Verdict> {
         self.check(key, None)
     }
 
     /// Like [`check_key`](Self::check_key), for a request with its own `cost`. Cost 0 looks without charging.
-    #[inline]
+    #[inline(always)]
     pub fn check_key_with_cost(
         &self,
         key: impl KeyParts,
@@ -91,13 +91,13 @@ impl RuleHandle {
     /// # Panics
     ///
     /// In an async task, if the limiter can wait: for Redis, for `max_delay`, or for the disk.
-    #[inline]
+    #[inline(always)]
     pub fn check_key_blocking(&self, key: impl KeyParts) -> Verdict {
         self.check_blocking(key, None)
     }
 
     /// Like [`check_key_blocking`](Self::check_key_blocking), for a request with its own `cost`.
-    #[inline]
+    #[inline(always)]
     pub fn check_key_with_cost_blocking(&self, key: impl KeyParts, cost: u64) -> Verdict {
         self.check_blocking(key, Some(cost))
     }
@@ -110,7 +110,7 @@ impl RuleHandle {
         Ok(key.with_parts(|values| rule.key().validate_given(values))?)
     }
 
-    #[inline]
+    #[inline(always)]
     async fn check(&self, key: impl KeyParts, cost: Option<u64>) -> Verdict {
         match self.admit_if_fits(&key, cost) {
             Some(verdict) => verdict,
@@ -118,7 +118,7 @@ impl RuleHandle {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_blocking(&self, key: impl KeyParts, cost: Option<u64>) -> Verdict {
         self.admit_if_fits(&key, cost).unwrap_or_else(|| {
             let policy = self.limiter.engine.policy.load();
@@ -127,12 +127,18 @@ impl RuleHandle {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit_if_fits(&self, key: &impl KeyParts, cost: Option<u64>) -> Option<Verdict> {
         let engine = &self.limiter.engine;
-        let policy = engine.policy.load();
-        let rule = self.rule_in(&policy)?;
-        key.with_parts(|values| engine.admit_if_fits(&policy, rule, values, cost))
+        key.with_parts(
+            #[inline(always)]
+            |values| {
+                engine.with_policy(
+                    #[inline(always)]
+                    |policy| engine.admit_if_fits(policy, self.rule_in(policy)?, values, cost),
+                )
+            },
+        )
     }
 
     async fn decide(
@@ -156,13 +162,12 @@ impl RuleHandle {
             .expect("a key has one value for each part and no body, so it is never malformed")
     }
 
-    #[inline]
+    #[inline(always)]
     fn rule_in<'p>(&self, policy: &'p Policy) -> Option<&'p Rule> {
-        policy
-            .rules()
-            .get(self.index)
-            .filter(|rule| rule.id() == self.id)
-            .or_else(|| policy.rule(&self.name))
+        match policy.rules().get(self.index) {
+            Some(rule) if rule.id() == self.id => Some(rule),
+            _ => policy.rule(&self.name),
+        }
     }
 }
 
@@ -173,42 +178,42 @@ impl fmt::Debug for RuleHandle {
 }
 
 impl KeyParts for str {
-    #[inline]
+    #[inline(always)]
     fn with_parts<T>(&self, read: impl FnOnce(&[&str]) -> T) -> T {
         read(&[self])
     }
 }
 
 impl KeyParts for String {
-    #[inline]
+    #[inline(always)]
     fn with_parts<T>(&self, read: impl FnOnce(&[&str]) -> T) -> T {
         read(&[self])
     }
 }
 
 impl<S: AsRef<str>> KeyParts for [S] {
-    #[inline]
+    #[inline(always)]
     fn with_parts<T>(&self, read: impl FnOnce(&[&str]) -> T) -> T {
         read(&self.iter().map(S::as_ref).collect::<SmallVec<&str, 4>>())
     }
 }
 
 impl<S: AsRef<str>, const N: usize> KeyParts for [S; N] {
-    #[inline]
+    #[inline(always)]
     fn with_parts<T>(&self, read: impl FnOnce(&[&str]) -> T) -> T {
         read(&self.each_ref().map(S::as_ref))
     }
 }
 
 impl<S: AsRef<str>> KeyParts for Vec<S> {
-    #[inline]
+    #[inline(always)]
     fn with_parts<T>(&self, read: impl FnOnce(&[&str]) -> T) -> T {
         self.as_slice().with_parts(read)
     }
 }
 
 impl<K: KeyParts + ?Sized> KeyParts for &K {
-    #[inline]
+    #[inline(always)]
     fn with_parts<T>(&self, read: impl FnOnce(&[&str]) -> T) -> T {
         (**self).with_parts(read)
     }

@@ -39,11 +39,11 @@ pub(crate) async fn explain(engine: &Engine, request: &Request<'_>) -> Result<Ex
         plan.fill(&policy, request, context);
         Analysis::new(&policy, request, context, &mask)
     })?;
-    let reply = engine.store.apply(&mut looks, None).await;
+    let reply = engine.store.apply(&mut looks).await;
     analysis.fill(&looks, &reply);
 
     plan.only_look();
-    let reply = engine.store.apply(&mut plan.charges, None).await;
+    let reply = engine.store.apply(&mut plan.charges).await;
     let mut verdict = plan.verdict(&reply);
     let would_delay = |standing: &Standing| {
         let delay = policy.rule(standing.rule()).and_then(Rule::delay);

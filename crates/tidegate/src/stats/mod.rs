@@ -9,8 +9,8 @@ mod view;
 
 pub(crate) use heartbeat::{BEAT, Heartbeat, measured_signals};
 pub use heartbeat::{Node, UpstreamCall};
-pub(crate) use recorder::Recorder;
 pub use recorder::{Latencies, Totals};
+pub(crate) use recorder::{Measurement, Recorder};
 pub(crate) use traffic::Traffic;
 pub(crate) use view::PeriodFrames;
 pub use view::{ClientCount, Period, Series, TrafficView};

@@ -44,17 +44,24 @@ impl Store {
     }
 
     /// Applies `charges`. If a shared store does not answer, `on_outage` decides.
-    /// `banned_client` is as in [`CallOptions`].
+    pub(crate) async fn apply(&self, charges: &mut [Charge<'_>]) -> StoreReply {
+        self.apply_for(None, charges).await
+    }
+
+    /// Like [`apply`](Self::apply), with a `banned_client` as in [`CallOptions`].
     #[inline]
-    pub(crate) async fn apply(
+    pub(crate) async fn apply_for(
         &self,
-        charges: &mut [Charge<'_>],
         banned_client: Option<u64>,
+        charges: &mut [Charge<'_>],
     ) -> StoreReply {
         match &self.shared {
             Some(shared) if !charges.is_empty() => {
                 let options = CallOptions { banned_client, ..CallOptions::new(true) };
-                shared.apply_boxed(charges, options).await.expect("the fallback always answers")
+                shared
+                    .apply_boxed(charges, options)
+                    .await
+                    .expect("the fallback answers if the store does not")
             }
             _ => self.memory.apply_now(charges),
         }

@@ -5,13 +5,13 @@ use std::error::Error;
 use bytes::Bytes;
 use http::StatusCode;
 use http::request::Parts;
-use tidegate_core::decide::{BodyNeed, BodyPlan};
+use tidegate_core::decide::{BodyNeed, BodyPlan, LocalTicket, Verdict};
 use tidegate_core::request::{ParsedBody, Request, RequestError};
 
 use super::body::Body;
-use super::options::{Options, Supplied};
+use super::options::Options;
 use super::watch::{BodyWatch, LateDecisions, Stop};
-use crate::engine::{Attempt, poll_once};
+use crate::engine::{Attempt, Caller};
 use crate::http::{Rejection, read_body};
 
 const NO_ADDRESS: &str = "a rule needs the client's address, and the server gives the limiter none: \
@@ -25,15 +25,16 @@ pub(super) struct Admitted<B> {
 }
 
 /// Decides a request if that needs neither its body nor any wait, and otherwise returns `None`.
-#[inline]
+/// What the request has reserved goes into `ticket`.
+#[inline(always)]
 pub(super) fn admit_now(
     options: &Options,
     head: &Parts,
     has_body: bool,
-) -> Option<Result<Attempt, Stop>> {
+    ticket: &mut Option<LocalTicket>,
+) -> Option<Result<Verdict, RequestError>> {
     let engine = options.limiter.engine();
-    let policy = engine.policy.load();
-    if !engine.never_waits(&policy) {
+    if !engine.with_policy(|policy| engine.never_waits(policy)) {
         return None;
     }
     let supplied = options.supplied_for(head);
@@ -41,7 +42,9 @@ pub(super) fn admit_now(
     if has_body && engine.body_plan(&request).need != BodyNeed::No {
         return None;
     }
-    Some(unless_stopped(options, &supplied, poll_once(Attempt::start(engine, policy, &request))))
+    engine.decide_unless_waiting(&request, Caller::Settles, |decision| {
+        *ticket = LocalTicket::of(decision)
+    })
 }
 
 /// Decides a request. It reads the `body` whole if a rule needs that, and watches it as it streams
@@ -56,7 +59,7 @@ where
     let request = supplied.request(head, has_body);
     let body_plan = if has_body { engine.body_plan(&request) } else { BodyPlan::default() };
 
-    if body_plan.need.calls_for_reading(
+    if body_plan.need.is_met_by_reading(
         &head.headers,
         body.size_hint().exact(),
         options.body_limits.size,
@@ -68,8 +71,8 @@ where
             }
         };
         let request = request.body(&whole);
-        let attempt = Box::pin(Attempt::start(engine, engine.policy.load(), &request)).await;
-        let attempt = unless_stopped(options, &supplied, attempt)?;
+        let attempt = Attempt::start(engine, &request).await;
+        let attempt = unless_stopped(options, head, attempt)?;
         return Ok(Admitted {
             attempt,
             body: whole.clone().into(),
@@ -77,11 +80,7 @@ where
         });
     }
 
-    let attempt = unless_stopped(
-        options,
-        &supplied,
-        Attempt::start(engine, engine.policy.load(), &request).await,
-    )?;
+    let attempt = unless_stopped(options, head, Attempt::start(engine, &request).await)?;
     let scanner = (body_plan.need != BodyNeed::No).then(|| body_plan.scanner(&request)).flatten();
     let (watch, late) = scanner.map(|scanner| BodyWatch::new(engine, &request, scanner)).unzip();
     Ok(Admitted { attempt, body: Body::watched(body, watch), late: late.unwrap_or_default() })
@@ -102,18 +101,17 @@ async fn count_unread(options: &Options, request: &Request<'_>, rejection: Rejec
 }
 
 /// Returns the attempt if its request may go on.
-#[inline]
-fn unless_stopped(
+pub(super) fn unless_stopped(
     options: &Options,
-    supplied: &Supplied,
+    head: &Parts,
     attempt: Result<Attempt, RequestError>,
 ) -> Result<Attempt, Stop> {
     let attempt = attempt.map_err(|error| Stop::Rejected(error.into()))?;
     let is_enforced =
         |name| options.limiter.policy().rule(name).is_some_and(|rule| !rule.is_shadow());
-    if supplied.peer.is_none()
-        && options.peer.is_none()
+    if options.peer.is_none()
         && attempt.verdict.skipped().any(is_enforced)
+        && options.peer_of(head).is_none()
     {
         return Err(Stop::Rejected(Rejection::new(StatusCode::INTERNAL_SERVER_ERROR, NO_ADDRESS)));
     }

@@ -79,7 +79,7 @@ impl Exchange {
             Err(stop) => return Ok(self.answer_itself(audience, &stop)),
         };
 
-        tell_handlers(&mut head, &attempt.verdict);
+        tell_handlers(&mut head, &attempt.verdict, self.is_nested);
         let response = inner.call(Request::from_parts(head, body));
         if !attempt.awaits_outcome() && !late.are_possible() {
             return Ok(pass_on(response.await?, &attempt.verdict, None, self.is_nested));
@@ -159,10 +159,11 @@ impl Exchange {
 
 /// Puts the verdict among the request's extensions, joined with that of any layer further out.
 #[inline]
-pub(super) fn tell_handlers(head: &mut Parts, verdict: &Verdict) {
-    match head.extensions.get_mut::<Verdict>() {
-        Some(outer) => outer.merge(verdict),
-        None => drop(head.extensions.insert(verdict.clone())),
+pub(super) fn tell_handlers(head: &mut Parts, verdict: &Verdict, is_nested: bool) {
+    if is_nested && let Some(outer) = head.extensions.get_mut::<Verdict>() {
+        outer.merge(verdict);
+    } else {
+        head.extensions.insert(verdict.clone());
     }
 }
 
@@ -185,6 +186,9 @@ pub(super) fn pass_on<B>(
 /// Removes every header whose name `is_removed`.
 #[inline]
 pub(super) fn remove_headers(headers: &mut HeaderMap, is_removed: impl Fn(&str) -> bool) {
+    if !headers.keys().any(|name| is_removed(name.as_str())) {
+        return;
+    }
     let names: Vec<_> = headers.keys().filter(|name| is_removed(name.as_str())).cloned().collect();
     for name in names {
         headers.remove(name);

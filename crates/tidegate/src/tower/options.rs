@@ -31,13 +31,13 @@ pub(super) struct Options {
 
 /// What the application says of a request, beyond its head.
 pub(super) struct Supplied {
-    pub peer: Option<IpAddr>,
+    peer: Option<IpAddr>,
     attrs: SmallVec<(&'static str, String), 2>,
     cost: Option<u64>,
 }
 
 impl Options {
-    #[inline]
+    #[inline(always)]
     pub(super) fn supplied_for(&self, head: &Parts) -> Supplied {
         let mut attrs = SmallVec::new();
         for (name, read) in &self.attrs {
@@ -50,7 +50,7 @@ impl Options {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn peer_of(&self, head: &Parts) -> Option<IpAddr> {
         if let Some(read) = &self.peer {
             return read(head);
@@ -70,7 +70,7 @@ impl Options {
 impl Supplied {
     /// The request as the engine sees it. Over HTTP/2 no header need announce a body, so
     /// `has_body` tells the rules that there is one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn request<'r>(&'r self, head: &'r Parts, has_body: bool) -> Request<'r> {
         let uri = sent_uri(head);
         let mut request = Request::new()
@@ -95,7 +95,7 @@ impl Supplied {
 }
 
 /// A nested router of axum's sees only the end of the path.
-#[inline]
+#[inline(always)]
 fn sent_uri(head: &Parts) -> &Uri {
     #[cfg(feature = "axum")]
     if let Some(original) = head.extensions.get::<axum::extract::OriginalUri>() {

@@ -14,10 +14,11 @@ use tidegate_core::decide::Verdict;
 use tidegate_core::request::forwarding::is_tidegate_header;
 use tower_service::Service;
 
-use super::admission::admit_now;
+use super::admission::{admit_now, unless_stopped};
 use super::body::Body;
 use super::exchange::{Exchange, pass_on, remove_headers, tell_handlers};
 use super::options::Options;
+use crate::engine::Attempt;
 use crate::store::BoxFuture;
 
 /// A service behind a [`TidegateLayer`](super::TidegateLayer).
@@ -85,13 +86,24 @@ where
         let is_nested = head.extensions.get::<Verdict>().is_some();
         self.drop_forged_headers(&mut head);
 
-        let state = match admit_now(&self.options, &head, !body.is_end_stream()) {
-            Some(Ok(attempt)) if !attempt.awaits_outcome() => {
-                tell_handlers(&mut head, &attempt.verdict);
+        let mut ticket = None;
+        let state = match admit_now(&self.options, &head, !body.is_end_stream(), &mut ticket) {
+            Some(Ok(verdict))
+                if verdict.is_allowed()
+                    && ticket.is_none()
+                    && verdict.skipped().next().is_none() =>
+            {
+                tell_handlers(&mut head, &verdict, is_nested);
                 let response = self.inner.call(Request::from_parts(head, Body::new(body)));
-                State::Admitted { response, verdict: attempt.verdict, is_nested }
+                State::Admitted { response, verdict, is_nested }
             }
             decided => {
+                let decided = decided.map(|verdict| {
+                    let attempt = verdict.map(|verdict| {
+                        Attempt::new(self.options.limiter.engine(), verdict, ticket)
+                    });
+                    unless_stopped(&self.options, &head, attempt)
+                });
                 // The clone stays, since it is the original that is ready.
                 let clone = self.inner.clone();
                 let inner = std::mem::replace(&mut self.inner, clone);

@@ -40,7 +40,7 @@ impl Budget {
     }
 
     /// Most charges change no size, and must not touch the shared total.
-    #[inline]
+    #[inline(always)]
     pub(super) fn resized(&self, before: usize, after: usize) {
         if before != after {
             self.used.fetch_add(after.wrapping_sub(before), Relaxed);

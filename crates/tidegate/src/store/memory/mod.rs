@@ -81,26 +81,31 @@ impl MemoryStore {
     }
 
     /// Applies `charges` atomically. It is [`CounterStore::apply`] for a store that never waits or fails.
-    #[inline]
     pub(crate) fn apply_now(&self, charges: &[Charge<'_>]) -> StoreReply {
+        let mut reply = StoreReply::default();
+        self.apply_into(charges, &mut reply);
+        reply
+    }
+
+    /// Like [`apply_now`](Self::apply_now), but it fills an empty `reply` in place, which saves moving it.
+    pub(crate) fn apply_into(&self, charges: &[Charge<'_>], reply: &mut StoreReply) {
         match charges {
-            [] => StoreReply::default(),
+            [] => {}
             [charge] => {
                 let (reading, now) = self.apply_one(charge);
-                StoreReply {
-                    now,
-                    readings: SmallVec::inline_with_length([reading, Reading::default()], 1),
-                }
+                reply.now = now;
+                reply.readings.push(reading);
             }
-            _ => self.apply_several(charges),
+            _ => *reply = self.apply_several(charges),
         }
     }
 
     /// Applies one charge, and returns its reading and the time.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply_one(&self, charge: &Charge<'_>) -> (Reading, u64) {
         let id = CounterId::new(self.digest(charge), charge.tag());
         let mut shard = self.shards[self.shard_of(id)].0.lock();
+        shard.prefetch(id);
         let now = self.clock.now();
         (shard.apply(id, charge, now, &self.budget), now)
     }
@@ -112,6 +117,7 @@ impl MemoryStore {
         MemoryUsage { bytes: self.budget.used(), counters, evicted, overflowed }
     }
 
+    #[inline(never)]
     fn apply_several(&self, charges: &[Charge<'_>]) -> StoreReply {
         let mut ids = SmallVec::<CounterId, 4>::new();
         let mut digest = (0, 0);
@@ -141,7 +147,7 @@ impl MemoryStore {
         reply
     }
 
-    #[inline]
+    #[inline(always)]
     fn digest(&self, charge: &Charge<'_>) -> (u64, u64) {
         self.hasher.hash(charge.key.as_bytes()).as_u64()
     }

@@ -46,7 +46,7 @@ const TICKET_FULLNESS: f32 = 0.5;
 
 impl CounterId {
     /// The bits that pick the shard stay the key's, so that its counters lie behind one lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new((hash, rest): (u64, u64), tag: u128) -> Self {
         let (low, high) = (tag as u64, (tag >> 64) as u64);
         Self {
@@ -59,6 +59,14 @@ impl CounterId {
 impl Shard {
     pub(super) fn len(&self) -> usize {
         self.table.len()
+    }
+
+    /// Starts to fetch the entry in which `id` most likely is. A look-up reads the table's index first
+    /// and only then the entry, so in a large table it would otherwise wait for memory twice.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, id: CounterId) {
+        let home = id.hash as usize & (self.table.num_buckets() - 1);
+        std::hint::black_box(self.table.get_bucket(home).map(|entry| entry.id.hash));
     }
 
     /// Reads a counter without charging it.
@@ -77,7 +85,7 @@ impl Shard {
     }
 
     /// Reads a counter, and does the operation if it fits.
-    #[inline]
+    #[inline(always)]
     pub(super) fn apply(
         &mut self,
         id: CounterId,
@@ -92,9 +100,7 @@ impl Shard {
         let reading = entry.step(charge, now, true, budget);
         let grown = entry.counter.heap_bytes().saturating_sub(before);
         if grown > 0 {
-            // This shard gives back what it has taken beyond the cap.
-            let allowed = budget.cap().max(budget.used().saturating_sub(grown));
-            while budget.used() > allowed && self.evict(now, budget) {}
+            self.give_back(grown, now, budget);
         }
         reading
     }
@@ -120,6 +126,7 @@ impl Shard {
         }
     }
 
+    #[inline(never)]
     fn apply_to_new(
         &mut self,
         id: CounterId,
@@ -152,6 +159,13 @@ impl Shard {
                 .or_insert_with(|| Entry { id: NOBODY, ..fresh(Counter::default()) })
         };
         entry.step(charge, now, true, budget)
+    }
+
+    /// Evicts counters to make up for the `grown` bytes that one has just taken, as far as they are over the cap.
+    #[inline(never)]
+    fn give_back(&mut self, grown: usize, now: u64, budget: &Budget) {
+        let allowed = budget.cap().max(budget.used().saturating_sub(grown));
+        while budget.used() > allowed && self.evict(now, budget) {}
     }
 
     fn make_room(&mut self, now: u64, budget: &Budget) -> bool {
@@ -210,7 +224,7 @@ impl Entry {
         self.id.hash
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, charge: &Charge<'_>, now: u64, acts: bool, budget: &Budget) -> Reading {
         let Charge { terms, cost, .. } = charge;
         let before = self.counter.heap_bytes();
@@ -224,7 +238,7 @@ impl Entry {
             _ if !fits || !acts => {}
             Op::TakeBack(at) => {
                 self.counter.take_back(terms, *cost, at, &reading);
-                self.fullness = reading.used.saturating_sub(*cost) as f32 / terms.capacity as f32;
+                self.fullness = share(reading.used.saturating_sub(*cost), terms.capacity);
             }
             Op::Claim(_) | Op::Clear => self.counter = Counter::default(),
             _ if charge.records(&reading) => {
@@ -233,7 +247,7 @@ impl Entry {
                 self.fullness = if matches!(charge.kind, CounterKind::Ticket(_)) {
                     TICKET_FULLNESS
                 } else if terms.fits(used, *cost) {
-                    used as f32 / terms.capacity as f32
+                    share(used, terms.capacity)
                 } else {
                     EXHAUSTED
                 };
@@ -252,6 +266,13 @@ impl Entry {
         }
         lives
     }
+}
+
+/// `used` as a share of `capacity`. Both are small enough to be signed, which converts more quickly.
+/// The division does not depend on the counter, so it is done while that is being fetched.
+#[inline(always)]
+fn share(used: u64, capacity: u64) -> f32 {
+    used.cast_signed() as f32 * (capacity.cast_signed() as f32).recip()
 }
 
 fn overflow_slot(id: CounterId, charge: &Charge<'_>) -> (u128, u64) {

@@ -95,7 +95,7 @@ struct SlotGuard<'b, S: BatchStore> {
 impl<P> BatchItem<P> {
     pub(crate) fn new(charge: &Charge<'_>, place: P) -> Self {
         let cost = if charge.op == Op::Read { 0 } else { charge.cost };
-        Self { place, op: charge.op, cost, terms: charge.terms.clone() }
+        Self { place, op: charge.op, cost, terms: charge.terms }
     }
 }
 

@@ -227,7 +227,7 @@ impl Refusals {
             let refusal = Refusal {
                 rule: charge.rule.id(),
                 key: charge.key.clone(),
-                terms: charge.terms.clone(),
+                terms: charge.terms,
                 cost: charge.cost,
                 reading: *reading,
                 store_now: reply.now,
@@ -369,7 +369,11 @@ impl Refusal {
 /// readings do not matter.
 #[inline]
 fn blank_reply(charges: &[Charge<'_>]) -> StoreReply {
-    StoreReply { now: 0, readings: smallvec::from_elem(Reading::default(), charges.len()) }
+    let mut reply = StoreReply::default();
+    for _ in charges {
+        reply.readings.push(Reading::default());
+    }
+    reply
 }
 
 /// Stores `entry` in place of the one that `is_same`. A full table starts afresh.
