@@ -37,7 +37,7 @@ impl Background {
         };
         let thread = thread::Builder::new()
             .name("tidegate-tidy".into())
-            .spawn(move || supervise_thread("upkeep", keep_tidying))
+            .spawn(move || supervise_thread("maintenance", keep_tidying))
             .map_err(|error| StoreError::Thread(error.into()))?;
         Ok(Self { thread: Some((running, thread)), _fleet_tasks: start_fleet_tasks(engine) })
     }

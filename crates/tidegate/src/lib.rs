@@ -65,8 +65,8 @@ pub use operator::{
 pub use stats::{ClientCount, Latencies, Node, Period, Series, Totals, TrafficView, UpstreamCall};
 pub use tidegate_core::config::{PolicyDraft, PolicyError, RuleDraft, Setting};
 pub use tidegate_core::decide::{
-    Analysis, BodyNeed, InvalidTicket, KeyAnalysis, Reason, Reference, RuleAnalysis, Standing,
-    Ticket, Verdict,
+    Analysis, BodyNeed, InvalidReference, InvalidTicket, KeyAnalysis, Reason, Reference,
+    RuleAnalysis, Standing, Ticket, Verdict,
 };
 pub use tidegate_core::policy::{Ending, Policy, Report};
 pub use tidegate_core::request::{Request, RequestError};

@@ -29,7 +29,7 @@ pub use judging::{banned_verdict, fits_at};
 pub use local_ticket::LocalTicket;
 pub use named_rule::admit_with_one_charge;
 pub use plan::Plan;
-pub use reference::Reference;
+pub use reference::{InvalidReference, Reference};
 pub use refusal_record::RefusalRecord;
 pub use standing::{Standing, standing_of};
 pub use ticket::{InvalidTicket, Ticket};

@@ -1,5 +1,6 @@
 //! Deciding under one rule, for a caller that gives the key.
 
+use http::{HeaderMap, HeaderName};
 use smallvec::SmallVec;
 
 use super::judging::admitted_verdict;
@@ -11,6 +12,8 @@ use crate::charge::{Charge, CounterKind, Op};
 use crate::context::DecisionContext;
 use crate::counter::Reading;
 use crate::key::Key;
+use crate::policy::matcher::Matcher;
+use crate::policy::when::When;
 use crate::policy::{Mode, OnMissing, Policy, Rule};
 use crate::request::facts::{Facts, NamedRule};
 use crate::request::{Listing, Request, Source};
@@ -38,12 +41,14 @@ impl<'p> Plan<'p> {
                 _ => {}
             }
         }
-        let named = NamedRule { index: rule.index, values: &sourced };
+
+        let named = NamedRule { index: rule.index, values: &sourced, all_values: values };
         let mut facts = Facts::new(&request, &policy.clients);
         facts.named = Some(&named);
 
         self.fill_with(policy, &mut facts, context, |plan, facts| {
-            if rule.exceptions.iter().any(|exception| exception.predict(facts) == Some(true)) {
+            let is_met = |matcher: &Matcher| is_met_by_key(matcher, policy, &named, facts);
+            if rule.exceptions.iter().any(is_met) {
                 return;
             }
             let (key, is_whole) = rule.key.of_given(values, facts.client);
@@ -53,13 +58,58 @@ impl<'p> Plan<'p> {
                 OnMissing::Deny if !is_whole => plan.rare().would_deny.push(rule),
                 _ => {
                     let (op, cost) = operation(rule, &request, false);
-                    let count = rule.count(&key, facts, context, |_| {});
+                    let is_when_met = |when: &When| {
+                        when.matcher.as_ref().is_none_or(is_met) && when.is_met_now(context)
+                    };
+                    let count = rule.count_where(&key, is_when_met, context, |_| {});
+
                     plan.charges.push(Charge::new(rule, CounterKind::Usage, key, op, cost, count));
                     plan.complete_usage(policy, facts, &request);
                 }
             }
         });
     }
+}
+
+/// Returns whether a request that has the key of a `named` rule meets the conditions, whatever else
+/// it has. `facts` gives its address and its attrs.
+fn is_met_by_key(
+    matcher: &Matcher,
+    policy: &Policy,
+    named: &NamedRule<'_>,
+    facts: &Facts<'_>,
+) -> bool {
+    if !matcher.reads_only(named) {
+        return false;
+    }
+    let mut request = Request::default();
+    let mut headers = HeaderMap::new();
+    let mut query = form_urlencoded::Serializer::new(String::new());
+    let mut path = "/";
+    for (source, value) in named.values {
+        match source {
+            Source::Attr(name) => request.attrs.push((name, value)),
+            Source::Host => request.host = Some(value),
+            Source::Path => path = value.split_once('?').map_or(value, |(path, _)| path),
+            Source::Header(name) => {
+                // No request has a header that cannot be written.
+                let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.parse()) else {
+                    return false;
+                };
+                headers.append(name, value);
+            }
+            _ if let Some([name]) = source.field_path() => {
+                query.append_pair(name, value);
+            }
+            _ => {}
+        }
+    }
+    let target = format!("{path}?{}", query.finish());
+    let request = request.path(&target).headers(&headers);
+    let mut with_key = Facts::new(&request, &policy.clients);
+    with_key.client = facts.client;
+    with_key.attached.clone_from(&facts.attached);
+    matcher.is_met(&with_key)
 }
 
 /// Decides a key with no plan, if that takes nothing but one charge that fits. `apply` applies the

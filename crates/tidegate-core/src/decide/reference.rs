@@ -41,9 +41,14 @@ impl fmt::Display for Reference {
     }
 }
 
+/// Text that is not a reference code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this is not a reference code, or it has a wrong letter")]
+pub struct InvalidReference;
+
 /// As people read one out: in any case, with any dashes and spaces, and with O for 0 and I or L for 1.
 impl FromStr for Reference {
-    type Err = &'static str;
+    type Err = InvalidReference;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let digit = |letter: u8| {
@@ -67,7 +72,7 @@ impl FromStr for Reference {
                 Ok(Self::Address(Ipv4Addr::from_bits(spread.wrapping_mul(GATHER))))
             }
             10 => Ok(Self::Stored(number)),
-            _ => Err("it is no reference code, or has a letter wrong"),
+            _ => Err(InvalidReference),
         }
     }
 }

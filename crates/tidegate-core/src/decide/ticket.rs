@@ -26,6 +26,7 @@ pub(super) const MAX_RESERVATIONS: usize = 1_024;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "UncheckedTicket")]
 pub struct Ticket {
+    #[serde(rename = "claims")]
     pub(crate) reservations: Reservations,
     /// One for each reservation. The ticket's marker is stored with the first.
     pub(crate) receipts: Vec<Receipt>,
@@ -34,16 +35,21 @@ pub struct Ticket {
 /// A ticket as it is read, which may have been changed.
 #[derive(Deserialize)]
 struct UncheckedTicket {
+    #[serde(rename = "claims")]
     reservations: Reservations,
     receipts: Vec<Receipt>,
 }
 
 /// All that one request has reserved, and what settling needs to know of that request.
+///
+/// Programs may keep tickets as JSON, so the names that serde uses here and in [`Ticket`] are fixed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Reservations {
     pub nonce: [u8; 16],
+    #[serde(rename = "attempts")]
     pub items: Vec<Reservation>,
     /// Whether the request has no password in its headers, and none was found in its body.
+    #[serde(rename = "bare")]
     pub tries_no_password: bool,
     pub is_head: bool,
     pub origin: Origin,

@@ -150,9 +150,7 @@ impl KeySpec {
     pub fn is_address(&self) -> bool {
         matches!(&self.0[..], [part] if part.source.is_address())
     }
-}
 
-impl KeySpec {
     /// Reads the request's key into `key` in the two most common cases: an address, and one short attr
     /// that is used as it is. If it returns false, the caller must [`read`](Self::read) the keys.
     #[inline(always)]
@@ -177,6 +175,7 @@ impl Part {
     pub(super) fn is_verbatim(&self) -> bool {
         self.normalize == Normalize::Exact && !self.secret
     }
+
     /// Adds this part's values to `keys`, and stops at one more than `most`.
     #[inline]
     fn read(

@@ -107,6 +107,16 @@ impl Policy {
                 consider(ban);
             },
         )?;
+        // A key that no request could have is not read above, and yet it can earn a ban.
+        if let Some(named) = facts.named.filter(|_| !bans.subjects.is_empty()) {
+            let spec = &self.rules[named.index].key;
+            let subject = Subject::new(spec, &spec.of_given(named.all_values, facts.client).0);
+            let is_new = matches!(subject, Subject::Key(..)) && !banned_keys.contains(&subject);
+            for ban in bans.subjects.on(&subject).iter().filter(|_| is_new) {
+                banned_keys.push(ban.subject.clone());
+                consider(ban);
+            }
+        }
         Ok(longest.filter(|ban| ban.is_active_at(context.now())))
     }
 

@@ -28,7 +28,7 @@ pub(super) struct PolicyRunner {
     pub name: String,
     pub policy: Policy,
     /// The limiter. It is created at the first request, when the log's fields are known.
-    rehearsal: Option<Replay>,
+    replay: Option<Replay>,
     /// For each rule, the essential fields that the log lacks. A rule with any is not replayed.
     pub set_aside: Vec<Vec<Need>>,
     /// For each rule, how many requests had each [`RuleVerdict`].
@@ -56,7 +56,7 @@ impl PolicyRunner {
         Self {
             name,
             policy,
-            rehearsal: None,
+            replay: None,
             set_aside: Vec::new(),
             rule_verdicts,
             bans: Arc::default(),
@@ -70,7 +70,7 @@ impl PolicyRunner {
         past: &Past<'_>,
         lacking: impl FnOnce() -> N,
     ) -> Result<Outcome, OpenError> {
-        if self.rehearsal.is_none() {
+        if self.replay.is_none() {
             self.start(&lacking().collect::<Vec<_>>())?;
         }
         let rule_verdicts = &mut self.rule_verdicts;
@@ -89,7 +89,7 @@ impl PolicyRunner {
                 subject = decision.client();
             }
         };
-        let verdict = self.rehearsal.as_mut().expect("it has started").decide(request, past, watch);
+        let verdict = self.replay.as_mut().expect("it has started").decide(request, past, watch);
         // A request that was admitted as a last chance is refused if its response is a failure.
         let late_refusal =
             verdict.as_ref().ok().filter(|verdict| has_passed && !verdict.is_allowed());
@@ -124,7 +124,7 @@ impl PolicyRunner {
                 bans.first.push(ban.clone());
             }
         };
-        self.rehearsal = Some(Replay::new(policy, record_ban)?);
+        self.replay = Some(Replay::new(policy, record_ban)?);
         Ok(())
     }
 }

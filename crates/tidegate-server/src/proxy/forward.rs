@@ -16,7 +16,7 @@ use tidegate::tower::{self, NoSiteResponse};
 use tower_service::Service;
 
 use super::headers::{self, Hop};
-use super::private_pool::PrivateUpstream;
+use super::private_pool::PrivatePool;
 use super::sites::Site;
 use crate::body::{Body, Source};
 use crate::gate::Gate;
@@ -26,8 +26,8 @@ use crate::http_error::HttpError;
 #[derive(Clone)]
 pub(super) struct Route {
     pub site: Arc<Site>,
-    /// The client's own connections to the site, if it must not use the shared ones.
-    pub private: Option<Arc<PrivateUpstream>>,
+    /// The client's own connections, for requests that must not use the shared ones.
+    pub private_pool: PrivatePool,
     pub hop: Hop,
     pub audience: Audience,
     pub is_websocket: bool,
@@ -78,7 +78,8 @@ async fn forward(
     head: Parts,
     mut body: Body,
 ) -> Result<Response<Incoming>, HttpError> {
-    let upstream = route.private.as_ref().map_or(&route.site.upstream, |private| &private.upstream);
+    let private = route.private_pool.for_request(&route.site, &route.hop, &head.headers);
+    let upstream = private.as_ref().map_or(&route.site.upstream, |private| &private.upstream);
     let mut call = gate.limiter.upstream_call();
     let upload = body.track_progress();
     let answer = upstream.forward(head, body).await;
@@ -90,6 +91,9 @@ async fn forward(
     let status = answer.as_ref().map_or_else(|error| error.status, Response::status);
     if let Some(call) = call.filter(|_| status.is_server_error()) {
         call.fail();
+    }
+    if let Some(private) = private.filter(|_| status == StatusCode::UNAUTHORIZED) {
+        route.private_pool.keep(private);
     }
     if status == StatusCode::SWITCHING_PROTOCOLS && !route.is_websocket {
         return Err(HttpError::new(StatusCode::BAD_GATEWAY, "the site switched protocols unasked"));

@@ -57,10 +57,10 @@ impl Proxy {
         headers::remove_connection_options(&mut head.headers);
         let site = self.sites.for_request(&head.headers)?.clone();
         let hop = self.hop(peer.address, &mut head.headers);
-        let private = peer.state.for_request(&site, &hop, &head.headers);
+        let private_pool = peer.state.clone();
         let upgrade =
             headers::wants_websocket(head).then(|| head.extensions.remove::<OnUpgrade>()).flatten();
-        Ok((Route { site, private, hop, audience, is_websocket: upgrade.is_some() }, upgrade))
+        Ok((Route { site, private_pool, hop, audience, is_websocket: upgrade.is_some() }, upgrade))
     }
 
     fn hop(&self, peer: IpAddr, headers: &mut HeaderMap) -> Hop {
@@ -107,14 +107,12 @@ impl Handler<PrivatePool> for Proxy {
             Ok(routed) => routed,
             Err(error) => return error.to_response(audience),
         };
-        let private = route.private.clone();
+
         head.extensions.insert(route);
 
         // The service is always ready.
         let Ok(response) = self.service.clone().call(http::Request::from_parts(head, body)).await;
-        if let Some(private) = private.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
-            peer.state.keep(private);
-        }
+
         self.relay(response, upgrade)
     }
 }

@@ -17,8 +17,8 @@ use crate::upstream::Upstream;
 const CONNECTION_SCHEMES: [&str; 3] = ["ntlm", "negotiate", "kerberos"];
 
 /// The private connections of one client connection. They close when that does.
-#[derive(Default)]
-pub(crate) struct PrivatePool(Mutex<Option<Arc<PrivateUpstream>>>);
+#[derive(Clone, Default)]
+pub(crate) struct PrivatePool(Arc<Mutex<Option<Arc<PrivateUpstream>>>>);
 
 /// Connections from one client to one site.
 pub(super) struct PrivateUpstream {

@@ -27,8 +27,9 @@ use crate::error::Error;
 /// ```
 ///
 /// A check charges this rule alone, and ignores its `match`. It shares its counters with
-/// [`Limiter::check`], and honours the key's bans, overrides and attrs. If a later policy has no
-/// rule of this name, every key passes.
+/// [`Limiter::check`], and honours the key's bans, overrides and attrs. A ban that covers only one
+/// host applies if `host` is a part of the key. If a later policy has no rule of this name, every
+/// key passes.
 #[derive(Clone)]
 pub struct RuleHandle {
     limiter: Limiter,

@@ -76,7 +76,7 @@ struct Counts {
     shadow_refused: u64,
     /// By the rule's index.
     rules: Vec<RuleCounts>,
-    /// Those whose index a reload has given to another.
+    /// The counts of rules whose index a reload has given to another rule.
     displaced: Vec<RuleCounts>,
     latencies: Latencies,
     busiest: TopK<Subject>,

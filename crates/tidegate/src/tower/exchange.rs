@@ -95,7 +95,8 @@ impl Exchange {
             let _ = sender.send(self.settle(response, attempt, late, audience).await);
         }));
         settled.await.unwrap_or_else(|_| {
-            let stopping = Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping");
+            let stopping =
+                Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
             Ok(made_by_layer(audience.rejection(&stopping)))
         })
     }

@@ -162,6 +162,7 @@ async fn a_ticket_from_serde_is_checked_as_one_from_text_is() {
     let ticket = rig.ticket(client()).await;
     let mut json = serde_json::to_value(&ticket).unwrap();
     assert_eq!(serde_json::from_value::<Ticket>(json.clone()).unwrap(), ticket);
+    assert!(json["claims"]["attempts"].is_array() && json["claims"]["bare"].is_boolean(), "{json}");
     json["receipts"] = serde_json::json!([]);
     assert!(
         serde_json::from_value::<Ticket>(json).unwrap_err().to_string().contains("not a ticket")

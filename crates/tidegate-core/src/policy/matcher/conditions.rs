@@ -1,12 +1,13 @@
 //! Tests a request against all the conditions of a `match` or an `except` table.
 
 use std::fmt;
+use std::slice::from_ref;
 
 use super::field::{FieldMatcher, Place, Strictness};
 use crate::policy::needs::Need;
-use crate::request::facts::Facts;
+use crate::request::facts::{Facts, NamedRule};
 use crate::request::pattern::PathPattern;
-use crate::request::{AddressSet, glob_text};
+use crate::request::{AddressSet, Source, glob_text};
 
 /// Conditions on a request, which must all be met. An empty list is no condition.
 #[derive(Clone, Debug, Default)]
@@ -67,6 +68,25 @@ impl Matcher {
             self.methods.is_empty() && self.paths.is_empty() && self.hosts.is_empty();
         (is_route_free && knows_address && self.fields.iter().all(|field| is_known(&field)))
             .then_some(true)
+    }
+
+    /// Returns whether the conditions read only attrs and the parts of a request that are in the
+    /// key of a `named` rule.
+    pub(crate) fn reads_only(&self, named: &NamedRule<'_>) -> bool {
+        let has = |is_wanted: &dyn Fn(&Source) -> bool| {
+            named.values.iter().any(|(source, _)| is_wanted(source))
+        };
+        let is_given = |field: &FieldMatcher| match field.place {
+            Place::Attr => true,
+            Place::Header => {
+                has(&|source| matches!(source, Source::Header(name) if *name == field.name))
+            }
+            Place::Query => has(&|source| source.field_path() == Some(from_ref(&field.name))),
+        };
+        self.methods.is_empty()
+            && (self.hosts.is_empty() || has(&|source| *source == Source::Host))
+            && (self.paths.is_empty() || has(&|source| *source == Source::Path))
+            && self.fields.iter().all(is_given)
     }
 
     /// Returns the names in the `query` conditions, which a framework may also take from the body.

@@ -137,10 +137,15 @@ impl Refusals {
             }
         }
         if let Some(client) = banned_client
-            && let Some(entry) =
-                self.table(client).find_mut(client, |entry| entry.is_about_banned(client))
+            && let Ok(mut entry) =
+                self.table(client).find_entry(client, |entry| entry.is_about_banned(client))
         {
-            entry.request = self.fingerprint(charges);
+            // Readings from an outage are not kept, so there is nothing to answer from.
+            if reply.readings.iter().any(|reading| reading.in_memory) {
+                entry.remove();
+            } else {
+                entry.get_mut().request = self.fingerprint(charges);
+            }
         }
     }
 
@@ -209,12 +214,11 @@ impl Refusals {
         for (index, (charge, reading)) in charges.iter().zip(&reply.readings).enumerate() {
             // What is in flight may be given back at once. And a ban must rest on a fresh reading,
             // or one that was just lifted would start again.
-            let can_refuse = !is_banned
-                && !reading.in_memory
-                && !charge.rule.is_provisional()
+            let can_refuse = !charge.rule.is_provisional()
                 && !charge.rule.bans()
                 && reply.settled(charges, index) == reading.used;
             if charge.kind != CounterKind::Usage
+                || reading.in_memory
                 || charge.fits(reading)
                 || !(can_refuse || is_banned)
             {

@@ -154,6 +154,27 @@ async fn a_key_that_was_refused_before_an_outage_stays_refused_until_its_wait_en
 }
 
 #[tokio::test]
+async fn a_banned_client_does_not_wipe_out_a_refusal_that_an_outage_needs() {
+    let rig = Rig::new();
+    let fallback = rig.fallback(1);
+    let store = RefusalCache { refusals: fallback.refusals.clone(), inner: fallback };
+    assert_eq!(rig.passes(&store, &[("four", "a")]).await, 4);
+
+    let banned = CallOptions { banned_client: Some(7), ..CallOptions::new(true) };
+    for is_down in [false, true] {
+        store.inner.inner.is_down.store(is_down, Relaxed);
+        rig.clock.advance(Duration::from_secs(1));
+        for _ in 0..2 {
+            let mut looks = rig.charges(&[("four", "a")]);
+            looks[0].op = Op::Look;
+            let reply = store.apply(&mut looks, banned).await.unwrap();
+            assert!(!looks[0].fits(&reply.readings[0]), "with the store down: {is_down}");
+        }
+    }
+    assert_eq!(rig.passes(&store, &[("four", "a")]).await, 0);
+}
+
+#[tokio::test]
 async fn the_cache_repeats_a_refusal_for_a_quarter_of_a_second() {
     let rig = Rig::new();
     let store = rig.cache();

@@ -11,6 +11,9 @@ on_each_store!(
     overrides_apply_until_they_end,
     a_throttle_that_one_handle_earns_lowers_another,
     attrs_and_signals_choose_the_when,
+    conditions_see_each_part_of_the_key,
+    a_condition_on_what_the_key_lacks_is_not_met,
+    a_key_that_no_request_could_have_stays_banned,
     a_ban_on_the_key_on_one_part_or_on_a_range_applies,
     a_ban_on_a_field_applies_under_query_form_and_json_alike,
     a_ban_on_something_else_does_not_apply,
@@ -73,6 +76,48 @@ async fn attrs_and_signals_choose_the_when(store: &Store) {
         assert_eq!(limit(&rig, "root").await, if source == "attr.user" { 90 } else { 10 });
         operator.set_signal("load", 0.95, None).await.unwrap();
         assert_eq!([limit(&rig, "alice").await, limit(&rig, "bob").await], [25, 5], "{source}");
+    }
+}
+
+async fn conditions_see_each_part_of_the_key(store: &Store) {
+    for (source, condition, values) in [
+        ("attr.user", "attr.user", ["a", "b", "c"]),
+        ("header.x-api-key", "header.x-api-key", ["a", "b", "c"]),
+        ("query.user", "query.user", ["a&b", "b c", "c"]),
+        ("json.user", "query.user", ["a", "b", "c"]),
+        ("host", "host", ["a.test", "b.test", "c.test"]),
+        ("path", "path", ["/a", "/b", "/c"]),
+        ("ip", "ip", ["192.0.2.1", "192.0.2.2", "192.0.2.3"]),
+    ] {
+        let [raised, exempt, _] = values;
+        let settings = format!(
+            "key = '{source}'\nexcept.{condition} = '{exempt}'
+            when = [{{ match.{condition} = '{raised}', limit = 50 }}]"
+        );
+        let rig = store.rule("sliding-window", "10/1h", &settings).await;
+        for (value, limit) in values.into_iter().zip([Some(50), None, Some(10)]) {
+            assert_eq!(check_key(&rig, value).await.limit(), limit, "{source}={value}");
+        }
+    }
+}
+
+async fn a_condition_on_what_the_key_lacks_is_not_met(store: &Store) {
+    let conditions = "except.header.cookie = false
+        when = [{ match.query.page = false, limit = 50 }, { match.path = '/**', limit = 70 }]";
+    let rig = per_user(store, "10/1h", conditions).await;
+    assert_eq!(limit(&rig, "alice").await, 10);
+}
+
+async fn a_key_that_no_request_could_have_stays_banned(store: &Store) {
+    let cases: [(&str, &[&str]); _] =
+        [("attr.user", &[""]), ("ip", &["unknown"]), ("attr.user", &["alice", "extra"])];
+    for (source, values) in cases {
+        let settings = format!("key = '{source}'\nban = '1h'");
+        let rig = store.rule("sliding-window", "1/1m", &settings).await;
+        for expected in [Reason::Ok, Reason::Banned] {
+            assert_eq!(reason(&rig, values).await, expected, "{values:?}");
+        }
+        assert_eq!(reason(rig.at(10 * MINUTE), values).await, Reason::Banned, "{values:?}");
     }
 }
 

@@ -1,5 +1,5 @@
 -- Makes changes to the records, tells the other nodes, and adds to the audit trails. Each change
--- is seven arguments; `ledger.rs` writes them. Replies with 1 or 0 for each: whether it was made.
+-- is seven arguments; `records.rs` writes them. Replies with 1 or 0 for each: whether it was made.
 
 local store = require('shard')
 local call = redis.call
