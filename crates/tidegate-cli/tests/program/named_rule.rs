@@ -102,7 +102,7 @@ async fn a_wrong_call_is_a_400_that_says_what_is_wrong_and_charges_nothing() {
         (json!({ "rule": "api", "key": "alice", "cost": -1 }), "cost: "),
         (json!({ "rule": "pair", "key": "203.0.113.7" }), "query.user"),
         (json!({ "rule": "pair", "key": ["alice", "203.0.113.7"] }), "alice"),
-        (json!({ "rule": "login", "key": "203.0.113.0/24" }), "is a range"),
+        (json!({ "rule": "login", "key": "203.0.113.0/24" }), "is not an IP address"),
     ];
     for (field, value) in [
         ("ip", json!("203.0.113.7")),

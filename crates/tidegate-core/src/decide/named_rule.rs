@@ -42,7 +42,7 @@ impl<'p> Plan<'p> {
             }
         }
 
-        let named = NamedRule { index: rule.index, values: &sourced, all_values: values };
+        let named = NamedRule { index: rule.index, values: &sourced };
         let mut facts = Facts::new(&request, &policy.clients);
         facts.named = Some(&named);
 

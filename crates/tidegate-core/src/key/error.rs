@@ -20,6 +20,9 @@ pub enum KeyError {
     /// The value of an `ip` or `subnet` part is no address. Give an address.
     #[error(transparent)]
     Address(#[from] InvalidRange),
+    /// A program has given other text for an `ip` or `subnet` part. Give the client's address.
+    #[error("{0:?} is not an IP address")]
+    NotAnAddress(String),
     /// A subject has no known form. Give an address, a range or `SOURCE=VALUE`.
     #[error(
         "a subject is an address, a range, or a key and its value, as in 203.0.113.7, \
@@ -41,7 +44,7 @@ pub enum KeyError {
         part: String,
     },
     /// There are too few or too many values. Give one for each part of the key.
-    #[error("the key is {key}: give {parts} value(s), one for each part")]
+    #[error("the key is {key}: give one value for each part, {parts} in all")]
     WrongValueCount {
         /// The rule's key.
         key: String,
@@ -59,6 +62,9 @@ pub enum KeyError {
     /// This source has an empty value. Give the value that requests send.
     #[error("the value of {0} is empty")]
     EmptyValue(String),
+    /// The rule's `normalize` leaves nothing of this source's value, as of a phone number with no digits.
+    #[error("the value of {0} is empty once it is normalized")]
+    EmptyOnceNormalized(String),
     /// `global` was given a value. Write `global` alone.
     #[error("`global` takes no value")]
     GlobalWithValue,

@@ -5,9 +5,8 @@ use std::net::IpAddr;
 use super::error::KeyError;
 use super::spec::{KeySpec, Part};
 use super::value::Key;
-use super::written::one_client;
-use crate::request::Source;
 use crate::request::facts::NamedRule;
+use crate::request::{Source, parse_address};
 
 impl KeySpec {
     /// Checks that `values` are what a request could have: one for each part, none of them empty, and
@@ -17,11 +16,13 @@ impl KeySpec {
             return Err(self.wrong_value_count());
         }
         for (part, value) in self.0.iter().zip(values) {
-            if part.normal(&part.as_read(value)).is_empty() {
-                return Err(KeyError::EmptyValue(part.source.to_string()));
-            }
-            if part.source.is_address() {
-                one_client(value.trim(), part.source == Source::Subnet)?;
+            let source = || part.source.to_string();
+            if value.is_empty() {
+                return Err(KeyError::EmptyValue(source()));
+            } else if part.source.is_address() {
+                part.given_address(value).ok_or_else(|| KeyError::NotAnAddress((*value).into()))?;
+            } else if part.normal(&part.as_read(value)).is_empty() {
+                return Err(KeyError::EmptyOnceNormalized(source()));
             }
         }
         Ok(())
@@ -35,30 +36,27 @@ impl KeySpec {
         matches!(part.source, Source::Attr(_)) && part.is_verbatim() && key.set_short_text(value)
     }
 
-    /// Returns the key with these `values`, and whether no part of it is missing.
+    /// Returns the key with these `values`, and whether each part has exactly one.
     ///
-    /// Values that no request could have still make a key, so that their caller is limited too. The
+    /// Values that no request could have must not earn a fresh allowance. So text that is not an
+    /// address counts as an empty value of an `ip` part, and surplus values are left out. The
     /// client's `address` stands in for an empty value, as it does in a request.
     pub(crate) fn of_given(&self, values: &[&str], address: Option<IpAddr>) -> (Key, bool) {
         let mut key = Key::default();
-        let mut is_whole = values.len() >= self.len();
+        let mut is_whole = self.is_empty() || values.len() == self.len();
         for (part, value) in self.0.iter().zip(values) {
             let is_subnet = part.source == Source::Subnet;
             if let Some(address) = part.given_address(value) {
                 key.push_address(address, is_subnet);
                 continue;
             }
-            let as_read = part.as_read(value);
+            let as_read = part.as_read(if part.source.is_address() { "" } else { value });
             let value = part.normal(&as_read);
             is_whole &= !value.is_empty();
             match address.filter(|_| value.is_empty()) {
                 Some(address) => key.push_address(address, is_subnet),
                 None => key.push_text(&value, part.secret),
             }
-        }
-        if !self.is_empty() && values.len() > self.len() {
-            // Nothing says what these are, so they are kept as secrets.
-            key.push_text(&values[self.len()..].join("\n"), true);
         }
         (key, is_whole)
     }
@@ -82,9 +80,6 @@ impl Part {
 
     #[inline]
     fn given_address(&self, value: &str) -> Option<IpAddr> {
-        if !self.source.is_address() {
-            return None;
-        }
-        one_client(value.trim(), self.source == Source::Subnet).ok()
+        self.source.is_address().then(|| parse_address(value.trim()))?
     }
 }

@@ -156,7 +156,7 @@ impl Part {
 }
 
 /// Parses an address, which may be written as a range no wider than one client or one subnet.
-pub(super) fn one_client(written: &str, is_subnet: bool) -> Result<IpAddr, KeyError> {
+fn one_client(written: &str, is_subnet: bool) -> Result<IpAddr, KeyError> {
     if let Some(address) = parse_address(written) {
         return Ok(address);
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::compiled::Policy;
@@ -110,7 +111,8 @@ impl Policy {
         // A key that no request could have is not read above, and yet it can earn a ban.
         if let Some(named) = facts.named.filter(|_| !bans.subjects.is_empty()) {
             let spec = &self.rules[named.index].key;
-            let subject = Subject::new(spec, &spec.of_given(named.all_values, facts.client).0);
+            let values: SmallVec<_, 2> = named.values.iter().map(|(_, value)| *value).collect();
+            let subject = Subject::new(spec, &spec.of_given(&values, facts.client).0);
             let is_new = matches!(subject, Subject::Key(..)) && !banned_keys.contains(&subject);
             for ban in bans.subjects.on(&subject).iter().filter(|_| is_new) {
                 banned_keys.push(ban.subject.clone());

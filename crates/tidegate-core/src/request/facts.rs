@@ -57,8 +57,6 @@ pub(crate) struct NamedRule<'r> {
     pub index: usize,
     /// The source and the value of each part of the key.
     pub values: &'r [(&'r Source, &'r str)],
-    /// The values as they were given, which may be more than the key has parts.
-    pub all_values: &'r [&'r str],
 }
 
 impl<'r> Facts<'r> {

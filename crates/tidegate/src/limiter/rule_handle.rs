@@ -41,8 +41,11 @@ pub struct RuleHandle {
 
 /// The key to check: one text, or a list with a text for each part of the rule's `key`.
 ///
-/// An `ip` part takes an address. A key that no request could have, such as an empty one, is
-/// limited under a counter of its own, unless the rule's `on_missing` skips or denies it.
+/// An `ip` or `subnet` part takes an address, and a `cookie` part takes the value as it was sent.
+///
+/// A key that no request could have is still limited, unless the rule's `on_missing` skips or denies
+/// it. Text that is not an address counts as empty, all empty values share one counter, and surplus
+/// values are ignored.
 pub trait KeyParts {
     /// Calls `read` with the value of each part.
     fn with_parts<T>(&self, read: impl FnOnce(&[&str]) -> T) -> T;

@@ -10,7 +10,9 @@ on_each_store!(
     different_keys_have_different_counters,
     every_form_of_a_key_names_the_same_counter,
     a_key_that_no_request_could_have_is_invalid_but_still_limited,
+    varying_a_malformed_key_earns_no_fresh_allowance,
     on_missing_decides_about_an_empty_value,
+    on_missing_decides_about_a_malformed_key,
     a_secret_key_is_never_shown,
 );
 
@@ -32,9 +34,7 @@ async fn every_kind_of_key_shares_its_counter_with_check(store: &Store) {
         ("'ip'", client(), &["::ffff:203.0.113.7"]),
         ("'ip'", client(), &["64:ff9b::203.0.113.7"]),
         ("'ip'", from("2001:db8::1"), &["2001:DB8::2"]),
-        ("'ip'", from("2001:db8::1"), &["2001:db8::/64"]),
         ("'subnet'", client(), &["203.0.113.200"]),
-        ("'subnet'", client(), &["203.0.113.0/24"]),
         ("'subnet'", from("2001:db8:0:1::1"), &["2001:db8:0:2::1"]),
         ("'header.x-api-key'", with_headers(), &[" K1 "]),
         ("'bearer'", with_headers(), &["t1"]),
@@ -114,7 +114,8 @@ async fn a_key_that_no_request_could_have_is_invalid_but_still_limited(store: &S
     let cases: [(&str, &[&str], &[&str]); _] = [
         ("'attr.user'", &[""], &["alice"]),
         ("'attr.user'", &[], &["alice"]),
-        ("'attr.user'", &["alice", "more"], &["alice"]),
+        ("'attr.user'", &["alice", "more"], &["bob"]),
+        ("'subnet'", &["203.0.113.0/24"], &[ADDRESS]),
         ("'query.user'", &[" \u{200b}"], &["alice"]),
         ("'ip'", &["nonsense"], &[ADDRESS]),
         ("'ip'", &[""], &[ADDRESS]),
@@ -133,6 +134,34 @@ async fn a_key_that_no_request_could_have_is_invalid_but_still_limited(store: &S
             assert_eq!(reason(&rig, odd).await, refusal, "{case}");
             assert_eq!(reason(&rig, usual).await, Reason::Ok, "{case}");
             assert_eq!(rig.bans().await.len(), usize::from(refusal == Reason::Banned), "{case}");
+        }
+    }
+}
+
+async fn varying_a_malformed_key_earns_no_fresh_allowance(store: &Store) {
+    let cases: [(&str, &[&str], &[&str]); _] = [
+        ("'ip'", &["x1"], &["198.51.100.1, 10.0.0.1"]),
+        ("['attr.user', 'subnet']", &["alice", "x1"], &["alice", "x2"]),
+        ("'attr.user'", &["alice"], &["alice", "more"]),
+    ];
+    for (key, first, second) in cases {
+        let rig = store.rule("sliding-window", "1/1h", &format!("key = {key}")).await;
+        let reasons = [reason(&rig, first).await, reason(&rig, second).await];
+        assert_eq!(reasons, [Reason::Ok, Reason::Limited], "{second:?}");
+    }
+}
+
+async fn on_missing_decides_about_a_malformed_key(store: &Store) {
+    let keys: [&[&str]; _] = [&["alice"], &["alice", "x1"], &["alice", ADDRESS, "more"]];
+    for (on_missing, expected) in [("skip", Reason::Ok), ("deny", Reason::Denied)] {
+        let settings = format!("key = ['attr.user', 'ip']\non_missing = '{on_missing}'");
+        let rig = store.rule("sliding-window", "1/1h", &settings).await;
+        for key in keys {
+            assert_eq!(
+                [reason(&rig, key).await, reason(&rig, key).await],
+                [expected; 2],
+                "{key:?}"
+            );
         }
     }
 }
