@@ -13,11 +13,11 @@ use http::{Request, Response, StatusCode, Uri};
 use hyper::body::{Body as _, Incoming};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::{self, Client};
+use hyper_util::client::legacy::{self, Client, ResponseFuture};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::{Instant, timeout_at};
 
-use crate::body::{self, Body, BodyError};
+use crate::body::{self, Body, BodyError, Progress};
 use crate::config;
 use crate::config::ProxySettings;
 use crate::http_error::HttpError;
@@ -48,6 +48,16 @@ pub struct Upstream {
 pub struct FetchError {
     origin: String,
     failure: Failure,
+}
+
+/// A request that is sent once [`Upstream::answer_to`] is awaited. It is much smaller than the
+/// request itself, and so is every future that holds it.
+pub(crate) struct PendingRequest {
+    response: ResponseFuture,
+    /// When the server last accepted a piece of the body, if that is a stream.
+    pub upload: Option<Progress>,
+    /// The site may close a pooled connection just as it is used. A safe request can go again.
+    retry_head: Option<Box<Parts>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -108,13 +118,29 @@ impl Upstream {
         }
     }
 
+    /// Addresses a request to this server.
+    pub(crate) fn prepare(&self, mut head: Parts, mut body: Body) -> PendingRequest {
+        let target = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+        let uri = Uri::builder()
+            .scheme(self.origin.scheme.clone())
+            .authority(self.origin.authority.clone())
+            .path_and_query(target);
+        head.uri = uri.build().expect("a scheme, an authority and a target make a URI");
+
+        let can_retry = head.method.is_safe() && body.is_end_stream();
+        PendingRequest {
+            retry_head: can_retry.then(|| Box::new(head.clone())),
+            upload: body.track_progress(),
+            response: self.client.request(Request::from_parts(head, body)),
+        }
+    }
+
     /// Forwards a client's request. An error is the one to send to that client.
-    pub(crate) async fn forward(
+    pub(crate) async fn answer_to(
         &self,
-        head: Parts,
-        body: Body,
+        request: &mut PendingRequest,
     ) -> Result<Response<Incoming>, HttpError> {
-        self.send(head, body).await.map_err(|failure| self.error_for_client(&failure))
+        self.send(request).await.map_err(|failure| self.error_for_client(&failure))
     }
 
     /// Sends a request that the gate itself makes, and returns the response with its body unread.
@@ -123,7 +149,8 @@ impl Upstream {
         request: Request<Bytes>,
     ) -> Result<Response<Incoming>, FetchError> {
         let (head, body) = request.into_parts();
-        self.send(head, Body::Whole(body)).await.map_err(|failure| self.fetch_error(failure))
+        let mut request = self.prepare(head, Body::Whole(body));
+        self.send(&mut request).await.map_err(|failure| self.fetch_error(failure))
     }
 
     /// Sends `request` to the server, and returns the response's status and buffered body.
@@ -139,36 +166,27 @@ impl Upstream {
         FetchError { origin: self.origin.to_string(), failure }
     }
 
-    async fn send(&self, mut head: Parts, body: Body) -> Result<Response<Incoming>, Failure> {
-        let target = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-        let uri = Uri::builder()
-            .scheme(self.origin.scheme.clone())
-            .authority(self.origin.authority.clone())
-            .path_and_query(target);
-        head.uri = uri.build().expect("a scheme, an authority and a target make a URI");
-
-        // The site may close a pooled connection just as it is used. A safe request can go again.
-        let retry_head = (head.method.is_safe() && body.is_end_stream()).then(|| head.clone());
-        match (self.send_once(head, body).await, retry_head) {
-            (Err(Failure::Transport(error)), Some(head)) if !error.is_connect() => {
-                self.send_once(head, Body::empty()).await
-            }
-            (answer, _) => answer,
-        }
-    }
-
-    /// Sends a request without retrying. The timeout restarts whenever the server accepts more of
-    /// the body, so that a long upload does not time out.
-    async fn send_once(&self, head: Parts, mut body: Body) -> Result<Response<Incoming>, Failure> {
-        let upload = body.track_progress();
-        let mut response = self.client.request(Request::from_parts(head, body));
+    /// The timeout restarts whenever the server accepts more of the body, so that a long upload
+    /// does not time out.
+    async fn send(&self, request: &mut PendingRequest) -> Result<Response<Incoming>, Failure> {
         let mut deadline = Instant::now() + self.timeout;
         loop {
-            if let Ok(answer) = timeout_at(deadline, &mut response).await {
-                return answer.map_err(Failure::Transport);
+            match timeout_at(deadline, &mut request.response).await {
+                Ok(Err(error))
+                    if !error.is_connect()
+                        && let Some(head) = request.retry_head.take() =>
+                {
+                    request.response =
+                        self.client.request(Request::from_parts(*head, Body::empty()));
+                    deadline = Instant::now() + self.timeout;
+                }
+                Ok(answer) => return answer.map_err(Failure::Transport),
+                Err(_) => {
+                    let later =
+                        request.upload.as_ref().map(|upload| upload.latest() + self.timeout);
+                    deadline = later.filter(|later| *later > deadline).ok_or(Failure::TimedOut)?;
+                }
             }
-            let later = upload.as_ref().map(|upload| upload.latest() + self.timeout);
-            deadline = later.filter(|later| *later > deadline).ok_or(Failure::TimedOut)?;
         }
     }
 

@@ -6,4 +6,4 @@ mod stream;
 
 pub(crate) use buffer::{limits, read};
 pub(crate) use source::Source;
-pub(crate) use stream::{Body, BodyError};
+pub(crate) use stream::{Body, BodyError, Progress};

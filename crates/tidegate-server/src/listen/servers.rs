@@ -21,7 +21,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::handler::{ConnectionState, Handler, Peer, Request};
 use super::listener::Listener;
@@ -177,11 +177,19 @@ impl<H> Server<H> {
         });
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        // A task of its own, so that its timer and its token are not polled for every request.
+        let watchdog = AbortOnDropHandle::new(tokio::spawn({
+            let (activity, stopping, timeouts) =
+                (activity.clone(), stopping.clone(), self.timeouts);
+            async move {
+                let has_stalled = stopping.run_until_cancelled(activity.stalled(timeouts)).await;
+                has_stalled.is_some() && activity.awaits_client()
+            }
+        }));
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            () = activity.stalled(self.timeouts) => if activity.awaits_client() { return },
-            () = stopping.cancelled() => {}
+            is_client_late = watchdog => if is_client_late.unwrap_or(true) { return },
         }
         connection.as_mut().graceful_shutdown();
         tokio::select! {

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::header::HOST;
-use http::request::Parts;
+
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tidegate::Verdict;
@@ -16,11 +16,12 @@ use tidegate::tower::{self, NoSiteResponse};
 use tower_service::Service;
 
 use super::headers::{self, Hop};
-use super::private_pool::PrivatePool;
+use super::private_pool::{PrivatePool, PrivateUpstream};
 use super::sites::Site;
 use crate::body::{Body, Source};
 use crate::gate::Gate;
 use crate::http_error::HttpError;
+use crate::upstream::{PendingRequest, Upstream};
 
 /// Where a request is to go, and how it came. It travels among the request's extensions.
 #[derive(Clone)]
@@ -39,6 +40,13 @@ pub(super) struct Forward {
     pub gate: Arc<Gate>,
     /// How long a client's upload may stall.
     pub client_timeout: Duration,
+}
+
+impl Route {
+    /// The connections to use: the client's `private` ones if it has any, or else the shared ones.
+    fn upstream<'u>(&'u self, private: Option<&'u PrivateUpstream>) -> &'u Upstream {
+        private.map_or(&self.site.upstream, |private| &private.upstream)
+    }
 }
 
 impl Service<Request<tower::Body<Source>>> for Forward {
@@ -62,9 +70,11 @@ impl Service<Request<tower::Body<Source>>> for Forward {
         if !route.site.preserves_host {
             head.headers.remove(HOST);
         }
+        let private = route.private_pool.for_request(&route.site, &route.hop, &head.headers);
+        let request = route.upstream(private.as_deref()).prepare(head, body);
         let gate = self.gate.clone();
         Box::pin(async move {
-            Ok(match forward(&gate, &route, head, body).await {
+            Ok(match forward(&gate, &route, private, request).await {
                 Ok(response) => response.map(Source::download),
                 Err(error) => error_page(&error, route.audience),
             })
@@ -75,17 +85,14 @@ impl Service<Request<tower::Body<Source>>> for Forward {
 async fn forward(
     gate: &Gate,
     route: &Route,
-    head: Parts,
-    mut body: Body,
+    private: Option<Arc<PrivateUpstream>>,
+    mut request: PendingRequest,
 ) -> Result<Response<Incoming>, HttpError> {
-    let private = route.private_pool.for_request(&route.site, &route.hop, &head.headers);
-    let upstream = private.as_ref().map_or(&route.site.upstream, |private| &private.upstream);
     let mut call = gate.limiter.upstream_call();
-    let upload = body.track_progress();
-    let answer = upstream.forward(head, body).await;
+    let answer = route.upstream(private.as_deref()).answer_to(&mut request).await;
 
     // A slow client must not make the site look slow, which may lower everyone's limit.
-    if let Some((call, upload)) = call.as_mut().zip(upload) {
+    if let Some((call, upload)) = call.as_mut().zip(request.upload) {
         call.count_from(upload.latest().into());
     }
     let status = answer.as_ref().map_or_else(|error| error.status, Response::status);

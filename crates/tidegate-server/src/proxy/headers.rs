@@ -1,6 +1,9 @@
 //! The headers that change as a message passes the proxy.
 
+use std::fmt::Write;
 use std::net::IpAddr;
+
+use bytes::BytesMut;
 
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
@@ -107,25 +110,12 @@ pub(super) fn for_upstream(
 ) {
     let headers = &mut head.headers;
     let takes_trailers = has_token(headers, &TE, "trailers");
-    let chain = hop
-        .is_trusted
-        .then(|| joined(headers, &FORWARDED_FOR, b", "))
-        .filter(|chain| !chain.is_empty());
+    let (chain, client) = address_values(headers, hop);
     drop_hop_by_hop(headers);
     headers.remove(EXPECT);
 
-    let peer = value(&hop.peer.to_string());
-    headers.insert(
-        REAL_IP,
-        if hop.client == hop.peer { peer.clone() } else { value(&hop.client.to_string()) },
-    );
-    headers.insert(
-        FORWARDED_FOR,
-        chain.map_or_else(
-            || peer.clone(),
-            |chain| bytes([&chain, &b", "[..], peer.as_bytes()].concat()),
-        ),
-    );
+    headers.insert(REAL_IP, client);
+    headers.insert(FORWARDED_FOR, chain);
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(if hop.secure {
         "https"
     } else {
@@ -177,6 +167,23 @@ fn connection_options(headers: &HeaderMap) -> Vec<HeaderName> {
         .filter_map(|token| HeaderName::from_bytes(token).ok())
         .filter(|name| name != HOST)
         .collect()
+}
+
+/// Returns the values of `X-Forwarded-For` and `X-Real-IP` for the site. They share one buffer.
+fn address_values(headers: &HeaderMap, hop: &Hop) -> (HeaderValue, HeaderValue) {
+    let mut buffer = BytesMut::with_capacity(96);
+    if hop.is_trusted {
+        for line in headers.get_all(FORWARDED_FOR).iter().filter(|line| !line.is_empty()) {
+            buffer.extend_from_slice(line.as_bytes());
+            buffer.extend_from_slice(b", ");
+        }
+    }
+    let mut finish_with = |address: IpAddr| {
+        write!(buffer, "{address}").expect("the buffer grows");
+        HeaderValue::from_maybe_shared(buffer.split().freeze())
+            .expect("header values and addresses are printable")
+    };
+    (finish_with(hop.peer), finish_with(hop.client))
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
