@@ -15,6 +15,7 @@ use super::when_table::WhenTable;
 use crate::counter::{Algorithm, Calendar, DEFAULT_BUCKETS, MAX_FILL, Shape};
 use crate::key::{KeySpec, Normalize};
 use crate::policy::failure::FailurePolicy;
+use crate::policy::label::Label;
 use crate::policy::matcher::Strictness;
 use crate::policy::{Delay, Mode, OnMissing, OnOutage, RefusalPages, Rule, RuleId, Throttle};
 use crate::records::override_id;
@@ -212,6 +213,8 @@ impl RuleTable {
             name_id: override_id(name, None),
             key_id: override_id(name, Some(&key.to_string())),
             name: name.into(),
+            label: Label::of(name),
+            is_plain: false,
             mode,
             on_outage: self.on_outage.unwrap_or(context.on_outage),
             whens,

@@ -85,6 +85,7 @@ impl Counter {
 
     /// Takes back a `cost` that was recorded `at` a time, as far as it still counts. Like
     /// [`record`](Self::record), it follows a `read`.
+    #[inline(always)]
     pub fn take_back(&mut self, terms: &Terms, cost: u64, at: u64, reading: &Reading) {
         if reading.used == 0 {
             return;

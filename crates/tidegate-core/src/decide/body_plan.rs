@@ -62,7 +62,7 @@ impl BodyPlan {
         if let Some(records) = context.records {
             // A request that fails here fails its decision too.
             let attached = records.attrs().attach(&mut facts);
-            let ban = policy.covering_ban(records.bans(), &facts, context, &mut Vec::new());
+            let ban = policy.covering_ban(records.bans(), &facts, None, context, &mut Vec::new());
             if attached.is_err() || !matches!(ban, Ok(None)) {
                 return;
             }

@@ -1,14 +1,12 @@
 //! A verdict as response headers. The dialect is that of the IETF RateLimit drafts 8 to 11.
 
-use std::borrow::Cow;
-
 use http::header::{Entry, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::{CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
 
 use super::standing::Standing;
 use super::verdict::Verdict;
+use crate::policy::label::in_ascii;
 
 const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
@@ -85,7 +83,7 @@ impl Verdict {
     /// `Tidegate-Flagged`, if a rule has flagged the request.
     pub fn flagged_header(&self) -> Option<(HeaderName, HeaderValue)> {
         self.flagged().next()?;
-        let rules = self.flagged().take(MOST_LISTED).map(ascii_name).collect::<Vec<_>>().join(", ");
+        let rules = self.flagged().take(MOST_LISTED).map(in_ascii).collect::<Vec<_>>().join(", ");
         Some((FLAGGED, rules.parse().ok()?))
     }
 
@@ -127,9 +125,7 @@ impl Verdict {
             if !text.0.is_empty() {
                 text.0.extend_from_slice_copy(b", ");
             }
-            text.0.push(b'"');
-            text.0.extend_from_slice_copy(ascii_name(standing.rule()).as_bytes());
-            text.0.push(b'"');
+            text.0.extend_from_slice_copy(standing.rule.quoted.as_bytes());
             add_parameters(standing, &mut text);
         }
         HeaderValue::from_bytes(&text.0).expect("names are printable ASCII")
@@ -142,12 +138,6 @@ impl ValueText {
         self.0.extend_from_slice_copy(name);
         self.0.extend_from_slice_copy(itoa::Buffer::new().format(value).as_bytes());
     }
-}
-
-/// A rule's name as headers have it: letters outside ASCII are percent-encoded.
-#[inline]
-fn ascii_name(name: &str) -> Cow<'_, str> {
-    if name.is_ascii() { name.into() } else { utf8_percent_encode(name, CONTROLS).into() }
 }
 
 #[inline]

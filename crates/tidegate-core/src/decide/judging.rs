@@ -16,16 +16,19 @@ impl Plan<'_> {
     /// verdict on to [`banned_verdict`].
     #[inline(always)]
     pub fn verdict(&self, reply: &StoreReply) -> Verdict {
-        // Most requests meet one rule that counts requests, and pass.
-        if let ([charge], [reading]) = (&self.charges[..], &reply.readings[..])
-            && self.rare.is_none()
+        self.usual_verdict(reply).unwrap_or_else(|| self.any_verdict(reply))
+    }
+
+    /// The verdict in the most common case: the request has passed its only rule, and has nothing to
+    /// settle. Such a verdict is final.
+    #[inline(always)]
+    pub fn usual_verdict(&self, reply: &StoreReply) -> Option<Verdict> {
+        let ([charge], [reading]) = (&self.charges[..], &reply.readings[..]) else { return None };
+        let is_usual = self.rare.is_none()
             && self.reservations.is_none()
             && charge.op == Op::Charge
-            && charge.fits(reading)
-        {
-            return admitted_verdict(charge, reading, reply.now);
-        }
-        self.any_verdict(reply)
+            && charge.fits(reading);
+        if is_usual { Some(admitted_verdict(charge, reading, reply.now)) } else { None }
     }
 
     #[inline(never)]

@@ -1,12 +1,13 @@
 //! Deciding under one rule, for a caller that gives the key.
 
+use std::cell::LazyCell;
+
 use http::{HeaderMap, HeaderName};
 use smallvec::SmallVec;
 
 use super::judging::admitted_verdict;
 use super::plan::Plan;
 use super::planning::operation;
-use super::reserving::awaited_by;
 use super::verdict::Verdict;
 use crate::charge::{Charge, CounterKind, Op};
 use crate::context::DecisionContext;
@@ -41,17 +42,27 @@ impl<'p> Plan<'p> {
                 _ => {}
             }
         }
-
         let named = NamedRule { index: rule.index, values: &sourced };
         let mut facts = Facts::new(&request, &policy.clients);
         facts.named = Some(&named);
+        let (key, is_whole) = rule.key.of_given(values, facts.client);
+        let head = LazyCell::new(|| head_with_key(&named));
 
-        self.fill_with(policy, &mut facts, context, |plan, facts| {
-            let is_met = |matcher: &Matcher| is_met_by_key(matcher, policy, &named, facts);
+        self.fill_with(policy, &mut facts, Some(&key), context, |plan, facts| {
+            // Conditions hold only if every request with this key would meet them.
+            let is_met = |matcher: &Matcher| {
+                matcher.reads_only(&named)
+                    && head.as_ref().is_some_and(|(target, headers)| {
+                        let request = request.clone().path(target).headers(headers);
+                        let mut with_key = Facts::new(&request, &policy.clients);
+                        with_key.client = facts.client;
+                        with_key.attached.clone_from(&facts.attached);
+                        matcher.is_met(&with_key)
+                    })
+            };
             if rule.exceptions.iter().any(is_met) {
                 return;
             }
-            let (key, is_whole) = rule.key.of_given(values, facts.client);
             match rule.on_missing {
                 OnMissing::Skip if !is_whole => {}
                 OnMissing::Deny if !is_whole && rule.mode == Mode::Refuse => plan.deny(rule),
@@ -62,8 +73,14 @@ impl<'p> Plan<'p> {
                         when.matcher.as_ref().is_none_or(is_met) && when.is_met_now(context)
                     };
                     let count = rule.count_where(&key, is_when_met, context, |_| {});
-
-                    plan.charges.push(Charge::new(rule, CounterKind::Usage, key, op, cost, count));
+                    plan.charges.push(Charge::new(
+                        rule,
+                        CounterKind::Usage,
+                        key.clone(),
+                        op,
+                        cost,
+                        count,
+                    ));
                     plan.complete_usage(policy, facts, &request);
                 }
             }
@@ -71,32 +88,17 @@ impl<'p> Plan<'p> {
     }
 }
 
-/// Returns whether a request that has the key of a `named` rule meets the conditions, whatever else
-/// it has. `facts` gives its address and its attrs.
-fn is_met_by_key(
-    matcher: &Matcher,
-    policy: &Policy,
-    named: &NamedRule<'_>,
-    facts: &Facts<'_>,
-) -> bool {
-    if !matcher.reads_only(named) {
-        return false;
-    }
-    let mut request = Request::default();
+/// Returns the target and the headers of a request that has the key of a `named` rule. It returns
+/// `None` if no request can have the key, because a value is not valid in a header.
+fn head_with_key(named: &NamedRule<'_>) -> Option<(String, HeaderMap)> {
     let mut headers = HeaderMap::new();
     let mut query = form_urlencoded::Serializer::new(String::new());
     let mut path = "/";
     for (source, value) in named.values {
         match source {
-            Source::Attr(name) => request.attrs.push((name, value)),
-            Source::Host => request.host = Some(value),
             Source::Path => path = value.split_once('?').map_or(value, |(path, _)| path),
             Source::Header(name) => {
-                // No request has a header that cannot be written.
-                let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.parse()) else {
-                    return false;
-                };
-                headers.append(name, value);
+                headers.append(HeaderName::try_from(name).ok()?, value.parse().ok()?);
             }
             _ if let Some([name]) = source.field_path() => {
                 query.append_pair(name, value);
@@ -104,42 +106,36 @@ fn is_met_by_key(
             _ => {}
         }
     }
-    let target = format!("{path}?{}", query.finish());
-    let request = request.path(&target).headers(&headers);
-    let mut with_key = Facts::new(&request, &policy.clients);
-    with_key.client = facts.client;
-    with_key.attached.clone_from(&facts.attached);
-    matcher.is_met(&with_key)
+    Some((format!("{path}?{}", query.finish()), headers))
 }
 
-/// Decides a key with no plan, if that takes nothing but one charge that fits. `apply` applies the
-/// charge, and returns its reading and the time.
+/// Decides a key with no plan, if that takes nothing but one charge that fits. `locate` finds where
+/// the key's counters are. `apply` applies the charge there, and returns its reading and the time.
 ///
 /// While there are no records, the verdict is the one that [`Plan::fill_for_key`] leads to. If it is
 /// `None`, nothing was charged.
 #[inline(always)]
-pub fn admit_with_one_charge(
+pub fn admit_with_one_charge<Place>(
     policy: &Policy,
     rule: &Rule,
     values: &[&str],
     cost: Option<u64>,
-    apply: impl FnOnce(&Charge<'_>) -> (Reading, u64),
+    locate: impl FnOnce(&Key) -> Place,
+    apply: impl FnOnce(Place, &Charge<'_>) -> (Reading, u64),
 ) -> Option<Verdict> {
     let cost = cost.unwrap_or(rule.cost);
-    let is_simple = rule.mode == Mode::Refuse
-        && rule.whens.is_empty()
-        && rule.exceptions.is_empty()
-        && awaited_by(rule).is_none()
-        && (1..=MAX_COUNT).contains(&cost);
-    if !is_simple {
+    if !rule.is_plain || !(1..=MAX_COUNT).contains(&cost) {
         return None;
     }
-    let mut charge =
-        Charge::new(rule, CounterKind::Usage, Key::default(), Op::Charge, cost, rule.limit.count);
-    if !rule.key.write_simple(values, &mut charge.key) {
-        charge.key = unlisted_key(policy, rule, values)?;
+    let mut key = Key::default();
+    if !rule.key.write_simple(values, &mut key) {
+        key = unlisted_key(policy, rule, values)?;
     }
-    let (reading, now) = apply(&charge);
+    // The charge is made only after the key is hashed. No function that is not inlined has then seen
+    // it, so the compiler knows its kind and its operation, and leaves out the code for all others.
+    let place = locate(&key);
+    let charge = Charge::new(rule, CounterKind::Usage, key, Op::Charge, cost, rule.limit.count);
+    let (reading, now) = apply(place, &charge);
     if charge.fits(&reading) { Some(admitted_verdict(&charge, &reading, now)) } else { None }
 }
 

@@ -30,17 +30,19 @@ impl<'p> Plan<'p> {
         context: &DecisionContext<'_>,
     ) {
         let mut facts = Facts::new(request, &policy.clients);
-        self.fill_with(policy, &mut facts, context, |plan, facts| {
+        self.fill_with(policy, &mut facts, None, context, |plan, facts| {
             plan.add_charges(policy, facts, request, context)
         });
     }
 
     /// Looks the client up in the lists and the records, and calls `add_charges` unless a list decides alone.
+    /// `given_key` is the key that the caller of a named rule has given.
     #[inline(always)]
     pub(super) fn fill_with<'r>(
         &mut self,
         policy: &'p Policy,
         facts: &mut Facts<'r>,
+        given_key: Option<&Key>,
         context: &DecisionContext<'r>,
         add_charges: impl FnOnce(&mut Self, &Facts<'r>),
     ) {
@@ -57,8 +59,9 @@ impl<'p> Plan<'p> {
             Listing::Neither => {}
         }
 
-        let ban =
-            context.records.and_then(|records| self.apply_records(policy, records, facts, context));
+        let ban = context
+            .records
+            .and_then(|records| self.apply_records(policy, records, facts, given_key, context));
         add_charges(self, facts);
         if let Some((ban, banned_keys)) = ban {
             self.refuse_as_banned(ban, banned_keys, context.now());
@@ -72,13 +75,14 @@ impl<'p> Plan<'p> {
         policy: &Policy,
         records: &'r Records,
         facts: &mut Facts<'r>,
+        given_key: Option<&Key>,
         context: &DecisionContext<'_>,
     ) -> Option<(&'r Arc<Ban>, Vec<Subject>)> {
         if let Err(error) = records.attrs().attach(facts) {
             self.note_error(error, None);
         }
         let mut banned_keys = Vec::new();
-        match policy.covering_ban(records.bans(), facts, context, &mut banned_keys) {
+        match policy.covering_ban(records.bans(), facts, given_key, context, &mut banned_keys) {
             Ok(ban) => Some((ban?, banned_keys)),
             Err(error) => {
                 self.note_error(error, None);

@@ -12,6 +12,8 @@ const GATHER: u32 = 0x0e8b_2f51;
 
 /// A code such as `7K2M-Q9XD`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+// With a tag of one byte, a verdict would be moved in unaligned pieces, which is slow.
+#[repr(u64)]
 pub enum Reference {
     /// The refusal concerns nothing but this address, so the code spells it and nothing is stored.
     Address(Ipv4Addr),

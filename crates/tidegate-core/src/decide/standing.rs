@@ -5,11 +5,10 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use smol_str::SmolStr;
-
 use crate::charge::Charge;
 use crate::counter::{Reading, Terms};
 use crate::policy::Rule;
+use crate::policy::label::Label;
 
 /// Stands for a wait that never ends.
 const NEVER: u64 = u64::MAX;
@@ -17,7 +16,7 @@ const NEVER: u64 = u64::MAX;
 /// Where a request leaves its client under one rule.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Standing {
-    pub(super) rule: SmolStr,
+    pub(super) rule: &'static Label,
     limit: u64,
     remaining: u64,
     /// `None` for a rule that counts requests in flight.
@@ -30,7 +29,7 @@ impl Standing {
     /// The rule's name.
     #[inline(always)]
     pub fn rule(&self) -> &str {
-        &self.rule
+        &self.rule.name
     }
 
     /// The count in force.
@@ -71,7 +70,7 @@ impl Standing {
     #[inline(always)]
     fn new(rule: &Rule, terms: &Terms, used: u64, reset: u64) -> Self {
         Self {
-            rule: rule.name.clone(),
+            rule: rule.label,
             limit: terms.count,
             remaining: terms.capacity.saturating_sub(used),
             period: NonZeroU64::new(terms.period).filter(|_| !rule.counts_slots()),
@@ -99,7 +98,7 @@ impl Standing {
 impl fmt::Debug for Standing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Standing")
-            .field("rule", &self.rule)
+            .field("rule", &self.rule())
             .field("limit", &self.limit)
             .field("remaining", &self.remaining)
             .field("reset_after", &self.reset_after())

@@ -19,7 +19,8 @@ impl KeySpec {
             let source = || part.source.to_string();
             if value.is_empty() {
                 return Err(KeyError::EmptyValue(source()));
-            } else if part.source.is_address() {
+            }
+            if part.source.is_address() {
                 part.given_address(value).ok_or_else(|| KeyError::NotAnAddress((*value).into()))?;
             } else if part.normal(&part.as_read(value)).is_empty() {
                 return Err(KeyError::EmptyOnceNormalized(source()));
@@ -80,6 +81,6 @@ impl Part {
 
     #[inline]
     fn given_address(&self, value: &str) -> Option<IpAddr> {
-        self.source.is_address().then(|| parse_address(value.trim()))?
+        if self.source.is_address() { parse_address(value.trim()) } else { None }
     }
 }

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::index::RuleIndex;
 use super::matcher::Matcher;
-use super::rule::Rule;
+use super::rule::{Mode, Rule};
 use super::store::StoreSettings;
 use crate::key::KeySpec;
 use crate::records::Signal;
@@ -68,6 +68,11 @@ impl Policy {
             parts.filter(|part| part.secret).map(|part| part.source.canonical()).collect();
         for rule in &mut rules {
             keep_secrets(&secrets, &mut rule.key);
+            rule.is_plain = rule.mode == Mode::Refuse
+                && rule.whens.is_empty()
+                && rule.exceptions.is_empty()
+                && !rule.counts_failures()
+                && !rule.is_provisional();
         }
         let indexes_where = |is_wanted: fn(&Rule) -> bool| {
             rules.iter().filter(|rule| is_wanted(rule)).map(Rule::index).collect()

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::compiled::Policy;
@@ -75,12 +74,13 @@ impl Policy {
     }
 
     /// Returns the active ban that covers a request and ends last. Adds to `banned_keys` each key
-    /// of the request that has a ban.
+    /// of the request that has a ban. `given_key` is the key that the caller of a named rule has given.
     #[inline]
     pub(crate) fn covering_ban<'b>(
         &self,
         bans: &'b Bans,
         facts: &Facts<'_>,
+        given_key: Option<&Key>,
         context: &DecisionContext<'_>,
         banned_keys: &mut Vec<Subject>,
     ) -> Result<Option<&'b Arc<Ban>>, RequestError> {
@@ -108,11 +108,12 @@ impl Policy {
                 consider(ban);
             },
         )?;
-        // A key that no request could have is not read above, and yet it can earn a ban.
-        if let Some(named) = facts.named.filter(|_| !bans.subjects.is_empty()) {
-            let spec = &self.rules[named.index].key;
-            let values: SmallVec<_, 2> = named.values.iter().map(|(_, value)| *value).collect();
-            let subject = Subject::new(spec, &spec.of_given(&values, facts.client).0);
+        // A given key may be one that no request could have. It can earn a ban all the same, which
+        // `for_each_carried` does not find.
+        if let Some((named, key)) = facts.named.zip(given_key)
+            && !bans.subjects.is_empty()
+        {
+            let subject = Subject::new(&self.rules[named.index].key, key);
             let is_new = matches!(subject, Subject::Key(..)) && !banned_keys.contains(&subject);
             for ban in bans.subjects.on(&subject).iter().filter(|_| is_new) {
                 banned_keys.push(ban.subject.clone());

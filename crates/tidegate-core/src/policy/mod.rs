@@ -8,6 +8,7 @@ mod compiled;
 pub(crate) mod count;
 pub(crate) mod failure;
 mod index;
+pub(crate) mod label;
 mod lookup;
 pub(crate) mod matcher;
 mod needs;

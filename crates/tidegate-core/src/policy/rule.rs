@@ -5,6 +5,7 @@ use smol_str::SmolStr;
 
 use super::ban::BanPolicy;
 use super::failure::{FailurePolicy, ResponseMatcher};
+use super::label::Label;
 use super::matcher::{Matcher, Place};
 use super::needs::Need;
 use super::store::OnOutage;
@@ -21,6 +22,7 @@ use crate::units::{DAY, Limit, MAX_COUNT, Span};
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub(crate) name: SmolStr,
+    pub(crate) label: &'static Label,
     pub(crate) index: usize,
     pub(crate) id: RuleId,
     /// The id under which overrides for the whole rule are indexed.
@@ -49,6 +51,9 @@ pub struct Rule {
     pub(crate) true_cost: Option<HeaderName>,
     pub(crate) ban_policy: Option<BanPolicy>,
     pub(crate) pages: RefusalPages,
+    /// Whether every key gets one charge under the rule's own count, with nothing to settle later.
+    /// The policy sets it.
+    pub(crate) is_plain: bool,
 }
 
 /// A digest of a rule's name, key and algorithm. Counters are stored under it, so it is part of the

@@ -7,7 +7,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::header::HOST;
-
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tidegate::Verdict;

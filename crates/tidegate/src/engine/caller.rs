@@ -22,11 +22,14 @@ pub(crate) enum Caller {
 
 impl Caller {
     /// Makes `plan` reserve only what this caller can settle.
-    #[inline]
+    #[inline(always)]
     pub(super) fn adapt(self, plan: &mut Plan<'_>) {
-        if !plan.awaits_outcome() {
-            return;
+        if plan.awaits_outcome() {
+            self.adapt_reservations(plan);
         }
+    }
+
+    fn adapt_reservations(self, plan: &mut Plan<'_>) {
         match self {
             Self::ReportsByTicket => {
                 let mut nonce = [0; 16];

@@ -19,6 +19,13 @@ use super::delay::Waiting;
 use super::state::Engine;
 use crate::stats::{Measurement, Recorder};
 
+/// A plan that the store has applied.
+struct Applied<'a, 'p> {
+    policy: &'a Policy,
+    plan: &'a Plan<'p>,
+    reply: &'a StoreReply,
+}
+
 impl Engine {
     /// Decides `request` under the policy in force. `watch` sees the decision.
     #[inline(always)]
@@ -74,13 +81,19 @@ impl Engine {
 
                 let mut reply = StoreReply::default();
                 self.store.memory.apply_into(&plan.charges, &mut reply);
+                // This verdict needs no further step. Returned at once, it is written only once.
+                if measurement.is_none()
+                    && let Some(verdict) = plan.usual_verdict(&reply)
+                {
+                    watch(Decision { policy, plan: &plan, reply: &reply, verdict: &verdict });
+                    return Some(Ok(verdict));
+                }
                 let mut verdict = plan.verdict(&reply);
                 if plan.may_have_consequences(&reply) {
                     poll_once(self.penalize(policy, &plan, &reply, &mut verdict));
                 }
-                self.conclude(policy, &plan, &reply, &mut verdict, caller, measurement.as_ref());
-                watch(Decision { policy, plan: &plan, reply: &reply, verdict: &verdict });
-                Some(unless_malformed(&plan, verdict))
+                let applied = Applied { policy, plan: &plan, reply: &reply };
+                Some(self.conclude(applied, verdict, caller, measurement.as_ref(), watch))
             },
         )
     }
@@ -109,22 +122,9 @@ impl Engine {
                 } else {
                     Some(plan.verdict(&reply))
                 };
-                if let Some(mut verdict) = verdict {
-                    self.conclude(
-                        &policy,
-                        &plan,
-                        &reply,
-                        &mut verdict,
-                        caller,
-                        measurement.as_ref(),
-                    );
-                    watch(Decision {
-                        policy: &policy,
-                        plan: &plan,
-                        reply: &reply,
-                        verdict: &verdict,
-                    });
-                    return unless_malformed(&plan, verdict);
+                if let Some(verdict) = verdict {
+                    let applied = Applied { policy: &policy, plan: &plan, reply: &reply };
+                    return self.conclude(applied, verdict, caller, measurement.as_ref(), watch);
                 }
             }
             policy = self.policy.load();
@@ -162,34 +162,36 @@ impl Engine {
         Some(verdict)
     }
 
-    /// Completes the `verdict` of a refused request, and counts the decision.
+    /// Completes the `verdict` of a refused request, counts the decision, and shows it to `watch`.
+    /// Returns what the caller gets.
     #[inline(always)]
     fn conclude(
         &self,
-        policy: &Policy,
-        plan: &Plan<'_>,
-        reply: &StoreReply,
-        verdict: &mut Verdict,
+        Applied { policy, plan, reply }: Applied<'_, '_>,
+        mut verdict: Verdict,
         caller: Caller,
         measurement: Option<&Measurement<'_>>,
-    ) {
+        watch: impl FnOnce(Decision<'_, '_>),
+    ) -> Result<Verdict, RequestError> {
         if let Some(entry) = plan.unreadable_address() {
             self.note_unreadable_address(entry);
         }
         if !verdict.is_allowed() {
             if let Some(ban) = plan.ban() {
-                *verdict = banned_verdict(policy, ban, verdict, self.time_of(reply));
+                verdict = banned_verdict(policy, ban, &verdict, self.time_of(reply));
             }
             if caller != Caller::Replays {
-                self.give_reference(plan, reply, verdict);
+                self.give_reference(plan, reply, &mut verdict);
             }
         }
-        if let Some(measurement) = measurement {
-            let decision = Decision { policy, plan, reply, verdict };
-            if caller.brings_new_request() || !verdict.is_allowed() || decision.is_malformed() {
-                measurement.count(decision, &self.store.mask);
-            }
+        let decision = Decision { policy, plan, reply, verdict: &verdict };
+        if let Some(measurement) = measurement
+            && (caller.brings_new_request() || !verdict.is_allowed() || decision.is_malformed())
+        {
+            measurement.count(decision, &self.store.mask);
         }
+        watch(decision);
+        unless_malformed(plan, verdict)
     }
 
     /// Admits a key under `rule` without a plan, if that takes nothing but one charge in memory.
@@ -214,7 +216,9 @@ impl Engine {
             values,
             cost,
             #[inline(always)]
-            |charge| self.store.memory.apply_one(charge),
+            |key| self.store.memory.digest(key),
+            #[inline(always)]
+            |digest, charge| self.store.memory.apply_one(digest, charge),
         );
         if verdict.is_some() {
             self.heartbeat.count_request();

@@ -118,9 +118,12 @@ impl Engine {
     }
 
     /// Parses the body of `request`, if it has one. The records are not locked meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse_body(&self, request: &Request<'_>) -> Option<Box<ParsedBody>> {
-        request.has_unparsed_body().then(|| Box::new(self.body_plan(request).parse(request)))
+        request.has_unparsed_body().then(
+            #[inline(never)]
+            || Box::new(self.body_plan(request).parse(request)),
+        )
     }
 
     /// Keeps what a trusted proxy wrote in place of a client's address, for the operator.

@@ -1,7 +1,6 @@
 //! The limiter: deciding requests, and settling their outcomes.
 
 use std::fmt;
-
 use std::sync::Arc;
 
 use tidegate_core::decide::{BodyNeed, Ticket, Verdict};

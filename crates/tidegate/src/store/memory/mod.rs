@@ -8,13 +8,14 @@ use siphasher::sip128::SipHasher13;
 use smallvec::SmallVec;
 use tidegate_core::charge::{Charge, StoreReply};
 use tidegate_core::counter::Reading;
+use tidegate_core::key::Key;
 
 use super::counters::{CallOptions, CounterStore, Unavailable};
 use super::error::StoreError;
 use super::state_folder::StateFolder;
 use crate::clock::Clock;
 use budget::Budget;
-use shard::{CounterId, Entry, Shard};
+use shard::{CounterId, Entry, KeyDigest, Shard};
 
 /// A full shard is about this large, so that growing or sweeping one is a short pause.
 const SHARD_BYTES: usize = 1 << 20;
@@ -92,7 +93,7 @@ impl MemoryStore {
         match charges {
             [] => {}
             [charge] => {
-                let (reading, now) = self.apply_one(charge);
+                let (reading, now) = self.apply_one(self.digest(&charge.key), charge);
                 reply.now = now;
                 reply.readings.push(reading);
             }
@@ -100,10 +101,10 @@ impl MemoryStore {
         }
     }
 
-    /// Applies one charge, and returns its reading and the time.
+    /// Applies one charge, whose key has this `digest`. Returns its reading and the time.
     #[inline(always)]
-    pub(crate) fn apply_one(&self, charge: &Charge<'_>) -> (Reading, u64) {
-        let id = CounterId::new(self.digest(charge), charge.tag());
+    pub(crate) fn apply_one(&self, digest: KeyDigest, charge: &Charge<'_>) -> (Reading, u64) {
+        let id = CounterId::new(digest, charge.tag());
         let mut shard = self.shards[self.shard_of(id)].0.lock();
         shard.prefetch(id);
         let now = self.clock.now();
@@ -123,7 +124,7 @@ impl MemoryStore {
         let mut digest = (0, 0);
         for (index, charge) in charges.iter().enumerate() {
             if index == 0 || charge.key != charges[index - 1].key {
-                digest = self.digest(charge);
+                digest = self.digest(&charge.key);
             }
             ids.push(CounterId::new(digest, charge.tag()));
         }
@@ -148,8 +149,8 @@ impl MemoryStore {
     }
 
     #[inline(always)]
-    fn digest(&self, charge: &Charge<'_>) -> (u64, u64) {
-        self.hasher.hash(charge.key.as_bytes()).as_u64()
+    pub(crate) fn digest(&self, key: &Key) -> KeyDigest {
+        self.hasher.hash(key.as_bytes()).as_u64()
     }
 
     #[inline]

@@ -14,7 +14,10 @@ const EVICTED_SHARE: usize = 8;
 /// How long a shard in which too little could be evicted waits before it scans again.
 const EVICTION_PAUSE: u64 = 1_000;
 
-/// 128 bits of a keyed hash of the key, with the charge's tag mixed in.
+/// 128 bits of a keyed hash of a key.
+pub(super) type KeyDigest = (u64, u64);
+
+/// A key's digest, with the charge's tag mixed in.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct CounterId {
     pub hash: u64,
@@ -47,7 +50,7 @@ const TICKET_FULLNESS: f32 = 0.5;
 impl CounterId {
     /// The bits that pick the shard stay the key's, so that its counters lie behind one lock.
     #[inline(always)]
-    pub(super) fn new((hash, rest): (u64, u64), tag: u128) -> Self {
+    pub(super) fn new((hash, rest): KeyDigest, tag: u128) -> Self {
         let (low, high) = (tag as u64, (tag >> 64) as u64);
         Self {
             hash: hash ^ low ^ high.wrapping_mul(0x9e37_79b9_7f4a_7c15),
@@ -79,7 +82,7 @@ impl Shard {
     ) -> Reading {
         let entry = self.table.find_mut(id.hash, |entry| entry.id == id);
         match entry.or_else(|| self.overflow.get_mut(&overflow_slot(id, charge))) {
-            Some(entry) => entry.step(charge, now, false, budget),
+            Some(entry) => entry.step(charge, now, false, budget).0,
             None => Counter::default().read(&charge.terms, charge.wanted(), now),
         }
     }
@@ -96,9 +99,7 @@ impl Shard {
         let Some(entry) = self.table.find_mut(id.hash, |entry| entry.id == id) else {
             return self.apply_to_new(id, charge, now, budget);
         };
-        let before = entry.counter.heap_bytes();
-        let reading = entry.step(charge, now, true, budget);
-        let grown = entry.counter.heap_bytes().saturating_sub(before);
+        let (reading, grown) = entry.step(charge, now, true, budget);
         if grown > 0 {
             self.give_back(grown, now, budget);
         }
@@ -137,7 +138,7 @@ impl Shard {
         let reading = self.look(id, charge, now, budget);
         let slot = overflow_slot(id, charge);
         if let (Op::TakeBack(_), Some(shared)) = (charge.op, self.overflow.get_mut(&slot)) {
-            return shared.step(charge, now, true, budget);
+            return shared.step(charge, now, true, budget).0;
         }
         if !charge.records(&reading) {
             return reading;
@@ -158,7 +159,7 @@ impl Shard {
                 .entry(slot)
                 .or_insert_with(|| Entry { id: NOBODY, ..fresh(Counter::default()) })
         };
-        entry.step(charge, now, true, budget)
+        entry.step(charge, now, true, budget).0
     }
 
     /// Evicts counters to make up for the `grown` bytes that one has just taken, as far as they are over the cap.
@@ -224,8 +225,16 @@ impl Entry {
         self.id.hash
     }
 
+    /// Reads the counter and, if it `acts`, does the charge's operation. Returns the reading, and how
+    /// many bytes the counter has grown by.
     #[inline(always)]
-    fn step(&mut self, charge: &Charge<'_>, now: u64, acts: bool, budget: &Budget) -> Reading {
+    fn step(
+        &mut self,
+        charge: &Charge<'_>,
+        now: u64,
+        acts: bool,
+        budget: &Budget,
+    ) -> (Reading, usize) {
         let Charge { terms, cost, .. } = charge;
         let before = self.counter.heap_bytes();
         let mut reading = self.counter.read(terms, charge.wanted(), now);
@@ -254,8 +263,9 @@ impl Entry {
             }
             _ => {}
         }
-        budget.resized(before, self.counter.heap_bytes());
-        reading
+        let after = self.counter.heap_bytes();
+        budget.resized(before, after);
+        (reading, after.saturating_sub(before))
     }
 
     /// Whether the counter has not expired. If it has, its memory goes back to the budget, and the caller must drop it.
