@@ -10,23 +10,29 @@ pub(super) struct Lua {
     digest: String,
 }
 
-/// Joins a script and its modules. Redis has no `require`, so the script defines its own.
+/// Joins a script and its modules. Redis has no `require`, so the script defines its own. Redis runs
+/// the whole script for each call, so a module's code runs only once the call requires it.
 macro_rules! script {
     ($main:literal requires $($module:literal),*) => {
         LazyLock::new(|| Lua::new(concat!(
-            "local modules = {} local function require(name) return modules[name] end\n",
-            $("modules.", $module, " = (function()\n", include_str!(concat!("lua/", $module, ".lua")), "end)()\n",)*
+            "local modules, require = {", $($module, " = false,",)* "}\n",
+            "local function load(name)\n",
+            $("if name == '", $module, "' then\n", include_str!(concat!("lua/", $module, ".lua")), "end\n",)*
+            "end\n",
+            "function require(name) modules[name] = modules[name] or load(name) return modules[name] end\n",
             include_str!(concat!("lua/", $main, ".lua")),
         )))
     };
 }
 
-pub(super) static DECIDE: LazyLock<Lua> = script!("decide" requires "shard", "tally", "tokens");
-pub(super) static SWEEP: LazyLock<Lua> = script!("sweep" requires "shard", "tally");
-pub(super) static RECORDS: LazyLock<Lua> = script!("records" requires "shard");
+pub(super) static DECIDE: LazyLock<Lua> = script!("decide" requires
+    "clock", "layout", "tally", "tokens", "lone", "shard", "buckets", "tally_corrections");
+pub(super) static SWEEP: LazyLock<Lua> =
+    script!("sweep" requires "clock", "layout", "shard", "buckets");
+pub(super) static RECORDS: LazyLock<Lua> = script!("records" requires "clock", "layout", "shard");
 pub(super) static TRAFFIC: LazyLock<Lua> =
     LazyLock::new(|| Lua::new(include_str!("lua/traffic.lua")));
-pub(super) static NODES: LazyLock<Lua> = script!("nodes" requires "shard");
+pub(super) static NODES: LazyLock<Lua> = script!("nodes" requires "clock");
 
 impl Lua {
     fn new(source: &'static str) -> Self {

@@ -1,15 +1,16 @@
 -- Applies a batch of decisions, each all or nothing. `call.rs` writes its one argument and reads
 -- its reply: the time, and then a reading for each charge, unless the call came too late.
 
-local store, tally, tokens = require('shard'), require('tally'), require('tokens')
 local pack, read = struct.pack, struct.unpack
 
 local FIXED, CALENDAR, TOKENS = 1, 2, 3
-local LOOK, TRY, FORCE, CLAIM, TAKE_BACK = 1, 2, 3, 4, 5
+local CHARGE, LOOK, TRY, FORCE, CLAIM, TAKE_BACK = 0, 1, 2, 3, 4, 5
 local MAX_COUNT = 1e12
+-- What follows the terms in a call of one charge: its shard, its field and itself.
+local LONE, LONE_BYTES = '<I4Hc14BBHHHd', 36
 
 ---@class Terms
----@field algorithm table `tally` or `tokens`
+---@field step function that of `tally.lua` or `tokens.lua`
 ---@field capacity number
 ---@field count number
 ---@field period number
@@ -20,10 +21,9 @@ local MAX_COUNT = 1e12
 
 local call = ARGV[1]
 local given, earliest, deadline, shard_count, terms_count, at = read('<dddHH', call)
-local now = store.now(given)
-local reply, replies = { pack('<d', now) }, 1
+local now = require('clock')(given)
 if now < earliest or now >= deadline then
-  return reply[1]
+  return pack('<d', now)
 end
 
 local all_terms = {} ---@type Terms[]
@@ -35,12 +35,29 @@ for index = 1, terms_count do
     hit, period = now < b and a or b, now < b and b - a or c - b
   end
   all_terms[index] = {
-    algorithm = shape == TOKENS and tokens or tally,
+    step = shape == TOKENS and require('tokens').step or require('tally'),
     capacity = capacity, count = count, period = period, life = shape == TOKENS and a or period,
     hit = hit, slice = shape < FIXED and a, fixed = shape == FIXED,
   }
 end
 
+if #call == at - 1 + LONE_BYTES then
+  local slack, _, field, _, op, _, _, _, cost = read(LONE, call, at)
+  local reply = op == CHARGE and require('lone')(field, all_terms[1], cost, now, slack)
+  if reply then
+    return reply
+  end
+end
+
+-- Gives the module that has `force` and `take_back` for a counter with these terms.
+---@param terms Terms
+---@return table
+local function corrections(terms)
+  return terms.step == require('tally') and require('tally_corrections') or require('tokens')
+end
+
+local store = require('shard')
+local reply, replies = { pack('<d', now), '' }, 1
 local shards, slacks = {}, {} ---@type Shard[], number[]
 for index = 1, #KEYS do
   local count
@@ -51,19 +68,19 @@ for index = 1, #KEYS do
 end
 
 -- The charges of the decision under way that fit: for each, its values, slot and new value.
-local fitting, fitted, all_fit = {}, 0, true
+local fitting, fitted, all_fit = { false, false, false }, 0, true
 while at <= #call do
   local more, op, shard_index, slot, terms_index, cost
   more, op, shard_index, slot, terms_index, cost, at = read('<BBHHHd', call, at)
   local shard, terms = shards[shard_index], all_terms[terms_index] ---@type Shard, Terms
-  local values, wanted = shard.values, op < FORCE and cost or 0
-  local used, stamp, ends, carry, kept, charged = terms.algorithm.step(values[slot], terms, wanted, now, shard, slot)
+  local values, field, wanted = shard.values, shard.fields[slot], op < FORCE and cost or 0
+  local used, stamp, ends, carry, kept, charged = terms.step(values[slot], terms, wanted, now, shard, field)
   replies = replies + 1
   reply[replies] = pack('<dddd', used, stamp, ends, carry)
   values[slot] = kept
   local expires = stamp + terms.life
   if op == FORCE and cost > 0 and used < MAX_COUNT then
-    charged = terms.algorithm.force(kept, terms, math.min(cost, MAX_COUNT - used), now, shard, slot)
+    charged = corrections(terms).force(kept, terms, math.min(cost, MAX_COUNT - used), now, shard, field)
     expires = read('<I6', charged)
   end
   if charged then
@@ -83,10 +100,10 @@ while at <= #call do
     end
     -- Nothing that follows these can fail to fit, so they have effect at once.
     if all_fit and kept and op ~= TAKE_BACK then
-      tally.forget(kept, shard, shard.fields[slot])
+      require('buckets').forget(kept, shard, field)
       values[slot] = false
     elseif all_fit and used > 0 then
-      values[slot] = terms.algorithm.take_back(kept, terms, cost, since, now, shard, slot)
+      values[slot] = corrections(terms).take_back(kept, terms, cost, since, now, shard, field)
     end
   end
   if more == 0 then

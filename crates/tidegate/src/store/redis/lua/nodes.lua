@@ -2,13 +2,12 @@
 -- fleet's mask, which is the caller's if there is none yet. If asked, the JSON of every node that
 -- has been heard from within the given time follows.
 
-local store = require('shard')
 local call = redis.call
 
 local NODES, GONE = KEYS[1], 10000
 local SECRETS, SECRETS_KEPT = KEYS[2], 60000
 local id, json, within, own_secret = ARGV[1], ARGV[2], ARGV[3] + 0, ARGV[4]
-local now = store.now(0)
+local now = require('clock')(0)
 
 if json == '' then
   call('HDEL', NODES, id)

@@ -1,7 +1,7 @@
 -- Makes changes to the records, tells the other nodes, and adds to the audit trails. Each change
 -- is seven arguments; `records.rs` writes them. Replies with 1 or 0 for each: whether it was made.
 
-local store = require('shard')
+local clock, store = require('clock'), require('shard')
 local call = redis.call
 
 local RECORDS, EXPIRIES, CHANGES, SECRETS = KEYS[1], KEYS[2], KEYS[3], KEYS[6]
@@ -15,7 +15,7 @@ local CHANGES_KEPT = 60000
 local EMPTY_KEPT = 86400000
 local AUDIT_KEPT = 366 * 86400000
 
-local now, trail_length = store.now(ARGV[1] + 0), ARGV[2]
+local now, trail_length = clock(ARGV[1] + 0), ARGV[2]
 local meta = call('HMGET', RECORDS, 'format', 'head')
 if meta[1] and meta[1] ~= FORMAT then
   return store.unknown_format(RECORDS, meta[1], FORMAT)
@@ -57,7 +57,7 @@ if #news == 2 then
   return made
 end
 
-local oldest = string.format('%.0f', store.now(0) - CHANGES_KEPT)
+local oldest = string.format('%.0f', clock(0) - CHANGES_KEPT)
 local head = call('XADD', CHANGES, 'MINID', '~', oldest, '*', unpack(news))
 call('HSET', RECORDS, 'format', FORMAT, 'head', head)
 call('HSETNX', RECORDS, 'generation', head)

@@ -1,11 +1,9 @@
 -- One hash of counters during a script call. Writes wait for `commit`, since a script that fails
 -- half way is not rolled back.
 
+local layout = require('layout')
 local call, pack, read = redis.call, struct.pack, struct.unpack
 
-local FORMAT = 1
--- The format, the fleet's number of shards, and when the hash itself expires.
-local META, META_LAYOUT = 'meta', '<BHI6'
 -- Lua can pass only so many arguments at once.
 local MOST_ARGUMENTS = 4000
 
@@ -19,17 +17,7 @@ local MOST_ARGUMENTS = 4000
 ---@field backstop number when the hash expires
 ---@field needed number when the last value that was written expires
 
-local M = { META = META }
-
----@param given number the caller's time, or 0 for Redis's own
----@return number milliseconds
-function M.now(given)
-  if given > 0 then
-    return given
-  end
-  local time = call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
+local M = {}
 
 ---@param key string
 ---@param found string|number
@@ -45,39 +33,20 @@ end
 ---@return Shard
 function M.open(key, fields)
   local last = #fields
-  fields[last] = META
+  fields[last] = layout.META_FIELD
   local stored = call('HMGET', key, unpack(fields))
   local shards, backstop = 0, 0
   if stored[last] then
     local format = stored[last]:byte()
-    if format ~= FORMAT then
-      error(M.unknown_format(key, format, FORMAT))
+    if format ~= layout.FORMAT then
+      error(M.unknown_format(key, format, layout.FORMAT))
     end
-    shards, backstop = read('<HI6', stored[last], 2)
+    shards, backstop = select(2, read(layout.META, stored[last]))
   end
   return {
     key = key, fields = fields, stored = stored, values = { unpack(stored) },
     shards = shards, backstop = backstop, needed = 0,
   }
-end
-
----@param shard Shard
----@param field string
----@return string|false
-function M.get(shard, field)
-  local others = shard.others
-  if others and others[field] ~= nil then
-    return others[field]
-  end
-  return call('HGET', shard.key, field)
-end
-
----@param shard Shard
----@param field string
----@param value string|false
-function M.set(shard, field, value)
-  shard.others = shard.others or {}
-  shard.others[field] = value
 end
 
 ---@param command string
@@ -102,7 +71,7 @@ function M.commit(shard, now, shards, slack)
   local renew = shard.needed > shard.backstop - slack / 2 and shard.needed > 0
   if renew then
     shard.shards = shard.shards > 0 and shard.shards or shards
-    values[#fields] = pack(META_LAYOUT, FORMAT, shard.shards, shard.needed + slack)
+    values[#fields] = pack(layout.META, layout.FORMAT, shard.shards, shard.needed + slack)
   end
   for slot = 1, #fields do
     local value = values[slot]

@@ -2,7 +2,7 @@
 -- the nodes share the work. Replies with the recorded number of shards, and how long to
 -- wait before the next call.
 
-local store, tally = require('shard'), require('tally')
+local store, buckets = require('shard'), require('buckets')
 local pack, read = struct.pack, struct.unpack
 
 local PROGRESS, PROGRESS_LAYOUT = 'sweep', '<I6s'
@@ -12,7 +12,7 @@ local FIELDS_PER_STEP = 500
 local STEP_PAUSE, PASS_PAUSE, FIRST_SHARD_PAUSE = 1000, 15000, 4000
 
 local given, shard_count, slack, records_count = read('<dHI4B', ARGV[1])
-local now = store.now(given)
+local now = require('clock')(given)
 local shard = store.open(KEYS[1], { PROGRESS, '' })
 -- The first shard stays while a node runs, to tell other nodes the number of shards.
 if records_count == 1 then
@@ -27,12 +27,13 @@ if shard.values[1] then
 end
 if now >= due or due > now + PASS_PAUSE then
   local found = redis.call('HSCAN', shard.key, cursor, 'COUNT', FIELDS_PER_STEP)
-  local items, expired = found[2], 0
+  local items, expired, others = found[2], 0, {}
+  shard.others = others
   for index = 1, #items, 2 do
     local field, value = items[index], items[index + 1]
     if #field == COUNTER_FIELD_BYTES and now >= read('<I6', value) then
-      tally.forget(value, shard, field)
-      store.set(shard, field, false)
+      buckets.forget(value, shard, field)
+      others[field] = false
       expired = expired + 1
     end
   end

@@ -1,0 +1,30 @@
+-- A shortcut for a call of one charge that is to be recorded if it fits. Most of a small call's time
+-- goes to making functions and tables, and this makes few.
+
+-- Gives the call's reply. If more than the counter's own field must be written, it writes nothing
+-- and gives nothing, and the call takes the usual way.
+---@param field string
+---@param terms Terms
+---@param cost number
+---@param now number
+---@param slack number as for `commit` in `shard.lua`
+---@return string?
+return function(field, terms, cost, now, slack)
+  local layout, shard = require('layout'), { key = KEYS[1] }
+  local stored = redis.call('HMGET', shard.key, field, layout.META_FIELD)
+  if not stored[2] or stored[2]:byte() ~= layout.FORMAT then
+    return nil
+  end
+  local _, _, backstop = struct.unpack(layout.META, stored[2])
+  local used, stamp, ends, carry, kept, charged = terms.step(stored[1], terms, cost, now, shard, field)
+  if shard.others or not charged and kept ~= stored[1] then
+    return nil
+  end
+  if charged then
+    if stamp + terms.life > backstop - slack / 2 then
+      return nil
+    end
+    redis.call('HSET', shard.key, field, charged)
+  end
+  return struct.pack('<ddddd', now, used, stamp, ends, carry)
+end
