@@ -13,7 +13,7 @@ use tower::Service;
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
 
-use crate::floors::with_headers_alone;
+use crate::floors::with_bare_layer;
 use crate::measure::{self, ROUND, ROUNDS, SUBJECT_CORE, Sample, Target};
 use crate::memory::at_once;
 
@@ -51,10 +51,10 @@ pub(crate) fn run() {
             ours,
             theirs,
         );
-        let floor = || round(with_headers_alone(site()), clients);
+        let floor = || round(with_bare_layer(site()), clients);
         measure::compare_over(
             ROUNDS,
-            &format!("{clients} clients, a layer that only writes the headers"),
+            &format!("{clients} clients, a bare layer"),
             Target::Unset,
             floor,
             theirs,

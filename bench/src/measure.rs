@@ -107,11 +107,7 @@ pub(crate) struct Keys(Vec<String>);
 
 impl Keys {
     pub(crate) fn new(count: usize) -> Self {
-        Self(
-            (0..count)
-                .map(|index| format!("user-{:08x}", index.wrapping_mul(2_654_435_761) as u32))
-                .collect(),
-        )
+        Self((0..count).map(Self::name).collect())
     }
 
     pub(crate) fn all(&self) -> &[String] {
@@ -121,6 +117,16 @@ impl Keys {
     #[inline]
     pub(crate) fn pick(&self, state: &mut u64) -> &String {
         &self.0[random(state, self.0.len() as u64) as usize]
+    }
+
+    /// Like [`pick`](Self::pick), but it writes the key anew and reads nothing from the list.
+    #[inline]
+    pub(crate) fn pick_anew(&self, state: &mut u64) -> String {
+        Self::name(random(state, self.0.len() as u64) as usize)
+    }
+
+    fn name(index: usize) -> String {
+        format!("user-{:08x}", index.wrapping_mul(2_654_435_761) as u32)
     }
 
     /// The key of rank `n` comes up in proportion to `1 / n`.

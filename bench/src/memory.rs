@@ -24,21 +24,36 @@ enum Call {
     BareCounter,
 }
 
+/// Where the keys come from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Load {
+    /// One thread takes them from a list. A long list does not fit the processor's cache.
+    Listed,
+    /// Two threads do so.
+    TwoThreads,
+    /// One thread writes each key just before it asks, as a server does that reads it from a request.
+    JustWritten,
+}
+
 pub(crate) fn run() {
     measure::heading_with_targets("The library in memory, beside `governor`", &[]);
-    for (call, algorithm, keys, threads, target) in [
-        (Call::CheckKey, "token-bucket", 1_000, 1, Target::Ratio(0.8)),
-        (Call::CheckKey, "token-bucket", 1_000_000, 1, Target::Ratio(1.15)),
-        (Call::Check, "token-bucket", 1_000, 1, Target::Ratio(0.35)),
-        (Call::Check, "token-bucket", 1_000_000, 1, Target::Ratio(0.9)),
-        (Call::CheckWithBan, "token-bucket", 1_000, 1, Target::Ratio(0.35)),
-        (Call::CheckWithBan, "token-bucket", 1_000_000, 1, Target::Ratio(0.9)),
-        (Call::Check, "token-bucket", 1_000_000, 2, Target::Unset),
-        (Call::CheckKey, "sliding-window", 1_000, 1, Target::Unset),
-        (Call::CheckKey, "sliding-window", 1_000_000, 1, Target::Unset),
-        (Call::Check, "sliding-window", 1_000_000, 1, Target::Unset),
-        (Call::BareCounter, "", 1_000, 1, Target::Unset),
-        (Call::BareCounter, "", 1_000_000, 1, Target::Unset),
+    let (bucket, window) = ("token-bucket", "sliding-window");
+    for (call, algorithm, keys, load, target) in [
+        (Call::CheckKey, bucket, 1_000, Load::Listed, Target::Ratio(0.8)),
+        (Call::CheckKey, bucket, 1_000_000, Load::Listed, Target::Ratio(1.15)),
+        (Call::Check, bucket, 1_000, Load::Listed, Target::Ratio(0.35)),
+        (Call::Check, bucket, 1_000_000, Load::Listed, Target::Ratio(0.9)),
+        (Call::CheckWithBan, bucket, 1_000, Load::Listed, Target::Ratio(0.35)),
+        (Call::CheckWithBan, bucket, 1_000_000, Load::Listed, Target::Ratio(0.9)),
+        (Call::Check, bucket, 1_000_000, Load::TwoThreads, Target::Unset),
+        (Call::CheckKey, window, 1_000, Load::Listed, Target::Unset),
+        (Call::CheckKey, window, 1_000_000, Load::Listed, Target::Unset),
+        (Call::Check, window, 1_000_000, Load::Listed, Target::Unset),
+        (Call::BareCounter, "", 1_000, Load::Listed, Target::Unset),
+        (Call::BareCounter, "", 1_000_000, Load::Listed, Target::Unset),
+        (Call::CheckKey, bucket, 1_000_000, Load::JustWritten, Target::Unset),
+        (Call::Check, bucket, 1_000_000, Load::JustWritten, Target::Unset),
+        (Call::BareCounter, "", 1_000_000, Load::JustWritten, Target::Unset),
     ] {
         let name = match call {
             Call::CheckKey => format!("`check_key`, `{algorithm}`"),
@@ -46,13 +61,17 @@ pub(crate) fn run() {
             Call::CheckWithBan => format!("`check` with `ban`, `{algorithm}`"),
             Call::BareCounter => "a bare counter".into(),
         };
-        let on_threads = if threads > 1 { format!(", {threads} threads") } else { String::new() };
-        let case = format!("{name}, {keys} keys{on_threads}");
+        let how = match load {
+            Load::Listed => "",
+            Load::TwoThreads => ", 2 threads",
+            Load::JustWritten => ", each just written",
+        };
+        let case = format!("{name}, {keys} keys{how}");
         let keys = Keys::new(keys);
         let ours = || {
             if call == Call::BareCounter {
                 let counter = BareCounter::new();
-                return round(&keys, threads, |key| counter.hit(key) > 0);
+                return round(&keys, load, |key| counter.hit(key.as_bytes()) > 0);
             }
             let ban = if call == Call::CheckWithBan { ", ban = '10m'" } else { "" };
             let limit = format!("algorithm = '{algorithm}', limit = '{PER_MINUTE}/1m'{ban}");
@@ -60,36 +79,42 @@ pub(crate) fn run() {
             let limiter = at_once(Limiter::from_toml(&policy)).unwrap();
             if call == Call::CheckKey {
                 let rule = limiter.rule("r").unwrap();
-                return round(&keys, threads, |key| at_once(rule.check_key(key)).is_allowed());
+                return round(&keys, load, |key| at_once(rule.check_key(key)).is_allowed());
             }
-            round(&keys, threads, |key| {
+            round(&keys, load, |key| {
                 at_once(limiter.check(&Request::new().attr("user", key))).unwrap().is_allowed()
             })
         };
         let theirs = || {
             let limiter =
                 RateLimiter::keyed(Quota::per_minute(NonZeroU32::new(PER_MINUTE).unwrap()));
-            round(&keys, threads, |key| limiter.check_key(key).is_ok())
+            round(&keys, load, |key| limiter.check_key(key).is_ok())
         };
         measure::compare_over(ROUNDS, &case, target, ours, theirs);
     }
 }
 
-pub(crate) fn round(
-    keys: &Keys,
-    threads: usize,
-    allows: impl Fn(&String) -> bool + Sync,
-) -> Sample {
+pub(crate) fn round(keys: &Keys, load: Load, allows: impl Fn(&String) -> bool + Sync) -> Sample {
     assert!(keys.all().iter().all(&allows));
     let work = |thread: usize| {
         measure::pin_this_thread(thread);
         let (started, mut state, mut decisions) = (Instant::now(), thread as u64, 0);
         while started.elapsed() < ROUND {
-            assert!((0..1_000).all(|_| allows(keys.pick(&mut state))));
+            for _ in 0..1_000 {
+                let written;
+                let key = if load == Load::JustWritten {
+                    written = keys.pick_anew(&mut state);
+                    &written
+                } else {
+                    keys.pick(&mut state)
+                };
+                assert!(allows(key));
+            }
             decisions += 1_000;
         }
         f64::from(decisions) / started.elapsed().as_secs_f64()
     };
+    let threads = if load == Load::TwoThreads { 2 } else { 1 };
     let per_second = std::thread::scope(|scope| {
         let workers: Vec<_> =
             (0..threads).map(|thread| scope.spawn(move || work(thread))).collect();

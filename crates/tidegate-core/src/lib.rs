@@ -24,3 +24,4 @@ mod suggestion;
 pub mod time;
 pub mod top_k;
 pub mod units;
+pub mod wording;

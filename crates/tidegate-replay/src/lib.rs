@@ -23,4 +23,3 @@ pub use replay::{
     text_report,
 };
 pub use suggest::{Suggestion, suggest};
-pub use wording::counted;

@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
-
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tidegate::{Health, Limiter, Policy, Verdict};
+use tidegate_core::wording::counted;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -17,7 +17,6 @@ use crate::http_error::HttpError;
 use crate::listen::Servers;
 use crate::log_throttle::LogThrottle;
 use crate::webhook::Webhook;
-use crate::wording::counted;
 
 /// The state that all the listeners of one gate share.
 pub(crate) struct Gate {

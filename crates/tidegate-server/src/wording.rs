@@ -31,25 +31,3 @@ pub fn describe_change(entry: &AuditEntry) -> String {
         None => format!("{who} {what}"),
     }
 }
-
-/// Writes a number and a noun with a regular plural, such as `1 line` or `2,000 lines`.
-pub(crate) fn counted(number: u64, noun: &str) -> String {
-    let mut digits = number.to_string();
-    for position in (1..=digits.len().saturating_sub(3)).rev().step_by(3) {
-        digits.insert(position, ',');
-    }
-    format!("{digits} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::counted;
-
-    #[test]
-    fn counts_have_separators_and_plurals() {
-        assert_eq!(counted(1, "line"), "1 line");
-        assert_eq!(counted(999, "line"), "999 lines");
-        assert_eq!(counted(1_000, "line"), "1,000 lines");
-        assert_eq!(counted(123_456_789, "line"), "123,456,789 lines");
-    }
-}

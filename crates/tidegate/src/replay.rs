@@ -1,9 +1,7 @@
 //! Deciding past requests, on the clock of their log. It keeps nothing, and runs nothing in the background.
 
 use std::collections::BTreeMap;
-
 use std::sync::Arc;
-
 use std::time::UNIX_EPOCH;
 
 use tidegate_core::decide::{Decision, LocalTicket, Verdict};

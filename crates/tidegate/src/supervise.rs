@@ -1,9 +1,7 @@
 //! Starting background tasks again when they panic.
 
 use std::collections::BTreeMap;
-
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use std::time::Duration;
 
 use futures_util::FutureExt;

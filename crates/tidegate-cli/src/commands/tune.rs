@@ -7,7 +7,7 @@ use clap::Subcommand;
 use serde::Serialize;
 use tidegate::{AttrEntry, LimitEntry, Page, SignalEntry, SubjectAttrs};
 use tidegate_core::records;
-use tidegate_replay::counted;
+use tidegate_core::wording::counted;
 use tidegate_server::admin::messages::{
     LimitOverride, ListQuery, SetAttrs, SetLimits, SetOutcome, SetSignal, SubjectQuery, UnsetLimit,
     UnsetSignal,

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use http::StatusCode;
-
 use smol_str::SmolStr;
 
 use super::reference::Reference;

@@ -18,7 +18,7 @@ use super::messages::{
     SetSignal, SubjectQuery, TrafficQuery, UnsetLimit, UnsetSignal, User,
 };
 use super::status;
-use crate::api::RequestDescription;
+use crate::api::{RequestDescription, RequestFields};
 use crate::config::Role::{self, Admin, Support, Viewer};
 use crate::http_error::HttpError;
 use crate::json;
@@ -38,7 +38,7 @@ struct NoQuery {}
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(rename = "Request")]
-struct ExplainBody(#[schemars(with = "RequestDescription")] IgnoredAny);
+struct ExplainBody(#[schemars(with = "RequestFields")] IgnoredAny);
 
 /// Returns the OpenAPI document of the admin API.
 pub fn document() -> Value {

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
 use tidegate::{Limiter, Request, Verdict};
 use tidegate_core::request::parse_address;
 
@@ -47,13 +48,22 @@ pub struct RequestDescription<'a> {
     body: Option<Text<'a>>,
     /// What the request costs. A cost of 0 checks the limits without using any of them up.
     cost: Option<u64>,
-    /// Only for `POST /v1/check`: the name of one rule to charge, whatever its `match`. With it, give
+    /// The name of one rule to charge, whatever its `match`. With it, give
     /// only `key` and `cost`.
     #[serde(borrow)]
     rule: Option<Text<'a>>,
     /// The key to charge under `rule`: one value, or a list with a value for each part.
     #[serde(borrow)]
     key: Option<KeyValues<'a>>,
+}
+
+/// The fields of a check that describe a request: all but `rule` and `key`.
+#[derive(JsonSchema)]
+#[schemars(transform = without_named_rule)]
+#[expect(dead_code, reason = "only its schema is used")]
+pub(crate) struct RequestFields<'a> {
+    #[schemars(flatten)]
+    fields: RequestDescription<'a>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -135,6 +145,12 @@ impl<'a> RequestDescription<'a> {
         }
         let attrs = self.attrs.iter().flat_map(|attrs| &attrs.0);
         Ok(attrs.fold(request, |request, (name, value)| request.attr(&name.0, &value.0)))
+    }
+}
+
+fn without_named_rule(schema: &mut Schema) {
+    if let Some(Value::Object(fields)) = schema.get_mut("properties") {
+        fields.retain(|name, _| !["rule", "key"].contains(&name.as_str()));
     }
 }
 

@@ -17,6 +17,7 @@ use crate::listen::{Handler, Peer, Request};
 use crate::reply::{self, Response};
 use crate::{guard, json, probes};
 pub use check::RequestDescription;
+pub(crate) use check::RequestFields;
 use forward_auth::{ForwardAuth, FrontProxy};
 pub use spec::document;
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tidegate::{Ending, Error, Limiter, Report, Ticket, Verdict};
 
-use super::check::{Pairs, RequestDescription, headers};
+use super::check::{Pairs, RequestDescription, RequestFields, headers};
 use crate::http_error::HttpError;
 use crate::json;
 
@@ -27,7 +27,7 @@ pub(super) struct Reported {
     /// What the request really cost.
     cost: Option<u64>,
     #[serde(flatten)]
-    #[schemars(with = "RequestDescription")]
+    #[schemars(with = "RequestFields")]
     request: Map<String, Value>,
 }
 

@@ -4,7 +4,6 @@ use std::fmt::Write;
 use std::net::IpAddr;
 
 use bytes::BytesMut;
-
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
     TRANSFER_ENCODING, UPGRADE, VIA,
