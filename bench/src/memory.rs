@@ -24,7 +24,7 @@ enum Call {
     BareCounter,
 }
 
-/// Where the keys come from.
+/// How many threads ask, and where their keys come from.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Load {
     /// One thread takes them from a list. A long list does not fit the processor's cache.

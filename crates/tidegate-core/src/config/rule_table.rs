@@ -214,7 +214,7 @@ impl RuleTable {
             key_id: override_id(name, Some(&key.to_string())),
             name: name.into(),
             label: Label::of(name),
-            is_plain: false,
+            only_counts: false,
             mode,
             on_outage: self.on_outage.unwrap_or(context.on_outage),
             whens,

@@ -16,19 +16,19 @@ impl Plan<'_> {
     /// verdict on to [`banned_verdict`].
     #[inline(always)]
     pub fn verdict(&self, reply: &StoreReply) -> Verdict {
-        self.usual_verdict(reply).unwrap_or_else(|| self.any_verdict(reply))
+        self.verdict_of_one_charge(reply).unwrap_or_else(|| self.any_verdict(reply))
     }
 
     /// The verdict in the most common case: the request has passed its only rule, and has nothing to
     /// settle. Such a verdict is final.
     #[inline(always)]
-    pub fn usual_verdict(&self, reply: &StoreReply) -> Option<Verdict> {
+    pub fn verdict_of_one_charge(&self, reply: &StoreReply) -> Option<Verdict> {
         let ([charge], [reading]) = (&self.charges[..], &reply.readings[..]) else { return None };
-        let is_usual = self.rare.is_none()
+        let has_passed = self.rare.is_none()
             && self.reservations.is_none()
             && charge.op == Op::Charge
             && charge.fits(reading);
-        if is_usual { Some(admitted_verdict(charge, reading, reply.now)) } else { None }
+        if has_passed { Some(admitted_verdict(charge, reading, reply.now)) } else { None }
     }
 
     #[inline(never)]

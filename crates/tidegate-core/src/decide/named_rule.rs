@@ -17,6 +17,7 @@ use crate::policy::matcher::Matcher;
 use crate::policy::when::When;
 use crate::policy::{Mode, OnMissing, Policy, Rule};
 use crate::request::facts::{Facts, NamedRule};
+use crate::request::path::Target;
 use crate::request::{Listing, Request, Source};
 use crate::units::MAX_COUNT;
 
@@ -49,18 +50,25 @@ impl<'p> Plan<'p> {
         let head = LazyCell::new(|| head_with_key(&named));
 
         self.fill_with(policy, &mut facts, Some(&key), context, |plan, facts| {
-            // Conditions hold only if every request with this key would meet them.
+            // Conditions hold only if the key and its attrs are all that they read.
             let is_met = |matcher: &Matcher| {
-                matcher.reads_only(&named)
-                    && head.as_ref().is_some_and(|(target, headers)| {
-                        let request = request.clone().path(target).headers(headers);
-                        let mut with_key = Facts::new(&request, &policy.clients);
-                        with_key.client = facts.client;
-                        with_key.attached.clone_from(&facts.attached);
-                        matcher.is_met(&with_key)
-                    })
+                matcher.reads_only(&named) && {
+                    let (target, headers) = &*head;
+                    let request = request.clone().path(target).headers(headers);
+                    let mut with_key = Facts::new(&request, &policy.clients);
+                    with_key.client = facts.client;
+                    with_key.attached.clone_from(&facts.attached);
+                    matcher.is_met(&with_key)
+                }
             };
-            if rule.exceptions.iter().any(is_met) {
+            // The caller cannot give an attr that is not in the key, so the lack of one exempts nobody.
+            let exempts = |matcher: &Matcher| {
+                matcher
+                    .absent_attrs()
+                    .all(|name| request.attrs.iter().any(|(given, _)| *given == name))
+                    && is_met(matcher)
+            };
+            if rule.exceptions.iter().any(exempts) {
                 return;
             }
             match rule.on_missing {
@@ -88,17 +96,21 @@ impl<'p> Plan<'p> {
     }
 }
 
-/// Returns the target and the headers of a request that has the key of a `named` rule. It returns
-/// `None` if no request can have the key, because a value is not valid in a header.
-fn head_with_key(named: &NamedRule<'_>) -> Option<(String, HeaderMap)> {
+/// Returns the target and the headers of a request that has the key of a `named` rule.
+fn head_with_key(named: &NamedRule<'_>) -> (String, HeaderMap) {
     let mut headers = HeaderMap::new();
     let mut query = form_urlencoded::Serializer::new(String::new());
     let mut path = "/";
     for (source, value) in named.values {
         match source {
-            Source::Path => path = value.split_once('?').map_or(value, |(path, _)| path),
+            Source::Path => path = Target::parse(value).path,
             Source::Header(name) => {
-                headers.append(HeaderName::try_from(name).ok()?, value.parse().ok()?);
+                // No header can have a control character, but a value with one must still be present.
+                let is_invalid = |letter: char| letter.is_ascii_control() && letter != '\t';
+                let value = value.trim_ascii().replace(is_invalid, "\u{fffd}");
+                if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.try_into()) {
+                    headers.append(name, value);
+                }
             }
             _ if let Some([name]) = source.field_path() => {
                 query.append_pair(name, value);
@@ -106,36 +118,36 @@ fn head_with_key(named: &NamedRule<'_>) -> Option<(String, HeaderMap)> {
             _ => {}
         }
     }
-    Some((format!("{path}?{}", query.finish()), headers))
+    (format!("{path}?{}", query.finish()), headers)
 }
 
-/// Decides a key with no plan, if that takes nothing but one charge that fits. `locate` finds where
-/// the key's counters are. `apply` applies the charge there, and returns its reading and the time.
+/// Decides a key with no plan, if that takes nothing but one charge that fits. `hash` gives the
+/// store's digest of the key. `apply` applies the charge, and returns its reading and the time.
 ///
 /// While there are no records, the verdict is the one that [`Plan::fill_for_key`] leads to. If it is
 /// `None`, nothing was charged.
 #[inline(always)]
-pub fn admit_with_one_charge<Place>(
+pub fn admit_with_one_charge<Digest>(
     policy: &Policy,
     rule: &Rule,
     values: &[&str],
     cost: Option<u64>,
-    locate: impl FnOnce(&Key) -> Place,
-    apply: impl FnOnce(Place, &Charge<'_>) -> (Reading, u64),
+    hash: impl FnOnce(&Key) -> Digest,
+    apply: impl FnOnce(Digest, &Charge<'_>) -> (Reading, u64),
 ) -> Option<Verdict> {
     let cost = cost.unwrap_or(rule.cost);
-    if !rule.is_plain || !(1..=MAX_COUNT).contains(&cost) {
+    if !rule.only_counts || !(1..=MAX_COUNT).contains(&cost) {
         return None;
     }
     let mut key = Key::default();
     if !rule.key.write_simple(values, &mut key) {
         key = unlisted_key(policy, rule, values)?;
     }
-    // The charge is made only after the key is hashed. No function that is not inlined has then seen
-    // it, so the compiler knows its kind and its operation, and leaves out the code for all others.
-    let place = locate(&key);
+    // The key is hashed before it goes into the charge. Only inlined code then reads the charge, so the
+    // compiler knows its operation and leaves out the code for all others.
+    let digest = hash(&key);
     let charge = Charge::new(rule, CounterKind::Usage, key, Op::Charge, cost, rule.limit.count);
-    let (reading, now) = apply(place, &charge);
+    let (reading, now) = apply(digest, &charge);
     if charge.fits(&reading) { Some(admitted_verdict(&charge, &reading, now)) } else { None }
 }
 

@@ -131,11 +131,11 @@ impl<'p> Plan<'p> {
 /// What `rule` waits to learn of a request that it has admitted, if anything.
 #[inline]
 pub(super) fn awaited_by(rule: &Rule) -> Option<Awaited> {
-    match &rule.failures {
-        Some(failures) => Some(Awaited::Failure { reserved: failures.reserve }),
-        None if rule.counts_slots() => Some(Awaited::Slot),
-        None => rule.is_provisional().then_some(Awaited::Cost),
-    }
+    rule.awaits_outcome().then(|| match &rule.failures {
+        Some(failures) => Awaited::Failure { reserved: failures.reserve },
+        None if rule.counts_slots() => Awaited::Slot,
+        None => Awaited::Cost,
+    })
 }
 
 /// How closely a request that `rule` matches is spelt as the rule is written.

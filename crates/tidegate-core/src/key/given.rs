@@ -37,14 +37,14 @@ impl KeySpec {
         matches!(part.source, Source::Attr(_)) && part.is_verbatim() && key.set_short_text(value)
     }
 
-    /// Returns the key with these `values`, and whether each part has exactly one.
+    /// Returns the key with these `values`, and whether each part has one.
     ///
     /// Values that no request could have must not earn a fresh allowance. So text that is not an
     /// address counts as an empty value of an `ip` part, and surplus values are left out. The
     /// client's `address` stands in for an empty value, as it does in a request.
     pub(crate) fn of_given(&self, values: &[&str], address: Option<IpAddr>) -> (Key, bool) {
         let mut key = Key::default();
-        let mut is_whole = self.is_empty() || values.len() == self.len();
+        let mut is_whole = values.len() >= self.len();
         for (part, value) in self.0.iter().zip(values) {
             let is_subnet = part.source == Source::Subnet;
             if let Some(address) = part.given_address(value) {

@@ -68,11 +68,10 @@ impl Policy {
             parts.filter(|part| part.secret).map(|part| part.source.canonical()).collect();
         for rule in &mut rules {
             keep_secrets(&secrets, &mut rule.key);
-            rule.is_plain = rule.mode == Mode::Refuse
+            rule.only_counts = rule.mode == Mode::Refuse
                 && rule.whens.is_empty()
                 && rule.exceptions.is_empty()
-                && !rule.counts_failures()
-                && !rule.is_provisional();
+                && !rule.awaits_outcome();
         }
         let indexes_where = |is_wanted: fn(&Rule) -> bool| {
             rules.iter().filter(|rule| is_wanted(rule)).map(Rule::index).collect()

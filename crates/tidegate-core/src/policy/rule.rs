@@ -51,9 +51,9 @@ pub struct Rule {
     pub(crate) true_cost: Option<HeaderName>,
     pub(crate) ban_policy: Option<BanPolicy>,
     pub(crate) pages: RefusalPages,
-    /// Whether every key gets one charge under the rule's own count, with nothing to settle later.
-    /// The policy sets it.
-    pub(crate) is_plain: bool,
+    /// Whether the rule refuses, has no `when` or `except`, and awaits no outcome. It is worked out
+    /// once, when the rule joins its policy.
+    pub(crate) only_counts: bool,
 }
 
 /// A digest of a rule's name, key and algorithm. Counters are stored under it, so it is part of the
@@ -172,6 +172,12 @@ impl Rule {
     #[inline]
     pub fn is_provisional(&self) -> bool {
         self.counts_slots() || self.true_cost.is_some() || !self.refunds.is_empty()
+    }
+
+    /// Returns whether the rule must learn how each request that it admits has ended.
+    #[inline]
+    pub(crate) fn awaits_outcome(&self) -> bool {
+        self.counts_failures() || self.is_provisional()
     }
 
     /// Returns the rule's limit in words, such as `100 per minute` or `10 at once`.

@@ -81,9 +81,9 @@ impl Engine {
 
                 let mut reply = StoreReply::default();
                 self.store.memory.apply_into(&plan.charges, &mut reply);
-                // This verdict needs no further step. Returned at once, it is written only once.
+                // This verdict needs no further step. Returning it here saves copying it through them.
                 if measurement.is_none()
-                    && let Some(verdict) = plan.usual_verdict(&reply)
+                    && let Some(verdict) = plan.verdict_of_one_charge(&reply)
                 {
                     watch(Decision { policy, plan: &plan, reply: &reply, verdict: &verdict });
                     return Some(Ok(verdict));

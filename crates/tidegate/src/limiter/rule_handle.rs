@@ -43,9 +43,8 @@ pub struct RuleHandle {
 ///
 /// An `ip` or `subnet` part takes an address, and a `cookie` part takes the value as it was sent.
 ///
-/// A key that no request could have is still limited, unless the rule's `on_missing` skips or denies
-/// it. Text that is not an address counts as empty, all empty values share one counter, and surplus
-/// values are ignored.
+/// Text that is not an address counts as an empty value, and surplus values are ignored. All empty
+/// values share one counter, unless the rule's `on_missing` skips or denies them.
 pub trait KeyParts {
     /// Calls `read` with the value of each part.
     fn with_parts<T>(&self, read: impl FnOnce(&[&str]) -> T) -> T;

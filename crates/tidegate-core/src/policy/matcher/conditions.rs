@@ -3,7 +3,7 @@
 use std::fmt;
 use std::slice::from_ref;
 
-use super::field::{FieldMatcher, Place, Strictness};
+use super::field::{FieldMatcher, Place, Strictness, Wanted};
 use crate::policy::needs::Need;
 use crate::request::facts::{Facts, NamedRule};
 use crate::request::pattern::PathPattern;
@@ -87,6 +87,15 @@ impl Matcher {
             && (self.hosts.is_empty() || has(&|source| *source == Source::Host))
             && (self.paths.is_empty() || has(&|source| *source == Source::Path))
             && self.fields.iter().all(is_given)
+    }
+
+    /// Returns the names of the attrs that a request must lack.
+    pub(crate) fn absent_attrs(&self) -> impl Iterator<Item = &str> {
+        let absent = self
+            .fields
+            .iter()
+            .filter(|field| field.place == Place::Attr && field.wanted == Wanted::Absent);
+        absent.map(|field| field.name.as_str())
     }
 
     /// Returns the names in the `query` conditions, which a framework may also take from the body.

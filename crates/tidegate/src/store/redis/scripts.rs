@@ -18,7 +18,7 @@ macro_rules! script {
             "local modules, require = {", $($module, " = false,",)* "}\n",
             "local function load(name)\n",
             $("if name == '", $module, "' then\n", include_str!(concat!("lua/", $module, ".lua")), "end\n",)*
-            "end\n",
+            "error('the script does not include the module ' .. name) end\n",
             "function require(name) modules[name] = modules[name] or load(name) return modules[name] end\n",
             include_str!(concat!("lua/", $main, ".lua")),
         )))
@@ -26,7 +26,7 @@ macro_rules! script {
 }
 
 pub(super) static DECIDE: LazyLock<Lua> = script!("decide" requires
-    "clock", "layout", "tally", "tokens", "lone", "shard", "buckets", "tally_corrections");
+    "clock", "layout", "tally", "tokens", "one_charge", "shard", "buckets", "tally_corrections");
 pub(super) static SWEEP: LazyLock<Lua> =
     script!("sweep" requires "clock", "layout", "shard", "buckets");
 pub(super) static RECORDS: LazyLock<Lua> = script!("records" requires "clock", "layout", "shard");

@@ -212,7 +212,7 @@ async fn a_long_log_agrees_through_its_chunks_and_leaves_none_behind() {
         let cost = [1, 1, 1, 1, 1, 2, 3, 1][step % 8] + if step % 997 == 0 { 300 } else { 0 };
         let plans =
             [plan(&usual, 0, cost), plan(&lowered, 0, if step % 50 == 0 { 650 } else { 0 })];
-        // A lone charge takes a shortcut in the script.
+        // A call of one charge takes a shortcut in the script.
         let sent = &plans[..if step % 2 == 0 { 2 } else { 1 }];
         refused += usize::from(!twins.apply(sent).await[0].admits(&plans[0].charges));
         if step % 331 == 0 {

@@ -13,6 +13,8 @@ on_each_store!(
     varying_a_malformed_key_earns_no_fresh_allowance,
     on_missing_decides_about_an_empty_value,
     on_missing_decides_about_a_malformed_key,
+    no_spelling_of_a_key_escapes_a_when,
+    the_lack_of_an_attr_that_cannot_be_given_exempts_nobody,
     a_secret_key_is_never_shown,
 );
 
@@ -152,7 +154,7 @@ async fn varying_a_malformed_key_earns_no_fresh_allowance(store: &Store) {
 }
 
 async fn on_missing_decides_about_a_malformed_key(store: &Store) {
-    let keys: [&[&str]; _] = [&["alice"], &["alice", "x1"], &["alice", ADDRESS, "more"]];
+    let keys: [&[&str]; _] = [&["alice"], &["alice", "x1"]];
     for (on_missing, expected) in [("skip", Reason::Ok), ("deny", Reason::Denied)] {
         let settings = format!("key = ['attr.user', 'ip']\non_missing = '{on_missing}'");
         let rig = store.rule("sliding-window", "1/1h", &settings).await;
@@ -163,6 +165,9 @@ async fn on_missing_decides_about_a_malformed_key(store: &Store) {
                 "{key:?}"
             );
         }
+        let surplus = ["alice", ADDRESS, "more"];
+        let reasons = [reason(&rig, surplus).await, reason(&rig, surplus).await];
+        assert_eq!(reasons, [Reason::Ok, Reason::Limited], "no part is missing");
     }
 }
 
@@ -180,6 +185,27 @@ async fn on_missing_decides_about_an_empty_value(store: &Store) {
     let rig = per_user(store, "1/1h", "on_missing = 'deny'\nshadow = true").await;
     let verdict = check_key(&rig, "").await;
     assert_eq!((verdict.reason(), verdict.shadow_refused().next()), (Reason::Ok, Some("r")));
+}
+
+async fn no_spelling_of_a_key_escapes_a_when(store: &Store) {
+    let cases: [(&str, &str, &[&str]); _] = [
+        ("'header.x-api-key'", "header.x-api-key = 'k1'", &["k1\n"]),
+        ("'header.x-api-key'", "header.x-api-key = true", &["k\u{1}1"]),
+        ("['attr.plan', 'header.x-user']", "attr.plan = 'free'", &["free", "u\u{1}"]),
+        ("['path', 'query.user']", "query.user = 'bob'", &["/a#", "bob"]),
+        ("['path', 'host']", "host = 'a.test'", &["http://b.test/a", "a.test"]),
+    ];
+    for (key, condition, values) in cases {
+        let settings = format!("key = {key}\nwhen = [{{ match.{condition}, limit = 2 }}]");
+        let rig = store.rule("sliding-window", "1000/1h", &settings).await;
+        assert_eq!(check_key(&rig, values).await.limit(), Some(2), "{values:?}");
+    }
+}
+
+async fn the_lack_of_an_attr_that_cannot_be_given_exempts_nobody(store: &Store) {
+    let rig = store.rule("sliding-window", "1/1h", "key = 'ip'\nexcept.attr.user = false").await;
+    let reasons = [reason(&rig, ADDRESS).await, reason(&rig, ADDRESS).await];
+    assert_eq!(reasons, [Reason::Ok, Reason::Limited]);
 }
 
 async fn a_secret_key_is_never_shown(store: &Store) {

@@ -71,7 +71,8 @@ local function walk_run(run, at, stamp, passed, cutoff, wanted)
   return at, stamp, passed
 end
 
--- The same from a value's oldest bucket, through its chunks and its own run, up to its newest.
+-- Passes a value's buckets, oldest first, while they are stamped by `cutoff` or add up to less than
+-- `wanted`. It goes through the chunks and the value's own run, and stops at the newest bucket.
 ---@param value string
 ---@param cutoff number
 ---@param wanted number

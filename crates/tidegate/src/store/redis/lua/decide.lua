@@ -7,10 +7,12 @@ local FIXED, CALENDAR, TOKENS = 1, 2, 3
 local CHARGE, LOOK, TRY, FORCE, CLAIM, TAKE_BACK = 0, 1, 2, 3, 4, 5
 local MAX_COUNT = 1e12
 -- What follows the terms in a call of one charge: its shard, its field and itself.
-local LONE, LONE_BYTES = '<I4Hc14BBHHHd', 36
+local ONE_CHARGE, ONE_CHARGE_BYTES = '<I4Hc14BBHHHd', 36
+
+---@alias Step fun(...: any): (number, number, number, number, string|false, string|false)
 
 ---@class Terms
----@field step function that of `tally.lua` or `tokens.lua`
+---@field step Step that of `tally.lua` or `tokens.lua`
 ---@field capacity number
 ---@field count number
 ---@field period number
@@ -41,9 +43,9 @@ for index = 1, terms_count do
   }
 end
 
-if #call == at - 1 + LONE_BYTES then
-  local slack, _, field, _, op, _, _, _, cost = read(LONE, call, at)
-  local reply = op == CHARGE and require('lone')(field, all_terms[1], cost, now, slack)
+if #call == at - 1 + ONE_CHARGE_BYTES then
+  local slack, _, field, _, op, _, _, _, cost = read(ONE_CHARGE, call, at)
+  local reply = op == CHARGE and require('one_charge')(field, all_terms[1], cost, now, slack)
   if reply then
     return reply
   end
@@ -57,7 +59,7 @@ local function corrections(terms)
 end
 
 local store = require('shard')
-local reply, replies = { pack('<d', now), '' }, 1
+local reply, replies = { pack('<d', now) }, 1
 local shards, slacks = {}, {} ---@type Shard[], number[]
 for index = 1, #KEYS do
   local count
@@ -68,19 +70,21 @@ for index = 1, #KEYS do
 end
 
 -- The charges of the decision under way that fit: for each, its values, slot and new value.
-local fitting, fitted, all_fit = { false, false, false }, 0, true
+local fitting, fitted, all_fit = {}, 0, true
 while at <= #call do
   local more, op, shard_index, slot, terms_index, cost
   more, op, shard_index, slot, terms_index, cost, at = read('<BBHHHd', call, at)
   local shard, terms = shards[shard_index], all_terms[terms_index] ---@type Shard, Terms
-  local values, field, wanted = shard.values, shard.fields[slot], op < FORCE and cost or 0
+  local values, wanted = shard.values, op < FORCE and cost or 0
+  local field = shard.fields[slot] --[[@as string]]
   local used, stamp, ends, carry, kept, charged = terms.step(values[slot], terms, wanted, now, shard, field)
   replies = replies + 1
   reply[replies] = pack('<dddd', used, stamp, ends, carry)
   values[slot] = kept
   local expires = stamp + terms.life
   if op == FORCE and cost > 0 and used < MAX_COUNT then
-    charged = corrections(terms).force(kept, terms, math.min(cost, MAX_COUNT - used), now, shard, field)
+    local forced = math.min(cost, MAX_COUNT - used)
+    charged = corrections(terms).force(kept, terms, forced, now, shard, field) --[[@as string]]
     expires = read('<I6', charged)
   end
   if charged then

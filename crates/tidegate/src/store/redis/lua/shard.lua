@@ -68,6 +68,7 @@ local sets, deletes = {}, {}
 function M.commit(shard, now, shards, slack)
   local fields, stored, values = shard.fields, shard.stored, shard.values
   local set, deleted = 0, 0
+  -- `one_charge.lua` makes the same test, to leave a renewal to this function.
   local renew = shard.needed > shard.backstop - slack / 2 and shard.needed > 0
   if renew then
     shard.shards = shard.shards > 0 and shard.shards or shards

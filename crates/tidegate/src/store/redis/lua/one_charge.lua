@@ -17,7 +17,7 @@ return function(field, terms, cost, now, slack)
   end
   local _, _, backstop = struct.unpack(layout.META, stored[2])
   local used, stamp, ends, carry, kept, charged = terms.step(stored[1], terms, cost, now, shard, field)
-  if shard.others or not charged and kept ~= stored[1] then
+  if shard.others then
     return nil
   end
   if charged then
@@ -25,6 +25,8 @@ return function(field, terms, cost, now, slack)
       return nil
     end
     redis.call('HSET', shard.key, field, charged)
+  elseif kept ~= stored[1] then
+    return nil
   end
   return struct.pack('<ddddd', now, used, stamp, ends, carry)
 end
