@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use futures_util::future::join_all;
 use tidegate_testkit::Process;
 
-use crate::client::{get, send_from};
+use crate::client::{send, send_from};
 use crate::front::example;
 use crate::gate::Gate;
 
@@ -42,11 +42,12 @@ fn schemathesis_finds_no_5xx_and_no_mismatch() {
 
 #[tokio::test]
 async fn only_the_schema_of_a_check_has_a_rule_and_a_key() {
-    let gate = Gate::serve("api = { listen = 0 }\nadmin = { listen = 0 }");
+    let gate = Gate::serve("api = { listen = 0 }\nadmin = { listen = 0, token = 't0' }");
+    let token = [("authorization", "Bearer t0")];
     for (listener, path, names_rule) in
         [("api", "/v1/check", true), ("api", "/v1/report", false), ("admin", "/v1/explain", false)]
     {
-        let document = get(gate.listener(listener), "/openapi.json").await.json();
+        let document = send(gate.listener(listener), "GET /openapi.json", &token, "").await.json();
         let mut schema = &document["paths"][path]["post"]["requestBody"]["content"]["application/json"]
             ["schema"];
         while let Some(reference) = schema["$ref"].as_str() {

@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
 use super::judging::admitted_verdict;
@@ -108,7 +108,9 @@ fn head_with_key(named: &NamedRule<'_>) -> (String, HeaderMap) {
                 // No header can have a control character, but a value with one must still be present.
                 let is_invalid = |letter: char| letter.is_ascii_control() && letter != '\t';
                 let value = value.trim_ascii().replace(is_invalid, "\u{fffd}");
-                if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.try_into()) {
+                if let (Ok(name), Ok(value)) =
+                    (HeaderName::try_from(name), HeaderValue::from_bytes(value.as_bytes()))
+                {
                     headers.append(name, value);
                 }
             }

@@ -192,6 +192,7 @@ async fn no_spelling_of_a_key_escapes_a_when(store: &Store) {
         ("'header.x-api-key'", "header.x-api-key = 'k1'", &["k1\n"]),
         ("'header.x-api-key'", "header.x-api-key = true", &["k\u{1}1"]),
         ("['attr.plan', 'header.x-user']", "attr.plan = 'free'", &["free", "u\u{1}"]),
+        ("'header.x-user'", "header.x-user = 'zoë'", &["zoë"]),
         ("['path', 'query.user']", "query.user = 'bob'", &["/a#", "bob"]),
         ("['path', 'host']", "host = 'a.test'", &["http://b.test/a", "a.test"]),
     ];
