@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
@@ -19,6 +20,8 @@ def main() -> None:
     parser.add_argument("prefix", type=Path, help="the folder to install into")
     arguments = parser.parse_args()
     asyncio.run(install_package(arguments.spec, arguments.prefix))
+    # rattler's threads may still call into Python while it shuts down, which aborts the process.
+    os._exit(0)
 
 
 if __name__ == "__main__":
