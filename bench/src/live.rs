@@ -9,7 +9,7 @@ use tidegate_testkit::Redis;
 use tokio::task::JoinSet;
 
 use crate::measure::{self, Keys, ROUND};
-use crate::memory::{self, Load, at_once};
+use crate::memory::{self, at_once};
 
 const MANY: u32 = 100_000;
 const RULE: &str = "rule = [{ name = 'r', key = ['ip', 'attr.user'], limit = '10000000/1m' }]";
@@ -22,7 +22,7 @@ pub(crate) fn run() {
     measure::heading("The library in memory with long lists, beside the same with none", &[]);
     let keys = Keys::new(100_000);
     let round = |limiter: &Limiter| {
-        memory::round(&keys, Load::Listed, |key| {
+        memory::round(&keys, |key| {
             // Addresses from all over, in none of the ranges.
             let address = measure::address_of(key).to_bits() | 1 << 8;
             at_once(limiter.check(&Request::new().ip(address.to_be_bytes()).attr("user", key)))
@@ -57,7 +57,7 @@ pub(crate) fn run() {
         customers.all().iter().map(|key| KeyLimit::new([key], 20_000_000, None)).collect();
     at_once(overridden.operator("bench").set_limits("r", &limits)).unwrap();
     let round = |limiter: &Limiter| {
-        memory::round(&customers, Load::Listed, |key| {
+        memory::round(&customers, |key| {
             at_once(limiter.check(&Request::new().attr("user", key))).unwrap().is_allowed()
         })
     };

@@ -2,10 +2,14 @@
 
 use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-pub(crate) const ROUND: Duration = Duration::from_secs(2);
-pub(crate) const ROUNDS: usize = 3;
+pub(crate) const ROUND: Duration = Duration::from_secs(1);
+pub(crate) const ROUNDS: usize = 7;
+/// A case that needs no setting up between rounds has more and shorter ones.
+pub(crate) const SHORT_ROUND: Duration = Duration::from_millis(300);
+pub(crate) const SHORT_ROUNDS: usize = 21;
 
 /// What is being measured has this core to itself.
 pub(crate) const SUBJECT_CORE: usize = 0;
@@ -39,7 +43,7 @@ pub(crate) fn heading_with_targets(title: &str, details: &[&str]) {
     heading(title, &[&["target"], details].concat());
 }
 
-/// Runs the two by turns, and prints the median round of each.
+/// Runs the two by turns, and prints the pair of rounds that has the median ratio.
 pub(crate) fn compare(case: &str, ours: impl FnMut() -> Sample, theirs: impl FnMut() -> Sample) {
     compare_over(ROUNDS, case, Target::NoColumn, ours, theirs);
 }
@@ -52,11 +56,11 @@ pub(crate) fn compare_over(
     mut ours: impl FnMut() -> Sample,
     mut theirs: impl FnMut() -> Sample,
 ) {
-    let (ours, theirs): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (ours(), theirs())).unzip();
-    let [ours, theirs] = [ours, theirs].map(|mut samples| {
-        samples.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
-        samples.swap_remove(rounds / 2)
-    });
+    // A shared machine's speed changes from second to second, so only neighbouring rounds are compared.
+    let mut pairs: Vec<_> = (0..rounds).map(|_| (ours(), theirs())).collect();
+    let ratio_of = |(ours, theirs): &(Sample, Sample)| ours.per_second / theirs.per_second;
+    pairs.sort_by(|a, b| ratio_of(a).total_cmp(&ratio_of(b)));
+    let (ours, theirs) = pairs.swap_remove(rounds / 2);
     let cell = |number: f64| format!("{number:.*}", if number < 50.0 { 2 } else { 0 });
     let details = ours
         .details
@@ -134,6 +138,12 @@ impl Keys {
         let share = random(state, 1 << 30) as f64 / f64::from(1 << 30);
         &self.0[(self.0.len() as f64).powf(share) as usize - 1]
     }
+}
+
+/// A state for [`random`] that no earlier round has started from.
+pub(crate) fn new_seed() -> u64 {
+    static SEEDS: AtomicU64 = AtomicU64::new(0);
+    SEEDS.fetch_add(1, Relaxed)
 }
 
 /// A number below `choices`.

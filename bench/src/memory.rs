@@ -3,13 +3,13 @@
 use std::num::NonZeroU32;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use governor::{Quota, RateLimiter};
 use tidegate::{Limiter, Request};
 
 use crate::floors::BareCounter;
-use crate::measure::{self, Keys, ROUND, ROUNDS, Sample, Target};
+use crate::measure::{self, Keys, ROUND, SHORT_ROUND, SHORT_ROUNDS, Sample, Target};
 
 const PER_MINUTE: u32 = 10_000_000;
 
@@ -26,13 +26,21 @@ enum Call {
 
 /// How many threads ask, and where their keys come from.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Load {
+enum Load {
     /// One thread takes them from a list. A long list does not fit the processor's cache.
     Listed,
     /// Two threads do so.
     TwoThreads,
     /// One thread writes each key just before it asks, as a server does that reads it from a request.
     JustWritten,
+}
+
+/// One row of the table.
+struct Row<'r> {
+    case: &'r str,
+    target: Target,
+    keys: &'r Keys,
+    load: Load,
 }
 
 pub(crate) fn run() {
@@ -68,38 +76,58 @@ pub(crate) fn run() {
         };
         let case = format!("{name}, {keys} keys{how}");
         let keys = Keys::new(keys);
-        let ours = || {
-            if call == Call::BareCounter {
+        let ban = if call == Call::CheckWithBan { ", ban = '10m'" } else { "" };
+        let limit = format!("algorithm = '{algorithm}', limit = '{PER_MINUTE}/1m'{ban}");
+        let policy = format!("rule = [{{ name = 'r', key = 'attr.user', {limit} }}]");
+        let open = || at_once(Limiter::from_toml(&policy)).unwrap();
+        let row = Row { case: &case, target, keys: &keys, load };
+        match call {
+            Call::BareCounter => {
                 let counter = BareCounter::new();
-                return round(&keys, load, |key| counter.hit(key.as_bytes()) > 0);
+                row.compare(|key| counter.hit(key.as_bytes()) > 0);
             }
-            let ban = if call == Call::CheckWithBan { ", ban = '10m'" } else { "" };
-            let limit = format!("algorithm = '{algorithm}', limit = '{PER_MINUTE}/1m'{ban}");
-            let policy = format!("rule = [{{ name = 'r', key = 'attr.user', {limit} }}]");
-            let limiter = at_once(Limiter::from_toml(&policy)).unwrap();
-            if call == Call::CheckKey {
-                let rule = limiter.rule("r").unwrap();
-                return round(&keys, load, |key| at_once(rule.check_key(key)).is_allowed());
+            Call::CheckKey => {
+                let rule = open().rule("r").unwrap();
+                row.compare(|key| at_once(rule.check_key(key)).is_allowed());
             }
-            round(&keys, load, |key| {
-                at_once(limiter.check(&Request::new().attr("user", key))).unwrap().is_allowed()
-            })
-        };
-        let theirs = || {
-            let limiter =
-                RateLimiter::keyed(Quota::per_minute(NonZeroU32::new(PER_MINUTE).unwrap()));
-            round(&keys, load, |key| limiter.check_key(key).is_ok())
-        };
-        measure::compare_over(ROUNDS, &case, target, ours, theirs);
+            Call::Check | Call::CheckWithBan => {
+                let limiter = open();
+                row.compare(|key| {
+                    at_once(limiter.check(&Request::new().attr("user", key))).unwrap().is_allowed()
+                });
+            }
+        }
     }
 }
 
-pub(crate) fn round(keys: &Keys, load: Load, allows: impl Fn(&String) -> bool + Sync) -> Sample {
+impl Row<'_> {
+    /// Prints the row for a limiter that `allows` each key.
+    fn compare(&self, allows: impl Fn(&String) -> bool + Sync) {
+        let governor = RateLimiter::keyed(Quota::per_minute(NonZeroU32::new(PER_MINUTE).unwrap()));
+        let governor_allows = |key: &String| governor.check_key(key).is_ok();
+        // One after the other, so that neither has its memory scattered among the other's.
+        assert!(self.keys.all().iter().all(&allows) && self.keys.all().iter().all(governor_allows));
+        measure::compare_over(
+            SHORT_ROUNDS,
+            self.case,
+            self.target,
+            || ask(self.keys, self.load, SHORT_ROUND, &allows),
+            || ask(self.keys, self.load, SHORT_ROUND, governor_allows),
+        );
+    }
+}
+
+/// Gives every key a counter, and then measures one round.
+pub(crate) fn round(keys: &Keys, allows: impl Fn(&String) -> bool + Sync) -> Sample {
     assert!(keys.all().iter().all(&allows));
+    ask(keys, Load::Listed, ROUND, allows)
+}
+
+fn ask(keys: &Keys, load: Load, time: Duration, allows: impl Fn(&String) -> bool + Sync) -> Sample {
     let work = |thread: usize| {
         measure::pin_this_thread(thread);
-        let (started, mut state, mut decisions) = (Instant::now(), thread as u64, 0);
-        while started.elapsed() < ROUND {
+        let (started, mut state, mut decisions) = (Instant::now(), measure::new_seed(), 0);
+        while started.elapsed() < time {
             for _ in 0..1_000 {
                 let written;
                 let key = if load == Load::JustWritten {

@@ -11,7 +11,7 @@ use crate::http::{gate, round};
 use crate::measure::{self, OTHER_CORE, SUBJECT_CORE, Sample};
 
 /// The difference is smaller than that between rounds, so there are many.
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 15;
 
 pub(crate) fn run() {
     measure::pin_this_thread(OTHER_CORE);

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use tidegate::{Limiter, Request};
 
 use crate::measure::{self, Keys, Sample, Target};
-use crate::memory::{self, Load, at_once};
+use crate::memory::{self, at_once};
 
 const LIMIT: &str = "limit = '100000000/1h'";
 
@@ -76,7 +76,7 @@ pub(crate) fn run() {
 
 fn round(policy: &str, keys: &Keys, allows: impl Fn(&Limiter, &String) -> bool + Sync) -> Sample {
     let limiter = at_once(Limiter::from_toml(policy)).unwrap();
-    memory::round(keys, Load::Listed, |key| allows(&limiter, key))
+    memory::round(keys, |key| allows(&limiter, key))
 }
 
 fn allows(limiter: &Limiter, request: Request<'_>) -> bool {

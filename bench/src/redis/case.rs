@@ -8,7 +8,7 @@ use tidegate_testkit::Redis;
 use tokio::task::JoinSet;
 
 use super::decider::{Decider, Rules};
-use crate::measure::{self, Keys, ROUND, Sample, Target};
+use crate::measure::{self, Keys, ROUND, SHORT_ROUND, SHORT_ROUNDS, Sample, Target};
 
 pub(crate) const COLUMNS: &[&str] = &["Redis µs", "node µs", "p50 µs", "p99 µs"];
 /// One decision in so many is timed.
@@ -65,8 +65,11 @@ impl<'a> Case<'a> {
         self.flush();
         sides.iter().for_each(|side| _ = self.fill(*side));
         // Sweeping needs a long round to reach its pace.
-        let (rounds, time) =
-            if self.choice == Choice::EverNew { (1, 12 * ROUND) } else { (3, ROUND) };
+        let (rounds, time) = if self.choice == Choice::EverNew {
+            (1, 24 * ROUND)
+        } else {
+            (SHORT_ROUNDS, SHORT_ROUND)
+        };
         let [ours, theirs] = sides.map(|side| move || self.round(side, time));
         measure::compare_over(rounds, name, target, ours, theirs);
     }
@@ -129,7 +132,8 @@ impl<'a> Case<'a> {
         static NEWCOMERS: AtomicU64 = AtomicU64::new(0);
         let has_room = u64::from(self.history.0) < self.rules.count;
         let (over, mut callers) = (Arc::new(AtomicBool::new(false)), JoinSet::new());
-        for mut state in 0..self.callers {
+        for _ in 0..self.callers {
+            let mut state = measure::new_seed();
             let (mut decider, keys, over) = (decider.clone(), self.keys.clone(), over.clone());
             let choice = self.choice;
             callers.spawn(async move {

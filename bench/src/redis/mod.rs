@@ -37,7 +37,9 @@ pub(crate) fn run() {
         .with(|case| case.history = (20, SLICE))
         .compare("all 20 buckets in use", Target::Ratio(1.7));
     usual
-        .with(|case| (case.choice, case.rules.period, case.history.0) = (Choice::EverNew, ROUND, 0))
+        .with(|case| {
+            (case.choice, case.rules.period, case.history.0) = (Choice::EverNew, 2 * ROUND, 0)
+        })
         .compare("ever-new keys, sweeping included", Target::Ratio(1.5));
     usual.with(|case| case.callers = 16).compare("16 callers", Target::Ratio(1.3));
     usual
