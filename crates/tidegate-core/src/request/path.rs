@@ -26,16 +26,13 @@ pub(crate) struct NormalPath<'a> {
 impl<'a> Target<'a> {
     #[inline]
     pub(crate) fn parse(target: &'a str) -> Self {
-        let (path, query) = match target
-            .bytes()
-            .position(|byte| matches!(byte, b'?' | b'#'))
-            .map(|at| target.split_at(at))
-        {
-            Some((path, rest)) => {
-                (path, rest.split('#').next().and_then(|query| query.get(1..)).unwrap_or(""))
-            }
-            None => (target, ""),
-        };
+        let (path, query) =
+            match memchr::memchr2(b'?', b'#', target.as_bytes()).map(|at| target.split_at(at)) {
+                Some((path, rest)) => {
+                    (path, rest.split('#').next().and_then(|query| query.get(1..)).unwrap_or(""))
+                }
+                None => (target, ""),
+            };
         let absolute = if path.starts_with('/') { None } else { path.split_once("://") };
         let Some((_scheme, rest)) = absolute else { return Self { authority: None, path, query } };
         let (authority, path) = rest.find('/').map_or((rest, "/"), |at| rest.split_at(at));

@@ -40,8 +40,11 @@ impl<'a> Routes<'a> {
             }
         }
         for path in normal.readings() {
-            routes.rewritten.extend(script_of(path).map(String::from));
-            routes.rewritten.extend(behind_front_controller(path));
+            // Few paths name a script, and this search is far quicker than those that it saves.
+            if path.contains(".php") {
+                routes.rewritten.extend(script_of(path).map(String::from));
+                routes.rewritten.extend(behind_front_controller(path));
+            }
             routes.rewritten.extend(without_line_end(path).map(String::from));
         }
         routes
