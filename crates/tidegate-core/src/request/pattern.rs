@@ -17,6 +17,8 @@ pub(crate) struct PathPattern {
     segments: Vec<String>,
     /// Whether the only wildcard is a final `/**`.
     is_subtree: bool,
+    /// Where in `head` the prefix of WordPress's REST API starts, if it is there.
+    rest_prefix_at: Option<usize>,
     /// For a loose pattern, a copy that keeps the case and the trailing slash that were written.
     as_written: Option<Box<PathPattern>>,
 }
@@ -87,6 +89,7 @@ impl PathPattern {
             head: head.into(),
             segments,
             is_subtree,
+            rest_prefix_at: head.find(REST_PREFIX),
             as_written: None,
         })
     }
@@ -116,7 +119,7 @@ impl PathPattern {
 
     /// If the pattern is for WordPress's REST API, the folder that WordPress is in.
     pub(crate) fn wordpress_folder(&self) -> Option<&str> {
-        self.head.split_once(REST_PREFIX).map(|(folder, _)| folder)
+        self.rest_prefix_at.map(|at| &self.head[..at])
     }
 
     /// Whether every path that fits `other` fits this too.

@@ -41,7 +41,7 @@ impl<'a> Routes<'a> {
         }
         for path in normal.readings() {
             // Few paths name a script, and this search is far quicker than those that it saves.
-            if path.contains(".php") {
+            if path.as_bytes().array_windows().any(|bytes| bytes == b".php") {
                 routes.rewritten.extend(script_of(path).map(String::from));
                 routes.rewritten.extend(behind_front_controller(path));
             }
