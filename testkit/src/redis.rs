@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use redis::FromRedisValue;
 use tempfile::TempDir;
 
-use crate::process::Process;
+use crate::process::{Process, eventually, free_port};
 
 /// An empty Redis that keeps nothing on disk.
 pub struct Redis {
@@ -28,6 +28,25 @@ impl Redis {
         let folder = TempDir::new().unwrap();
         let (process, port) = Process::serve(|port| command(port, &folder, options));
         Self { process, port, folder }
+    }
+
+    /// Starts a cluster of one node that has every slot, and waits until it serves.
+    pub fn start_with_all_slots(options: &[&str]) -> Self {
+        let bus = free_port().to_string();
+        let cluster = [
+            "--cluster-enabled",
+            "yes",
+            "--cluster-port",
+            &bus,
+            "--cluster-announce-ip",
+            "127.0.0.1",
+        ];
+        let redis = Self::start_with(&[&cluster, options].concat());
+        redis.query::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+        eventually("the cluster serves", || {
+            redis.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
+        });
+        redis
     }
 
     /// Starts one that can be stopped with `SIGSTOP`, and stays stopped until the test resumes it.

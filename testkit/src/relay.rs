@@ -1,4 +1,4 @@
-//! A TCP relay that can delay bytes, or lose them in silence.
+//! A TCP relay that can delay bytes, change them, or lose them in silence.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -24,6 +24,15 @@ impl Relay {
 
     /// Starts one that holds bytes back this long each way.
     pub fn delaying(target: u16, delay: Duration) -> Self {
+        Self::start(target, delay, |_| {})
+    }
+
+    /// Starts one that lets `edit` change each piece of a request, as it is read.
+    pub fn editing(target: u16, edit: fn(&mut [u8])) -> Self {
+        Self::start(target, Duration::ZERO, edit)
+    }
+
+    fn start(target: u16, delay: Duration, edit_request: fn(&mut [u8])) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self {
             port: listener.local_addr().unwrap().port(),
@@ -39,7 +48,8 @@ impl Relay {
                 {
                     let (from, to, losing) =
                         (from.try_clone().unwrap(), to.try_clone().unwrap(), losing.clone());
-                    thread::spawn(move || pass(from, to, &losing[way], delay));
+                    let edit = if way == 0 { edit_request } else { |_: &mut [u8]| {} };
+                    thread::spawn(move || pass(from, to, &losing[way], delay, edit));
                 }
             }
         });
@@ -61,7 +71,13 @@ impl Drop for Relay {
     }
 }
 
-fn pass(mut from: TcpStream, mut to: TcpStream, losing: &AtomicBool, delay: Duration) {
+fn pass(
+    mut from: TcpStream,
+    mut to: TcpStream,
+    losing: &AtomicBool,
+    delay: Duration,
+    edit: fn(&mut [u8]),
+) {
     let (arrivals, in_transit) = mpsc::channel();
     thread::spawn(move || {
         let mut buffer = [0; 16_384];
@@ -70,7 +86,8 @@ fn pass(mut from: TcpStream, mut to: TcpStream, losing: &AtomicBool, delay: Dura
         {}
     });
     let mut dead = to.set_nodelay(true).is_err();
-    for (due, bytes) in in_transit {
+    for (due, mut bytes) in in_transit {
+        edit(&mut bytes);
         thread::sleep(due.saturating_duration_since(Instant::now()));
         dead = dead || losing.load(SeqCst) || to.write_all(&bytes).is_err();
     }

@@ -109,6 +109,13 @@ impl Gate {
                  charges shared): raise store.max_memory"
             ));
         }
+        if health.lost_shards > 0 {
+            warnings.push(format!(
+                "Redis has lost a shard's counters {} since this node started, and their clients \
+                 started afresh: the log says when",
+                counted(health.lost_shards, "time")
+            ));
+        }
         if health.too_many_bans {
             warnings.push("a rule has started as many bans as it may; it still refuses".into());
         }

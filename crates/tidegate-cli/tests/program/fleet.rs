@@ -1,7 +1,7 @@
 //! Several processes on one Redis.
 
 use std::process::Command;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 use serde_json::json;
@@ -51,22 +51,38 @@ async fn four_processes_hit_in_parallel_admit_exactly_the_limit() {
     }
 }
 
-#[tokio::test]
-async fn nodes_whose_clocks_disagree_give_the_same_wait() {
-    let redis = Redis::start();
+/// Starts a gate whose clock is off by `skew`, such as `+10m`.
+fn with_skewed_clock(policy: &str, skew: &str) -> Gate {
     let library = Command::new("faketime")
         .args(["now", "printenv", "LD_PRELOAD"])
         .output()
         .expect("scripts/test installs faketime");
     let library = String::from_utf8(library.stdout).unwrap();
-    let gates = ["+0", "+10m", "-2d"].map(|skew| {
-        let environment = [
-            ("LD_PRELOAD", library.trim()),
-            ("FAKETIME", skew),
-            ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-        ];
-        Gate::start(folder(&[("tidegate.toml", &policy(&redis, 3))]), &["serve"], &environment)
-    });
+    let environment =
+        [("LD_PRELOAD", library.trim()), ("FAKETIME", skew), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
+    Gate::start(folder(&[("tidegate.toml", policy)]), &["serve"], &environment)
+}
+
+#[tokio::test]
+async fn during_an_outage_a_wrong_clock_does_not_lengthen_a_delay() {
+    let mut redis = Redis::start();
+    let rule = "rule = [{ name = 'r', limit = '1/1s', max_delay = '2s' }]";
+    let gate = with_skewed_clock(
+        &format!("{rule}\n[api]\nlisten = 0\n{}", redis.store_table("shop")),
+        "+1h",
+    );
+    redis.kill();
+    for _ in 0..2 {
+        // By the node's own clock, the second would be held for an hour.
+        let reply = tokio::time::timeout(Duration::from_secs(60), check(&gate, "")).await;
+        assert_eq!(reply.unwrap()["allowed"], true);
+    }
+}
+
+#[tokio::test]
+async fn nodes_whose_clocks_disagree_give_the_same_wait() {
+    let redis = Redis::start();
+    let gates = ["+0", "+10m", "-2d"].map(|skew| with_skewed_clock(&policy(&redis, 3), skew));
     assert_ne!(gates[0].log()[..10], gates[2].log()[..10], "the dates in the logs differ");
     for algorithm in ALGORITHMS {
         for (gate, remaining) in gates.iter().zip([2, 1, 0]) {

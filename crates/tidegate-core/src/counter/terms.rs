@@ -54,7 +54,8 @@ pub struct Reading {
     pub ends: u64,
     /// The part of a token that has come back, in units of one token over the period.
     pub carry: u64,
-    /// The usage may be that of other keys too, because memory was full.
+    /// No ban or throttle may rest on it. The usage may be that of other keys too, or be an earlier
+    /// reading, or count against only a node's share of the limit.
     pub shared: bool,
     /// Redis gave no answer, so it is from the node's memory.
     pub in_memory: bool,

@@ -18,7 +18,8 @@ use super::subjects::BySubject;
 use crate::key::KeySpec;
 
 /// How many bans and throttles one rule may have at a time. Clients can invent keys, and each
-/// record takes memory on every node. Past this many, the rule still refuses but starts no more.
+/// record takes memory on every node. At this many, those that have ended give way. If none has, the
+/// rule still refuses but starts no more.
 const MAX_AUTOMATIC: usize = 100_000;
 
 /// All the records that a node knows.
@@ -30,8 +31,8 @@ pub struct Records {
     pub(crate) overrides: Overrides,
     attrs: BySubject<Attr>,
     signals: HashMap<SmolStr, Arc<Signal>>,
-    /// How many bans and throttles each rule has started.
-    automatic: HashMap<SmolStr, usize>,
+    /// The end and the id of each ban and throttle that a rule has started, by the rule's name.
+    automatic: HashMap<SmolStr, BTreeSet<(u64, RecordId)>>,
 }
 
 impl Records {
@@ -90,13 +91,28 @@ impl Records {
             .filter(|signal| signal.ends.is_none_or(|ends| now < ends))
     }
 
-    /// Returns whether `rule` has started as many bans and throttles as it may. With `None`,
+    /// Returns whether `rule` has as many bans and throttles in force at `now` as it may. With `None`,
     /// returns whether any rule has.
-    pub fn is_full(&self, rule: Option<&str>) -> bool {
+    pub fn is_full(&self, rule: Option<&str>, now: u64) -> bool {
+        let is_full = |started: &BTreeSet<(u64, RecordId)>| {
+            // Nodes that start bans at the same moment can go a little past the limit.
+            let surplus = started.len().checked_sub(MAX_AUTOMATIC);
+            surplus
+                .and_then(|surplus| started.iter().nth(surplus))
+                .is_some_and(|(end, _)| now < *end)
+        };
         match rule {
-            Some(rule) => self.automatic.get(rule).is_some_and(|count| *count >= MAX_AUTOMATIC),
-            None => self.automatic.values().any(|count| *count >= MAX_AUTOMATIC),
+            Some(rule) => self.automatic.get(rule).is_some_and(is_full),
+            None => self.automatic.values().any(is_full),
         }
+    }
+
+    /// Returns the records that must go before `rule` starts another ban or throttle: those that
+    /// ended longest before `now`, and are kept only as strikes.
+    pub fn in_the_way_of(&self, rule: &str, now: u64) -> Vec<RecordId> {
+        let Some(started) = self.automatic.get(rule) else { return Vec::new() };
+        let oldest = started.iter().take((started.len() + 1).saturating_sub(MAX_AUTOMATIC));
+        oldest.take_while(|(end, _)| *end <= now).map(|(_, id)| *id).collect()
     }
 
     /// Stores `record` under `id`, in place of any earlier one. `None` removes the record.
@@ -106,7 +122,7 @@ impl Records {
                 self.expiries.remove(&(expires, id));
             }
             if let Some(rule) = old.started_by() {
-                *self.automatic.entry(rule.into()).or_default() -= 1;
+                self.automatic.entry(rule.into()).or_default().remove(&(old.end(), id));
             }
             match &old {
                 Record::Ban(ban) => self.bans.remove(id, ban),
@@ -118,7 +134,7 @@ impl Records {
         let Some(record) = record else { return };
         self.expiries.extend(record.expires().map(|expires| (expires, id)));
         if let Some(rule) = record.started_by() {
-            *self.automatic.entry(rule.into()).or_default() += 1;
+            self.automatic.entry(rule.into()).or_default().insert((record.end(), id));
         }
         match &record {
             Record::Ban(ban) => self.bans.insert(id, ban),

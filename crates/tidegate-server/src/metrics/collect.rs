@@ -61,6 +61,16 @@ fn health(gate: &Gate) -> Vec<MetricFamily> {
         labelled_gauge("build_info", "The version.", &[("version", env!("CARGO_PKG_VERSION"))], 1),
         counter("store_calls_total", "Calls that carried decisions to Redis.", health.store_calls),
         counter("store_errors_total", "Calls to Redis that failed.", health.store_errors),
+        counter(
+            "local_decisions_total",
+            "Decisions made by on_outage, without Redis.",
+            health.local_decisions,
+        ),
+        counter(
+            "store_lost_shards_total",
+            "Times that Redis was found to have lost a shard's counters.",
+            health.lost_shards,
+        ),
         gauge("store_outage", "1 while Redis cannot be used.", health.outage.is_some().into()),
         gauge(
             "policy_stale",

@@ -2,6 +2,7 @@
 
 use tidegate_core::charge::StoreReply;
 use tidegate_core::decide::{Plan, Verdict, fits_at};
+use tokio::time::Instant;
 
 use super::caller::Caller;
 use super::delay_queues::QueuePlace;
@@ -58,12 +59,18 @@ impl Engine {
             waiting.place = tightest.and_then(|charge| self.delay_queues.join(charge, longest));
         }
         let Some(place) = &mut waiting.place else { return false };
+        // The servers of a cluster have clocks of their own, so waits count from this reply.
+        let replied = Instant::now();
+        let sleep_until = |time: u64| {
+            let left = time.saturating_sub(reply.now + replied.elapsed().as_millis() as u64);
+            self.store.clock.sleep_until(time, left)
+        };
         tokio::select! {
             biased;
             () = place.reach_the_front() => {}
-            () = self.store.sleep_until(deadline) => {}
+            () = sleep_until(deadline) => {}
         }
-        self.store.sleep_until(fitting_time.min(reply.now + ASK_AGAIN)).await;
+        sleep_until(fitting_time.min(reply.now + ASK_AGAIN)).await;
         true
     }
 }

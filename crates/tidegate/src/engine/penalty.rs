@@ -26,8 +26,11 @@ impl Engine {
         }
         let mut bans = Vec::new();
         for trigger in self.triggers(plan, reply) {
+            // The ban is worked out first, since the client's own strike may be the one that gives way.
+            let ban = self.earned_ban(&trigger).await;
+            self.forget_oldest_strikes(trigger.rule().name()).await;
             self.start_throttle(policy, &trigger).await;
-            if let Some(ban) = self.earned_ban(&trigger).await {
+            if let Some(ban) = ban {
                 bans.push(self.start_ban(ban).await);
             }
         }
@@ -52,8 +55,19 @@ impl Engine {
     /// The request's used-up counts, under the rules that may still start bans and throttles.
     fn triggers<'p>(&self, plan: &'p Plan<'_>, reply: &StoreReply) -> Vec<BanTrigger<'p>> {
         let mut triggers = plan.ban_triggers(reply);
-        triggers.retain(|trigger| !self.store.replica.read().is_full(Some(trigger.rule().name())));
+        let now = self.store.now();
         triggers
+            .retain(|trigger| !self.store.replica.read().is_full(Some(trigger.rule().name()), now));
+        triggers
+    }
+
+    /// Makes room for another ban or throttle of `rule`, if it has as many records as it may.
+    async fn forget_oldest_strikes(&self, rule: &str) {
+        let now = self.store.now();
+        let oldest = self.store.replica.read().in_the_way_of(rule, now);
+        for id in oldest {
+            self.store.records.commit_penalty(Change::forget_if_ended(id, now)).await;
+        }
     }
 
     fn refuse_for_longest(&self, policy: &Policy, bans: &[Arc<Ban>], verdict: &mut Verdict) {

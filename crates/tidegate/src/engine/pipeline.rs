@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
 use arc_swap::Guard;
@@ -123,6 +124,9 @@ impl Engine {
                     Some(plan.verdict(&reply))
                 };
                 if let Some(verdict) = verdict {
+                    if reply.readings.iter().any(|reading| reading.in_memory) {
+                        self.local_decisions.fetch_add(1, Relaxed);
+                    }
                     let applied = Applied { policy: &policy, plan: &plan, reply: &reply };
                     return self.conclude(applied, verdict, caller, measurement.as_ref(), watch);
                 }

@@ -1,8 +1,8 @@
 //! The engine's parts, and what a decision reads from them.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::ArcSwap;
 use hashbrown::DefaultHashBuilder;
@@ -29,6 +29,8 @@ pub(crate) struct Engine {
     pub heartbeat: Heartbeat,
     pub traffic: Traffic,
     pub delay_queues: DelayQueues,
+    /// How many decisions were made wholly or partly without the shared store.
+    pub local_decisions: AtomicU64,
     /// The first thing, under this policy, that a trusted proxy wrote in place of a client's address.
     pub unreadable_address: Mutex<Option<String>>,
     /// Hashes the subjects of bans, for the cache of refusals.
@@ -58,6 +60,7 @@ impl Engine {
             store,
             traffic,
             delay_queues: DelayQueues::default(),
+            local_decisions: AtomicU64::new(0),
             unreadable_address: Mutex::default(),
             hasher: DefaultHashBuilder::default(),
         }))

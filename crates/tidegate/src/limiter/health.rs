@@ -1,6 +1,7 @@
 //! How a limiter and its fleet are doing, and leaving that fleet.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::handle::Limiter;
 use crate::engine::Engine;
@@ -21,6 +22,11 @@ pub struct Health {
     pub store_calls: u64,
     /// How many of them failed.
     pub store_errors: u64,
+    /// How many decisions this node has made by `on_outage`, wholly or partly, for want of an answer from Redis.
+    pub local_decisions: u64,
+    /// How often this node has found that Redis lost the counters of a shard: by eviction, a flush,
+    /// or a restart without its data.
+    pub lost_shards: u64,
     /// The bytes that the memory store takes.
     pub memory_bytes: usize,
     /// The counters that it has.
@@ -51,18 +57,20 @@ impl Limiter {
             fleet_size: status.size,
             store_calls: status.calls,
             store_errors: status.failed_calls,
+            local_decisions: engine.local_decisions.load(Relaxed),
+            lost_shards: status.lost_shards,
             memory_bytes: memory.bytes,
             memory_keys: memory.counters,
             evicted: memory.evicted,
             overflowed: memory.overflowed,
             held: engine.delay_queues.delayed(),
-            too_many_bans: engine.store.replica.read().is_full(None),
+            too_many_bans: engine.store.replica.read().is_full(None, engine.store.now()),
             unreadable_address: engine.unreadable_address.lock().clone(),
             task_restarts: restarts(),
         }
     }
 
-    /// Settings of Redis that put limits or latency at risk.
+    /// Keys in Redis that cannot be used, and settings of Redis that put limits or latency at risk.
     pub async fn store_warnings(&self) -> Vec<String> {
         match &self.engine.store.fleet {
             Some(fleet) => fleet.warnings().await,

@@ -91,11 +91,6 @@ impl Store {
         self.records.catch_up().await;
     }
 
-    /// Waits until the store's time is `time`.
-    pub(crate) async fn sleep_until(&self, time: u64) {
-        self.clock.sleep_until(time, time.saturating_sub(self.now())).await;
-    }
-
     /// How a shared store is doing.
     pub(crate) fn status(&self) -> FleetStatus {
         self.fleet.as_ref().map(|fleet| fleet.status()).unwrap_or_default()
@@ -103,7 +98,7 @@ impl Store {
 
     /// Frees some of the expired counters, and all expired records. `tick` counts the calls.
     pub(crate) fn free_expired(&self, tick: usize) {
-        self.memory.sweep(tick);
+        self.memory.sweep(tick, self.now());
         self.replica.prune(self.now(), |expired| {
             if let Some(folder) = &self.folder {
                 drop(folder.write(expired.iter().map(|id| Write::Record(*id, None)).collect()));

@@ -91,11 +91,13 @@ pub(crate) struct FleetStatus {
     pub calls: u64,
     /// How many of those calls failed.
     pub failed_calls: u64,
+    /// How often this node has found that the store lost a shard's counters before they expired.
+    pub lost_shards: u64,
 }
 
 /// The status of a node that is alone.
 impl Default for FleetStatus {
     fn default() -> Self {
-        Self { outage: None, size: 1, calls: 0, failed_calls: 0 }
+        Self { outage: None, size: 1, calls: 0, failed_calls: 0, lost_shards: 0 }
     }
 }

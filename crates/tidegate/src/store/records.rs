@@ -117,6 +117,11 @@ impl Change {
         Self { edit: Some(Edit { id, record: None, yields_after: u64::MAX }), entry: Some(entry) }
     }
 
+    /// A change that removes a record unless it lasts beyond `now`. It has no entry in the audit trail.
+    pub(crate) fn forget_if_ended(id: RecordId, now: u64) -> Self {
+        Self { edit: Some(Edit { id, record: None, yields_after: now }), entry: None }
+    }
+
     /// A change that only adds `entry` to the audit trail.
     pub(crate) fn note(entry: AuditEntry) -> Self {
         Self { edit: None, entry: Some(entry) }

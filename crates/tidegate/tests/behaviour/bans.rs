@@ -2,7 +2,7 @@
 
 use tidegate::{Reason, Report, Request};
 
-use crate::rig::{MINUTE, START, Store, client, from, headers, wait};
+use crate::rig::{MINUTE, Rig, START, Store, client, from, headers, wait};
 
 on_each_store!(
     the_attempt_after_the_failures_bans_from_the_whole_site,
@@ -248,4 +248,25 @@ async fn slow_successes_are_no_ground_for_a_ban(store: &Store) {
     }
     rig.fail(1, client()).await;
     assert_ne!(rig.reason(client()).await, Reason::Banned);
+}
+
+#[tokio::test]
+async fn the_oldest_strikes_give_way_to_a_new_ban() {
+    let rule = "rule = [{ name = 'r', limit = '0/1m', ban = ['10m', '1h'] }]";
+    let rig = Rig::open(rule).await;
+    let check = async |address: u32| {
+        rig.limiter.check(&Request::new().ip(address.to_be_bytes())).await.unwrap()
+    };
+    for address in 0..100_000 {
+        rig.at(address.into());
+        assert_eq!(check(address).await.reason(), Reason::Banned);
+    }
+    assert_eq!(check(100_000).await.reason(), Reason::TooCostly, "every ban is still in force");
+    assert!(rig.limiter.health().too_many_bans);
+
+    rig.at(20 * MINUTE);
+    assert!(!rig.limiter.health().too_many_bans);
+    assert_eq!(wait(&check(100_000).await), 10 * MINUTE);
+    assert_eq!(wait(&check(50_000).await), 60 * MINUTE, "a newer strike is remembered");
+    assert_eq!(wait(&check(0).await), 10 * MINUTE, "the oldest is forgotten");
 }

@@ -52,7 +52,6 @@ async fn in_the_state_folder_bans_strikes_and_the_trail_last() {
 async fn on_redis_bans_strikes_and_the_trail_last() {
     let redis = Redis::start();
     bans_strikes_and_the_trail_last(&redis.store_table("shop")).await;
-    assert_eq!(redis.query::<i64>(&["TTL", "shop:{live}:records"]), -1, "one ban has no end");
 
     Rig::open(&redis.store_table("shop"))
         .await
@@ -61,12 +60,11 @@ async fn on_redis_bans_strikes_and_the_trail_last() {
         .unban("192.0.2.0/24")
         .await
         .unwrap();
-    assert!(
-        redis
-            .query::<Vec<String>>(&["KEYS", "*"])
-            .iter()
-            .all(|key| redis.query::<i64>(&["TTL", key]) > 0)
-    );
+    let mut lasting: Vec<String> = redis.query(&["KEYS", "*"]);
+    lasting.retain(|key| redis.query::<i64>(&["TTL", key]) == -1);
+    lasting.sort();
+    let names = ["audit:operators", "audit:rules", "records", "secrets"];
+    assert_eq!(lasting, names.map(|name| format!("shop:{{live}}:{name}")), "all else expires");
 }
 
 #[tokio::test]

@@ -29,6 +29,7 @@ mod failures;
 mod formats;
 mod fuzz;
 mod gentle;
+mod hosted;
 mod inbox;
 mod keys;
 mod lasting;

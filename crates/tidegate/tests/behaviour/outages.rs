@@ -1,6 +1,9 @@
 //! `on_outage`, and connections that fail.
 
-use tidegate::{Reason, Report};
+use std::task::Poll;
+use std::time::Duration;
+
+use tidegate::{Limiter, Reason, Report};
 use tidegate_testkit::{Redis, Relay, eventually};
 
 use crate::rig::{ALGORITHMS, Rig, client, from, wait};
@@ -16,7 +19,7 @@ async fn fleet(redis: &Redis, policy: &str) -> [Rig; 2] {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_node_enforces_its_share_known_refusals_stay_and_failures_still_ban() {
+async fn each_node_enforces_its_share_known_refusals_stay_and_a_share_starts_no_ban() {
     let mut redis = Redis::start();
     let rules = ALGORITHMS.map(|name| format!("[[rule]]\nname = '{name}'\nmatch.path = '/{name}'\nalgorithm = '{name}'\nlimit = '9/1h'\n"));
     let login =
@@ -40,7 +43,57 @@ async fn each_node_enforces_its_share_known_refusals_stay_and_failures_still_ban
     }
     assert!(node.attempt(client().path("/login"), Report::Success).await.is_allowed());
     node.fail(3, client().path("/login")).await;
-    assert_eq!(node.reason(client().path("/login")).await, Reason::Banned);
+    assert_eq!(node.reason(client().path("/login")).await, Reason::Limited);
+    assert_eq!(node.limiter.ban_count(), 0);
+    assert_eq!(node.limiter.health().local_decisions, 1 + 5 * 7 + 5);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_whose_share_is_the_whole_count_still_bans() {
+    let mut redis = Redis::start();
+    let rule = "rule = [{ name = 'r', failure = true, limit = '1/10m', ban = '1h' }]";
+    let [node, _other] = fleet(&redis, rule).await;
+    redis.kill();
+    node.fail(1, client()).await;
+    assert_eq!(node.reason(client()).await, Reason::Banned);
+}
+
+#[tokio::test]
+async fn a_node_that_is_paused_does_not_blame_redis() {
+    let redis = Redis::start();
+    let store = redis.store_table("shop").replace("20s", "600ms");
+    let policy = format!("rule = [{{ name = 'r', limit = '9/1h' }}]\n{store}");
+    let limiter = Limiter::from_toml(&policy).await.unwrap();
+    assert_eq!(limiter.check(&client()).await.unwrap().remaining(), Some(8));
+    // The pause comes at each stage of a call: queued, encoded, and sent.
+    for stage in 0..3 {
+        let checking = tokio::spawn({
+            let limiter = limiter.clone();
+            async move { limiter.check(&client()).await }
+        });
+        tokio::spawn(async move {
+            for _ in 0..stage {
+                go_to_the_back_of_the_queue().await;
+            }
+            // This runtime has one thread, so the whole node stands still.
+            std::thread::sleep(Duration::from_millis(700));
+        })
+        .await
+        .unwrap();
+        assert_eq!(checking.await.unwrap().unwrap().remaining(), Some(7 - stage));
+    }
+    let health = limiter.health();
+    assert_eq!((health.local_decisions, health.store_errors), (0, 0));
+}
+
+/// Lets the tasks run that are ready now. Unlike `yield_now`, it does not wait for those that they wake.
+async fn go_to_the_back_of_the_queue() {
+    let mut has_waited = false;
+    std::future::poll_fn(|context| {
+        context.waker().wake_by_ref();
+        if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

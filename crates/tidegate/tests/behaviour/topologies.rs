@@ -14,7 +14,7 @@ fn store(url: &str, more: &str) -> String {
 }
 
 /// Counters, tickets, bans, the audit trail, heartbeats, measured signals and the inbox.
-async fn use_every_feature(store: &str, write_inbox: impl Fn(&[&str])) {
+pub(crate) async fn use_every_feature(store: &str, write_inbox: impl Fn(&[&str])) {
     let policy = format!("{RULES}\n{store}");
     let nodes = [Rig::open(&policy).await, Rig::open(&policy).await];
     let request = || client().attr("user", "alice");

@@ -14,7 +14,7 @@ use crate::store::wrappers::{BatchItem, BatchReply};
 pub(super) struct Times {
     /// The time to go by, in place of Redis's own.
     pub given: Option<u64>,
-    /// No later than the store's time now.
+    /// No later than the store's time now. A script goes by it if it may not ask for the time.
     pub now: u64,
     /// From then on, the call must write nothing.
     pub deadline: u64,
@@ -104,7 +104,7 @@ pub(super) fn encode<'i>(
         body.0.extend(fields.as_flattened());
     }
     let mut head = Packer(Vec::new());
-    head.doubles([times.given.unwrap_or(0), earliest, times.deadline]);
+    head.doubles([times.given.unwrap_or(0), times.now, earliest, times.deadline]);
     head.shorts([shard_count.into(), terms.len()]);
     invocation.arg([head.0, body.0, charges.0].concat());
     invocation

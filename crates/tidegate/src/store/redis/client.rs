@@ -47,6 +47,8 @@ pub(super) struct Client {
     pub calls: AtomicU64,
     /// How many of those calls failed.
     pub failed_calls: AtomicU64,
+    /// How often this node has found that a hash of counters was lost before its counters expired.
+    pub lost_shards: AtomicU64,
     pub replica: Arc<Replica>,
     pub mask: SharedMask,
     /// The last change that the replica has. It is `None` until the first snapshot is read or has failed.
@@ -62,6 +64,11 @@ impl Client {
         self.router
             .link(&self.layout.records)
             .map_or_else(|_| self.clock.now(), |link| link.time.now())
+    }
+
+    /// Returns the time of the server that has `key`, for a script that may not ask for it.
+    pub(super) fn estimated_time(&self, key: &str) -> u64 {
+        self.router.link(key).map_or_else(|_| self.clock.now(), |link| link.time.estimate())
     }
 
     /// Runs a command that no request waits for, on the server that has `key`.

@@ -1,16 +1,18 @@
 //! Opening a connection to one server.
 
 use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
+use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo,
-    RedisConnectionInfo, RedisError, TlsCertificates,
+    RedisConnectionInfo, RedisError, RedisFuture, TlsCertificates,
 };
-use tidegate_core::policy::{RedisUrl, Secret, Server, StoreSettings, TlsSettings};
+use tidegate_core::policy::{RedisUrl, Secret, Server, StoreSettings, TlsSettings, Topology};
 use tokio::time::timeout;
 
 use super::failure::RedisFailure;
@@ -26,9 +28,14 @@ pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Opens connections with the store's credentials and certificates.
 pub(super) struct Connector {
     pub url: RedisUrl,
+    /// What all of the store's keys start with.
+    pub prefix: String,
     certificates: TlsCertificates,
     sentinel_login: RedisConnectionInfo,
 }
+
+/// Resolves every name to one address.
+struct FixedAddress(IpAddr);
 
 impl Connector {
     pub(super) fn new(url: &RedisUrl, settings: &StoreSettings) -> Result<Self, StoreError> {
@@ -52,7 +59,12 @@ impl Connector {
         }
         let sentinel_login =
             login(settings.sentinel_user.as_deref(), settings.sentinel_password.as_ref());
-        let connector = Self { url: url.clone(), certificates, sentinel_login };
+        let connector = Self {
+            url: url.clone(),
+            prefix: settings.prefix.clone(),
+            certificates,
+            sentinel_login,
+        };
         connector
             .client(&url.servers[0], RedisConnectionInfo::default())
             .map_err(StoreError::Tls)?;
@@ -64,28 +76,55 @@ impl Connector {
         server: &Server,
     ) -> Result<MultiplexedConnection, RedisFailure> {
         let url = &self.url;
-        self.open(
-            server,
-            login(url.user.as_deref(), url.password.as_ref()).set_db(url.database.into()),
-        )
-        .await
+        let login = login(url.user.as_deref(), url.password.as_ref()).set_db(url.database.into());
+        let as_announced = self.open(server, None, login.clone()).await;
+        // A cluster may announce its nodes by address, while their certificate has only its name.
+        if let (Err(RedisFailure::Other(_)), Server::Tcp(host, port)) = (&as_announced, server)
+            && let Ok(address) = host.parse()
+        {
+            for name in self.certified_names() {
+                let named = Server::Tcp(name.into(), *port);
+                if let Ok(connection) = self.open(&named, Some(address), login.clone()).await {
+                    return Ok(connection);
+                }
+            }
+        }
+        as_announced
     }
 
     pub(super) async fn connect_to_sentinel(
         &self,
         server: &Server,
     ) -> Result<MultiplexedConnection, RedisFailure> {
-        self.open(server, self.sentinel_login.clone()).await
+        self.open(server, None, self.sentinel_login.clone()).await
     }
 
+    /// The host names in the URL of a cluster that uses TLS. A node may prove any of them.
+    fn certified_names(&self) -> impl Iterator<Item = &str> {
+        let servers = self
+            .url
+            .servers
+            .iter()
+            .filter(|_| self.url.tls && self.url.topology == Topology::Cluster);
+        servers.filter_map(|server| match server {
+            Server::Tcp(host, _) if host.parse::<IpAddr>().is_err() => Some(host.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Connects to `server`, which is at `address` if that is given.
     async fn open(
         &self,
         server: &Server,
+        address: Option<IpAddr>,
         login: RedisConnectionInfo,
     ) -> Result<MultiplexedConnection, RedisFailure> {
         // Every call has a deadline of its own.
-        let config =
+        let mut config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        if let Some(address) = address {
+            config = config.set_dns_resolver(FixedAddress(address));
+        }
         within(LONG_TIMEOUT, async {
             self.client(server, login)?.get_multiplexed_async_connection_with_config(&config).await
         })
@@ -109,6 +148,16 @@ impl Connector {
         } else {
             Client::open(info)
         }
+    }
+}
+
+impl AsyncDNSResolver for FixedAddress {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _: &'b str,
+        port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        Box::pin(async move { Ok(Box::new(std::iter::once(SocketAddr::new(self.0, port))) as _) })
     }
 }
 

@@ -17,6 +17,10 @@ pub(super) enum RedisFailure {
     NewerFormat(String),
     #[error("its records have format {0}, and this Tidegate knows only 1: upgrade it")]
     NewerRecords(String),
+    #[error(
+        "the key {0} holds another type of value than Tidegate keeps there: delete or rename it"
+    )]
+    WrongType(String),
     /// Any other error of the server or the connection, or a reply that is not understood.
     #[error("{0}")]
     Other(String),
@@ -50,6 +54,12 @@ impl From<RedisError> for RedisFailure {
             Some("OOM") => Self::OutOfMemory,
             Some("NOAUTH") => Self::NeedsPassword,
             Some("FORMAT") => Self::NewerFormat(error.to_string()),
+            // Redis adds where in the script the error arose.
+            Some("NOTHASH")
+                if let Some(key) = error.detail().and_then(|detail| detail.split(' ').next()) =>
+            {
+                Self::WrongType(key.into())
+            }
             _ => Self::Other(error.to_string()),
         }
     }

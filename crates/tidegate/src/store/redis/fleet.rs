@@ -34,6 +34,7 @@ impl Fleet for RedisStore {
             size: client.fleet_size.load(Relaxed),
             calls: client.calls.load(Relaxed),
             failed_calls: client.failed_calls.load(Relaxed),
+            lost_shards: client.lost_shards.load(Relaxed),
         }
     }
 
@@ -97,10 +98,19 @@ impl Client {
         node: Option<&Node>,
         within: Duration,
     ) -> Result<Vec<Node>, StoreError> {
-        let mut call = NODES.call(&[&self.layout.nodes, &self.layout.secrets]);
+        let layout = &self.layout;
+        let mut call = NODES.call(&[
+            &layout.nodes,
+            &layout.secrets,
+            &layout.records,
+            &layout.expiries,
+            &layout.operators_trail,
+            &layout.rules_trail,
+        ]);
         let own_secret = *self.mask.load().secret();
         call.arg(id).arg(json_or_empty(node)).arg(within.as_millis() as u64).arg(&own_secret);
-        let reply: Vec<Vec<u8>> = self.eval(&self.layout.nodes, &NODES, &call).await?;
+        call.arg(self.estimated_time(&layout.nodes));
+        let reply: Vec<Vec<u8>> = self.eval(&layout.nodes, &NODES, &call).await?;
 
         let mut reply = reply.iter();
         let secret = reply.next().and_then(|secret| secret.as_array());

@@ -14,10 +14,9 @@ use super::failure::RedisFailure;
 use super::stream::{StreamEntry, StreamId};
 use crate::store::records::Change;
 
-/// How long one read waits for a change. A dead connection is noticed soon after.
-const READ_WAIT: Duration = Duration::from_secs(2);
-/// After this many reads that bring nothing, the position is compared with that of Redis.
-const IDLE_READS_PER_COMPARISON: u64 = 8;
+/// How long one read waits for a change. If none comes, the position is compared with that of Redis,
+/// so this is also how soon a flush is noticed.
+const READ_WAIT: Duration = Duration::from_secs(1);
 const RECORDS_PER_SCAN: usize = 500;
 /// The entries of one read are applied in one go, on a thread that also serves requests.
 const ENTRIES_PER_READ: usize = 5;
@@ -70,12 +69,14 @@ pub(super) async fn keep_following(client: Arc<Client>) {
 
 impl Follower<'_> {
     async fn follow(mut self, position: &mut Option<Position>) -> Result<Infallible, RedisFailure> {
-        let mut idle_reads = 0u64;
+        let mut is_idle = true;
         loop {
             // The changes that a disconnected or paused node has missed may have left the stream.
-            if idle_reads.is_multiple_of(IDLE_READS_PER_COMPARISON) {
-                let latest = self.latest_position().await?;
-                position.take_if(|known| known.head != latest.head);
+            if is_idle {
+                let (latest, newest_entry) = self.latest_position().await?;
+                position.take_if(|known| {
+                    known.head != latest.head && newest_entry <= Some(known.read_up_to)
+                });
             }
             let current = match position {
                 Some(current) => current,
@@ -92,7 +93,7 @@ impl Follower<'_> {
                 .arg(&self.client.layout.changes)
                 .arg(current.read_up_to.to_string());
             let (streams,): (Option<Vec<Stream>>,) = self.query(&read).await?;
-            idle_reads = if streams.is_some() { 1 } else { idle_reads + 1 };
+            is_idle = streams.is_none();
             let mut entries = streams.into_iter().flatten().flat_map(|(_, entries)| entries);
             if !entries.all(|entry| self.apply(entry, current)) {
                 *position = None;
@@ -123,7 +124,7 @@ impl Follower<'_> {
     /// Replaces the copy with a snapshot. The position is read first, so changes that race with the
     /// scan are applied again after it.
     async fn reload(&mut self) -> Result<Position, RedisFailure> {
-        let position = self.latest_position().await?;
+        let (position, _) = self.latest_position().await?;
         let mut records = Records::default();
         let mut cursor = 0u64;
         loop {
@@ -172,20 +173,27 @@ impl Follower<'_> {
         }
     }
 
-    async fn latest_position(&mut self) -> Result<Position, RedisFailure> {
+    /// Returns the position of a copy that has every change, and the id of the stream's newest entry.
+    ///
+    /// A full Redis 7.0 refuses `MULTI`, so a change can come between the two reads. In this order that
+    /// change then seems to follow a gap, and the copy is read again. It is never missed.
+    async fn latest_position(&mut self) -> Result<(Position, Option<StreamId>), RedisFailure> {
         let layout = &self.client.layout;
         let mut read = redis::pipe();
-        read.atomic().cmd("HMGET").arg(&layout.records).arg(&["format", "head", "generation"]);
         read.cmd("XREVRANGE").arg(&layout.changes).arg("+").arg("-").arg("COUNT").arg(1);
-        let ([format, head, generation], last): ([Option<String>; 3], Vec<StreamEntry>) =
+        read.cmd("HMGET").arg(&layout.records).arg(&["format", "head", "generation"]);
+        let (last, [format, head, generation]): (Vec<StreamEntry>, [Option<String>; 3]) =
             self.query(&read).await?;
         if let Some(format) = format.filter(|format| format != "1") {
             return Err(RedisFailure::NewerRecords(format));
         }
         let head = head.unwrap_or_default();
-        let read_up_to =
-            StreamId::parse(last.first().map_or(&head, |(id, _)| id)).unwrap_or_default();
-        Ok(Position { head, read_up_to, generation: generation.unwrap_or_default() })
+        let newest_entry = last.first().and_then(|(id, _)| StreamId::parse(id));
+        let read_up_to = newest_entry.or_else(|| StreamId::parse(&head)).unwrap_or_default();
+        Ok((
+            Position { head, read_up_to, generation: generation.unwrap_or_default() },
+            newest_entry,
+        ))
     }
 
     async fn query<T: FromRedisValue>(

@@ -1,9 +1,12 @@
 //! The connection to one primary, and its replacement when it fails.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use redis::Value;
 use redis::aio::MultiplexedConnection;
 use tidegate_core::policy::{Server, Topology};
 use tokio::sync::{Notify, watch};
@@ -13,6 +16,7 @@ use super::connector::{
     Connector, LONG_TIMEOUT, RETRY_PAUSE, info_and_setting, info_field, within,
 };
 use super::failure::RedisFailure;
+use super::scripts::PROBE;
 use super::sentinel::Sentinels;
 use super::time::StoreTime;
 use crate::clock::Clock;
@@ -35,6 +39,13 @@ pub(super) struct Link {
     state: watch::Sender<State>,
     /// An error such as `OOM`. The connection is sound, and stays.
     trouble: Mutex<Option<(RedisFailure, Instant)>>,
+    /// Whether the server is several behind one address, and so refuses a script with keys in
+    /// different slots.
+    is_sharded: AtomicBool,
+    /// The keys that hold the wrong type of value, each with when that was last seen.
+    unusable_keys: Mutex<BTreeMap<String, Instant>>,
+    /// Whether there are any `unusable_keys`, so that a decision need not lock them.
+    has_unusable_key: AtomicBool,
     retired: Notify,
 }
 
@@ -75,6 +86,9 @@ impl Link {
             target,
             state,
             trouble: Mutex::default(),
+            is_sharded: AtomicBool::new(false),
+            unusable_keys: Mutex::default(),
+            has_unusable_key: AtomicBool::new(false),
             retired: Notify::new(),
         });
         let kept = link.clone();
@@ -129,11 +143,42 @@ impl Link {
         }
     }
 
-    /// Whether a newer Tidegate has written there.
-    pub(super) fn has_newer_format(&self) -> bool {
-        self.trouble.lock().as_ref().is_some_and(|(cause, seen)| {
-            matches!(cause, RedisFailure::NewerFormat(_)) && seen.elapsed() < TROUBLE_SHOWN
-        })
+    /// The failure that says that a newer Tidegate has written there, if one has.
+    pub(super) fn newer_format(&self) -> Option<RedisFailure> {
+        match &*self.trouble.lock() {
+            Some((cause @ RedisFailure::NewerFormat(_), seen))
+                if seen.elapsed() < TROUBLE_SHOWN =>
+            {
+                Some(cause.clone())
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether a call must keep to one shard: the server takes no more, or one shard would fail the others.
+    #[inline]
+    pub(super) fn needs_a_call_for_each_shard(&self) -> bool {
+        self.is_sharded.load(Relaxed) || self.has_unusable_key.load(Relaxed)
+    }
+
+    /// The keys that were lately found to hold the wrong type of value.
+    pub(super) fn unusable_keys(&self) -> Vec<String> {
+        self.unusable_keys.lock().keys().cloned().collect()
+    }
+
+    fn forget_mended_keys(&self) {
+        let mut keys = self.unusable_keys.lock();
+        keys.retain(|_, seen| seen.elapsed() < TROUBLE_SHOWN);
+        self.has_unusable_key.store(!keys.is_empty(), Relaxed);
+    }
+
+    /// Notes that `key` holds the wrong type of value. That is no outage, since all other keys work.
+    pub(super) fn note_unusable_key(&self, key: &str) {
+        let mut keys = self.unusable_keys.lock();
+        self.has_unusable_key.store(true, Relaxed);
+        if keys.insert(key.into(), Instant::now()).is_none() {
+            tracing::warn!("in {}, {}", self.name, RedisFailure::WrongType(key.into()));
+        }
     }
 
     pub(super) fn note_trouble(&self, cause: &RedisFailure) {
@@ -201,6 +246,9 @@ impl Link {
             (_, "slave", _) => return Err(RedisFailure::IsReplica(server)),
             _ => {}
         }
+        if self.connector.url.topology != Topology::Cluster {
+            self.is_sharded.store(self.refuses_several_slots(&mut connection).await?, Relaxed);
+        }
         let closes_soon = idle.parse().is_ok_and(|seconds: u64| (1..=3).contains(&seconds));
         Ok((
             connection,
@@ -211,6 +259,22 @@ impl Link {
                 PING
             },
         ))
+    }
+
+    /// Whether the server runs a script with one key, but not with two in different slots. Hosted
+    /// services word that error in their own ways, so any will do.
+    async fn refuses_several_slots(
+        &self,
+        connection: &mut MultiplexedConnection,
+    ) -> Result<bool, RedisFailure> {
+        let [first, second] =
+            [1, 2].map(|tag| format!("{}:probe:{{{tag}}}", self.connector.prefix));
+        let mut probes = redis::pipe();
+        for command in [PROBE.load(), PROBE.call(&[&first]), PROBE.call(&[&first, &second])] {
+            probes.add_command(command);
+        }
+        let replies = within(LONG_TIMEOUT, connection.send_packed_commands(&probes, 1, 2)).await?;
+        Ok(matches!(replies[..], [Value::Int(_), Value::ServerError(_)]))
     }
 
     /// Offers the session to calls until it fails, and returns why.
@@ -225,6 +289,7 @@ impl Link {
                 if let Err(cause) = self.ping(&mut connection).await {
                     return cause;
                 }
+                self.forget_mended_keys();
                 // Without sentinels to ask, the primary is still the primary.
                 if let Some(elected) = self.server().await.ok().filter(|elected| elected != server)
                 {

@@ -12,6 +12,7 @@ mod inbox;
 mod layout;
 mod link;
 mod open;
+mod patience;
 mod records;
 mod router;
 mod scripts;

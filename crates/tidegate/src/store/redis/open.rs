@@ -50,10 +50,17 @@ pub(crate) async fn open(
         memory: memory.clone(),
         refusals: refusals.clone(),
         fleet_size: client.fleet_size.clone(),
+        store_time: Box::new({
+            let client = client.clone();
+            move || client.now()
+        }),
     };
-    let shard_of = move |key: &Key| match client.router.cluster() {
-        Some(_) => client.layout.place_of_key(key).shard(client.shards.load(Relaxed)),
-        None => 0,
+    let shard_of = move |key: &Key| {
+        if client.router.needs_a_call_for_each_shard() {
+            client.layout.place_of_key(key).shard(client.shards.load(Relaxed))
+        } else {
+            0
+        }
     };
     let counters = Partition { inner: counters, shard_of };
     let counters = RefusalCache { inner: counters, refusals };
@@ -92,6 +99,7 @@ pub(super) async fn connect(
         fleet_size: Arc::new(AtomicU64::new(1)),
         calls: AtomicU64::new(0),
         failed_calls: AtomicU64::new(0),
+        lost_shards: AtomicU64::new(0),
         replica: Arc::default(),
         mask,
         followed: watch::Sender::new(None),

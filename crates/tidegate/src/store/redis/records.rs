@@ -76,7 +76,7 @@ impl RecordStore for RedisStore {
             };
             let mut read = redis::cmd("XREVRANGE");
             read.arg(stream).arg(newest).arg("-").arg("COUNT").arg(length + 1);
-            let entries: Vec<StreamEntry> = self.client.query(&layout.records, &read).await?;
+            let entries: Vec<StreamEntry> = self.client.query(stream, &read).await?;
             // A newer node may have written entries that this one cannot read.
             let parse = |(id, fields): StreamEntry| {
                 (id, fields.get(1).and_then(|json| serde_json::from_str(json).ok()))
@@ -135,7 +135,9 @@ impl Client {
             &layout.rules_trail,
             &layout.secrets,
         ]);
-        call.arg(self.clock.manual_now().unwrap_or(0)).arg(TRAIL_LENGTH);
+        call.arg(self.clock.manual_now().unwrap_or(0))
+            .arg(self.estimated_time(&layout.records))
+            .arg(TRAIL_LENGTH);
         for Change { edit, entry } in changes {
             let record = edit.as_ref().and_then(|edit| edit.record.as_ref());
             call.arg(text_or_empty(edit.as_ref().map(|Edit { id, .. }| id)))

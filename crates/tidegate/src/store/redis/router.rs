@@ -9,7 +9,7 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, RedisResult, Value};
 use tidegate_core::policy::Topology;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 
 use super::cluster::Cluster;
 use super::connector::{
@@ -18,6 +18,7 @@ use super::connector::{
 use super::failure::RedisFailure;
 use super::layout::slot_of;
 use super::link::{Link, Target};
+use super::patience::unless_too_slow;
 use super::scripts::Lua;
 use super::sentinel::Sentinels;
 use crate::clock::Clock;
@@ -68,6 +69,20 @@ impl Router {
         if let Servers::Cluster(cluster) = &self.servers { Some(cluster) } else { None }
     }
 
+    /// Whether a call may have the counters of only one shard.
+    #[inline]
+    pub(super) fn needs_a_call_for_each_shard(&self) -> bool {
+        match &self.servers {
+            Servers::One(link) => link.needs_a_call_for_each_shard(),
+            Servers::Cluster(_) => true,
+        }
+    }
+
+    /// The keys that were lately found to hold the wrong type of value.
+    pub(super) fn unusable_keys(&self) -> Vec<String> {
+        self.links().iter().flat_map(|link| link.unusable_keys()).collect()
+    }
+
     pub(super) fn link(&self, key: &str) -> Result<Arc<Link>, RedisFailure> {
         match &self.servers {
             Servers::One(link) => Ok(link.clone()),
@@ -105,9 +120,11 @@ impl Router {
             .or_else(|| cluster.owner(0).err().map(|cause| cause.to_string()))
     }
 
-    /// Settings of the servers that put limits or latency at risk.
+    /// Keys that cannot be used, and settings of the servers that put limits or latency at risk.
     pub(super) async fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let unusable = self.unusable_keys().into_iter();
+        let mut warnings: Vec<String> =
+            unusable.map(|key| format!("in Redis, {}", RedisFailure::WrongType(key))).collect();
         for link in self.links() {
             let Some(mut connection) = link.healthy_session().map(|session| session.connection)
             else {
@@ -119,7 +136,12 @@ impl Router {
             let policy = info_field(&info, "maxmemory_policy");
             if !["", "noeviction"].contains(&policy) {
                 let evicted = info_field(&info, "evicted_keys");
-                warnings.push(format!("{} has maxmemory-policy {policy}, and has evicted {evicted} keys; eviction forgets counts and bans: set noeviction", link.name));
+                let lost = if policy.starts_with("volatile") {
+                    "counts"
+                } else {
+                    "counts and the audit trail"
+                };
+                warnings.push(format!("{} has maxmemory-policy {policy}, and has evicted {evicted} keys; eviction forgets {lost}: set noeviction", link.name));
             }
             if lazy == "no" {
                 warnings.push(format!("{} has lazyfree-lazy-expire no, so a large hash that expires would stall it: set yes", link.name));
@@ -149,8 +171,9 @@ impl Router {
             };
             let is_fair_trial =
                 deadline.saturating_duration_since(Instant::now()) >= self.timeout / 4;
-            let Ok(reply) = timeout_at(
+            let Some(reply) = unless_too_slow(
                 deadline,
+                self.timeout,
                 send(&mut session.connection, command(&link, deadline), asking, script),
             )
             .await
@@ -168,7 +191,14 @@ impl Router {
                 }
                 Err(error) => error,
             };
-            let cause = RedisFailure::from(error.clone());
+            let cause = match error.code() {
+                Some("WRONGTYPE") if script.is_none() => RedisFailure::WrongType(key.into()),
+                _ => RedisFailure::from(error.clone()),
+            };
+            if let RedisFailure::WrongType(key) = &cause {
+                link.note_unusable_key(key);
+                return Err(cause);
+            }
             match (error.code(), self.cluster().zip(error.redirect_node())) {
                 (code, Some((cluster, (address, slot)))) => {
                     asking = code == Some("ASK");

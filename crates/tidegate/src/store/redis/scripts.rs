@@ -34,6 +34,9 @@ pub(super) static TRAFFIC: LazyLock<Lua> =
     LazyLock::new(|| Lua::new(include_str!("lua/traffic.lua")));
 pub(super) static NODES: LazyLock<Lua> = script!("nodes" requires "clock");
 
+/// Does nothing. A call shows whether the server takes its keys together.
+pub(super) static PROBE: LazyLock<Lua> = LazyLock::new(|| Lua::new("return 0"));
+
 impl Lua {
     fn new(source: &'static str) -> Self {
         Self { source, digest: Script::new(source).get_hash().into() }

@@ -80,7 +80,7 @@ impl Twins {
     async fn sweep(&self) {
         let client = &self.redis.client;
         for shard in 0..16 {
-            while sweeper::sweep(client, shard).await.unwrap().is_zero() {}
+            while sweeper::sweep(client, shard).await.unwrap().pause.is_zero() {}
         }
     }
 }

@@ -24,6 +24,11 @@ impl StoreTime {
         self.times(self.origin).now
     }
 
+    /// The server's own time, even under a manual clock.
+    pub(super) fn estimate(&self) -> u64 {
+        self.at(Instant::now())
+    }
+
     /// Corrects the estimate by the time in a reply that has just come.
     pub(super) fn observe(&self, store_now: u64) {
         self.offset
@@ -32,17 +37,14 @@ impl StoreTime {
 
     /// Returns the times for a call that the node will wait for until `deadline`.
     pub(super) fn times(&self, deadline: Instant) -> Times {
-        let in_store = |instant| {
-            (self.micros_since_origin(instant) + self.offset.load(Relaxed)).max(0) as u64 / 1000
-        };
         match self.clock.manual_now() {
             Some(now) => Times { given: Some(now), now, deadline: now + 1 },
-            None => Times {
-                given: None,
-                now: in_store(Instant::now()),
-                deadline: in_store(deadline) + 1,
-            },
+            None => Times { given: None, now: self.estimate(), deadline: self.at(deadline) + 1 },
         }
+    }
+
+    fn at(&self, instant: Instant) -> u64 {
+        (self.micros_since_origin(instant) + self.offset.load(Relaxed)).max(0) as u64 / 1000
     }
 
     fn micros_since_origin(&self, instant: Instant) -> i64 {

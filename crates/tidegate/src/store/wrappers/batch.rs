@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use smallvec::SmallVec;
 use tidegate_core::charge::{Charge, Op, StoreReply};
@@ -36,8 +37,11 @@ pub(crate) trait BatchStore: Send + Sync + 'static {
     /// Returns the place of each charge's counter.
     fn places(&self, charges: &[Charge<'_>]) -> SmallVec<Self::Place, 3>;
 
-    /// How many lanes there are. Only lists of one lane can share a call.
+    /// How many lanes there can be. Only lists of one lane can share a call.
     fn lanes(&self) -> usize;
+
+    /// Whether all lists take the first lane at present.
+    fn uses_one_lane(&self) -> bool;
 
     /// The lane of a list whose first counter is at `place`.
     fn lane_of(&self, place: &Self::Place) -> usize;
@@ -48,7 +52,7 @@ pub(crate) trait BatchStore: Send + Sync + 'static {
         lane: usize,
         lists: &[BatchedList<Self::Place>],
         deadline: Instant,
-    ) -> impl Future<Output = Result<BatchReply, Unavailable>> + Send;
+    ) -> impl Future<Output = Result<BatchReply, BatchFailure>> + Send;
 }
 
 /// A charge that borrows nothing, so that it can wait in a queue.
@@ -72,6 +76,14 @@ pub(crate) struct BatchReply {
     pub now: u64,
     /// A reading for each item of each list, in order.
     pub readings: Vec<Reading>,
+}
+
+/// Why a [`BatchStore`] has no reply for a call.
+pub(crate) enum BatchFailure {
+    /// It is not known whether the lists were applied.
+    Unavailable,
+    /// None was applied, because some of them cannot be. The others can go again by themselves.
+    SomeListsFail,
 }
 
 /// Makes a [`BatchStore`] a [`CounterStore`], by gathering the lists that wait at the same time.
@@ -194,11 +206,11 @@ async fn dispatch<S: BatchStore>(
     lane: usize,
     queue: &mut mpsc::Receiver<BatchedList<S::Place>>,
 ) {
-    // With several lanes the others keep the servers busy, and a second call would halve the batches.
-    let eager_calls = if store.lanes() > 1 { 1 } else { EAGER_CALLS };
     let mut calls = FuturesUnordered::new();
     let mut answered = VecDeque::new();
     loop {
+        // With several lanes the others keep the servers busy, and a second call would halve the batches.
+        let eager_calls = if store.uses_one_lane() { EAGER_CALLS } else { 1 };
         let may_send =
             calls.len() < eager_calls || (calls.len() < MOST_CALLS && queue.len() >= FULL_BATCH);
         tokio::select! {
@@ -240,14 +252,28 @@ fn gather<P>(
     lists
 }
 
+/// Returns the lists and their reply, unless they have failed or are already answered.
 async fn send<S: BatchStore>(
     store: &S,
     lane: usize,
     lists: Vec<BatchedList<S::Place>>,
 ) -> Option<(Vec<BatchedList<S::Place>>, BatchReply)> {
     let deadline = lists.iter().map(|list| list.deadline).min()?;
-    let reply = store.apply_batch(lane, &lists, deadline).await.ok()?;
-    Some((lists, reply))
+    match store.apply_batch(lane, &lists, deadline).await {
+        Ok(reply) => return Some((lists, reply)),
+        Err(BatchFailure::SomeListsFail) if lists.len() > 1 => {
+            Box::pin(join_all(lists.into_iter().map(|list| send_alone(store, lane, list)))).await;
+        }
+        Err(_) => {}
+    }
+    None
+}
+
+async fn send_alone<S: BatchStore>(store: &S, lane: usize, list: BatchedList<S::Place>) {
+    let lists = vec![list];
+    if let Ok(reply) = store.apply_batch(lane, &lists, lists[0].deadline).await {
+        deliver(lists, reply);
+    }
 }
 
 fn deliver<P>(lists: Vec<BatchedList<P>>, reply: BatchReply) {

@@ -21,6 +21,9 @@ pub(crate) struct Fallback<S> {
     pub refusals: Arc<Refusals>,
     /// How many nodes share each limit.
     pub fleet_size: Arc<AtomicU64>,
+    /// Gives the store's time as the node last knew it, plus the time that has passed since. The
+    /// node's own clock may be wrong, or jump.
+    pub store_time: Box<dyn Fn() -> u64 + Send + Sync>,
 }
 
 impl<S: CounterStore> CounterStore for Fallback<S> {
@@ -45,6 +48,8 @@ impl<S> Fallback<S> {
         let nodes = self.fleet_size.load(Relaxed);
         // Readings that refuse whatever the memory says, each with its index and the time when it was true.
         let mut refusing: Vec<(usize, Reading, u64)> = Vec::new();
+        // The indexes of the charges that get less than their whole limit.
+        let mut reduced = Vec::new();
         for (index, charge) in charges.iter_mut().enumerate() {
             let can_refuse = charge.op.gates() && charge.cost > 0;
             match charge.rule.on_outage() {
@@ -59,7 +64,15 @@ impl<S> Fallback<S> {
                     .filter(|_| can_refuse)
                 {
                     Some((reading, now)) => refusing.push((index, reading, now)),
-                    None => charge.terms = charge.terms.share(nodes, charge.cost),
+                    None => {
+                        let share = charge.terms.share(nodes, charge.cost);
+                        if (share.capacity, share.count)
+                            != (charge.terms.capacity, charge.terms.count)
+                        {
+                            reduced.push(index);
+                        }
+                        charge.terms = share;
+                    }
                 },
             }
         }
@@ -69,7 +82,11 @@ impl<S> Fallback<S> {
             }
         }
 
-        let mut reply = self.memory.apply_now(charges);
+        let mut reply = self.memory.apply_at(charges, &self.store_time);
+        for index in reduced {
+            // A client that has used one node's share has not used its limit, and earns no ban.
+            reply.readings[index].shared = true;
+        }
         for (index, reading, now) in refusing {
             // Marked as shared, so that no ban rests on it.
             reply.readings[index] = Reading { shared: true, ..reading.moved(now, reply.now) };

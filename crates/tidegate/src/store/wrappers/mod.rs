@@ -10,7 +10,7 @@ mod refusals;
 #[cfg(test)]
 mod tests;
 
-pub(super) use batch::{Batch, BatchItem, BatchReply, BatchStore, BatchedList};
+pub(super) use batch::{Batch, BatchFailure, BatchItem, BatchReply, BatchStore, BatchedList};
 pub(super) use fallback::Fallback;
 pub(super) use partition::Partition;
 pub(super) use refusal_cache::RefusalCache;

@@ -78,6 +78,10 @@ impl Rig {
             memory: Arc::new(self.memory()),
             refusals: Arc::new(Refusals::new(self.clock.clone())),
             fleet_size: Arc::new(AtomicU64::new(nodes)),
+            store_time: Box::new({
+                let clock = self.clock.clone();
+                move || clock.now()
+            }),
         }
     }
 
@@ -308,6 +312,10 @@ impl BatchStore for Gated {
         1
     }
 
+    fn uses_one_lane(&self) -> bool {
+        true
+    }
+
     fn lane_of(&self, _: &u64) -> usize {
         0
     }
@@ -317,10 +325,10 @@ impl BatchStore for Gated {
         _: usize,
         lists: &[BatchedList<u64>],
         _: Instant,
-    ) -> Result<BatchReply, Unavailable> {
+    ) -> Result<BatchReply, BatchFailure> {
         let items = || lists.iter().flat_map(|list| &list.items);
         self.calls.lock().push(items().map(|item| item.op).collect());
-        self.permits.acquire().await.map_err(|_| Unavailable)?.forget();
+        self.permits.acquire().await.map_err(|_| BatchFailure::Unavailable)?.forget();
         let readings = items().map(|item| Reading { used: item.place, ..Reading::default() });
         Ok(BatchReply { now: 5, readings: readings.collect() })
     }

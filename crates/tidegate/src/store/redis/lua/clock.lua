@@ -1,11 +1,12 @@
 -- Gives the time that a call goes by.
 
 ---@param given number the caller's time, or 0 for Redis's own
+---@param estimate number Redis's time as the caller knows it, for a server that forbids TIME in scripts
 ---@return number milliseconds
-return function(given)
+return function(given, estimate)
   if given > 0 then
     return given
   end
-  local time = redis.call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
+  local time = redis.pcall('TIME')
+  return time.err and estimate or time[1] * 1000 + math.floor(time[2] / 1000)
 end

@@ -22,8 +22,8 @@ local ONE_CHARGE, ONE_CHARGE_BYTES = '<I4Hc14BBHHHd', 36
 ---@field fixed boolean
 
 local call = ARGV[1]
-local given, earliest, deadline, shard_count, terms_count, at = read('<dddHH', call)
-local now = require('clock')(given)
+local given, estimate, earliest, deadline, shard_count, terms_count, at = read('<ddddHH', call)
+local now = require('clock')(given, estimate)
 if now < earliest or now >= deadline then
   return pack('<d', now)
 end

@@ -6,20 +6,28 @@ local call = redis.call
 
 local NODES, GONE = KEYS[1], 10000
 local SECRETS, SECRETS_KEPT = KEYS[2], 60000
+local RECORDS, EXPIRIES, OPERATORS_TRAIL, RULES_TRAIL = KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 local id, json, within, own_secret = ARGV[1], ARGV[2], ARGV[3] + 0, ARGV[4]
-local now = require('clock')(0)
+local now = require('clock')(0, ARGV[5] + 0)
 
-if json == '' then
-  call('HDEL', NODES, id)
-else
+-- A full Redis lets a script write only once it has deleted, and a node must learn the fleet's size.
+call('HDEL', NODES, id)
+if json ~= '' then
   call('HSET', NODES, id, string.format('%.0f ', now) .. json)
   call('PEXPIRE', NODES, GONE)
 end
 
 call('HSETNX', SECRETS, 'mask', own_secret)
--- `records.lua` makes the secret last as long as the audit trails, whose entries are masked with it.
-call('PEXPIRE', SECRETS, SECRETS_KEPT, 'NX')
-call('PEXPIRE', SECRETS, SECRETS_KEPT, 'GT')
+-- A `volatile` eviction policy takes keys that have an expiry, and Tidegate 0.1.0 gives these one.
+for _, key in ipairs({ RECORDS, EXPIRIES, OPERATORS_TRAIL, RULES_TRAIL }) do
+  call('PERSIST', key)
+end
+-- The entries of the audit trails are masked with the secret, so it stays with them.
+if #call('XRANGE', OPERATORS_TRAIL, '-', '+', 'COUNT', 1) + #call('XRANGE', RULES_TRAIL, '-', '+', 'COUNT', 1) > 0 then
+  call('PERSIST', SECRETS)
+else
+  call('PEXPIRE', SECRETS, SECRETS_KEPT)
+end
 local heard = { call('HGET', SECRETS, 'mask') } ---@type string[]
 local all = within > 0 and call('HGETALL', NODES) or {}
 for at = 1, #all, 2 do

@@ -11,7 +11,7 @@
 ---@return string?
 return function(field, terms, cost, now, slack)
   local layout, shard = require('layout'), { key = KEYS[1] }
-  local stored = redis.call('HMGET', shard.key, field, layout.META_FIELD)
+  local stored = redis.pcall('HMGET', shard.key, field, layout.META_FIELD)
   if not stored[2] or stored[2]:byte() ~= layout.FORMAT then
     return nil
   end

@@ -13,6 +13,11 @@ redis = {}
 ---@return any
 function redis.call(command, ...) end
 
+---@param command string
+---@param ... any
+---@return any reply an error is a table with the field `err`
+function redis.pcall(command, ...) end
+
 ---@param message string
 ---@return table
 function redis.error_reply(message) end

@@ -34,7 +34,10 @@ end
 function M.open(key, fields)
   local last = #fields
   fields[last] = layout.META_FIELD
-  local stored = call('HMGET', key, unpack(fields))
+  local stored = redis.pcall('HMGET', key, unpack(fields))
+  if stored.err then
+    error(stored.err:find('^WRONGTYPE') and redis.error_reply('NOTHASH ' .. key) or stored)
+  end
   local shards, backstop = 0, 0
   if stored[last] then
     local format = stored[last]:byte()

@@ -1,6 +1,5 @@
 -- Deletes some expired counters of one shard, if it is time. The cursor is kept in the hash, so
--- the nodes share the work. Replies with the recorded number of shards, and how long to
--- wait before the next call.
+-- the nodes share the work. `sweeper.rs` reads the reply as a `Sweep`.
 
 local store, buckets = require('shard'), require('buckets')
 local pack, read = struct.pack, struct.unpack
@@ -11,15 +10,16 @@ local FIELDS_PER_STEP = 500
 -- Between the steps of a pass, and between passes. The first shard's must be well within its slack.
 local STEP_PAUSE, PASS_PAUSE, FIRST_SHARD_PAUSE = 1000, 15000, 4000
 
-local given, shard_count, slack, records_count = read('<dHI4B', ARGV[1])
-local now = require('clock')(given)
+local given, estimate, shard_count, slack, records_count = read('<ddHI4B', ARGV[1])
+local now = require('clock')(given, estimate)
 local shard = store.open(KEYS[1], { PROGRESS, '' })
 -- The first shard stays while a node runs, to tell other nodes the number of shards.
 if records_count == 1 then
   shard.needed = now
 elseif shard.shards == 0 then
-  return { 0, PASS_PAUSE }
+  return { 0, PASS_PAUSE, now, 0, 0 }
 end
+local was_swept = shard.values[1] and 1 or 0
 
 local due, cursor = 0, '0' ---@type number, string
 if shard.values[1] then
@@ -51,4 +51,4 @@ end
 -- A full Redis lets a script write only once it has deleted, and sweeping is what frees it.
 redis.call('HDEL', shard.key, '')
 store.commit(shard, now, shard_count, slack)
-return { shard.shards, due - now }
+return { shard.shards, due - now, now, was_swept, math.max(shard.backstop - slack, 0) }
