@@ -95,11 +95,7 @@ impl Records {
     /// returns whether any rule has.
     pub fn is_full(&self, rule: Option<&str>, now: u64) -> bool {
         let is_full = |started: &BTreeSet<(u64, RecordId)>| {
-            // Nodes that start bans at the same moment can go a little past the limit.
-            let surplus = started.len().checked_sub(MAX_AUTOMATIC);
-            surplus
-                .and_then(|surplus| started.iter().nth(surplus))
-                .is_some_and(|(end, _)| now < *end)
+            started.len() >= MAX_AUTOMATIC && started.first().is_some_and(|(end, _)| now < *end)
         };
         match rule {
             Some(rule) => self.automatic.get(rule).is_some_and(is_full),
@@ -109,9 +105,11 @@ impl Records {
 
     /// Returns the records that must go before `rule` starts another ban or throttle: those that
     /// ended longest before `now`, and are kept only as strikes.
-    pub fn in_the_way_of(&self, rule: &str, now: u64) -> Vec<RecordId> {
+    pub fn strikes_to_forget(&self, rule: &str, now: u64) -> Vec<RecordId> {
         let Some(started) = self.automatic.get(rule) else { return Vec::new() };
-        let oldest = started.iter().take((started.len() + 1).saturating_sub(MAX_AUTOMATIC));
+        // Nodes that start bans at the same time can go past the limit. Two for one wears that down.
+        let surplus = (started.len() + 1).saturating_sub(MAX_AUTOMATIC);
+        let oldest = started.iter().take(surplus.min(2));
         oldest.take_while(|(end, _)| *end <= now).map(|(_, id)| *id).collect()
     }
 

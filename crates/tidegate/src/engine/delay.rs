@@ -1,5 +1,7 @@
 //! `max_delay`: making a request wait until it fits.
 
+use std::time::Duration;
+
 use tidegate_core::charge::StoreReply;
 use tidegate_core::decide::{Plan, Verdict, fits_at};
 use tokio::time::Instant;
@@ -17,7 +19,33 @@ const ASK_FOR_SLOT: u64 = 10;
 #[derive(Default)]
 pub(super) struct Waiting<'q> {
     place: Option<QueuePlace<'q>>,
-    deadline: Option<u64>,
+    deadline: Option<Deadline>,
+}
+
+/// When a request's wait must end.
+#[derive(Clone, Copy)]
+struct Deadline {
+    /// The time on the clock that the latest reply went by.
+    time: u64,
+    /// Whether that was the node's own clock, during an outage. It may differ from Redis's.
+    is_local: bool,
+    instant: Instant,
+}
+
+impl Waiting<'_> {
+    /// Returns the deadline on the clock of `reply`. The first call sets it, `longest` from then.
+    fn deadline(&mut self, reply: &StoreReply, longest: u64) -> u64 {
+        let is_local = reply.readings.first().is_some_and(|reading| reading.in_memory);
+        let now = Instant::now();
+        let instant = now + Duration::from_millis(longest);
+        let deadline =
+            self.deadline.get_or_insert(Deadline { time: reply.now + longest, is_local, instant });
+        if deadline.is_local != is_local {
+            let left = deadline.instant.duration_since(now).as_millis() as u64;
+            (deadline.time, deadline.is_local) = (reply.now + left, is_local);
+        }
+        deadline.time
+    }
 }
 
 impl Engine {
@@ -41,7 +69,7 @@ impl Engine {
         let waits_for_slots = refusing().all(|charge| charge.rule.counts_slots());
         let fitting_time =
             if waits_for_slots { reply.now + ASK_FOR_SLOT } else { fits_at(refusal) };
-        let deadline = *waiting.deadline.get_or_insert(reply.now + longest);
+        let deadline = waiting.deadline(reply, longest);
         if fitting_time > deadline {
             return false;
         }
@@ -59,7 +87,7 @@ impl Engine {
             waiting.place = tightest.and_then(|charge| self.delay_queues.join(charge, longest));
         }
         let Some(place) = &mut waiting.place else { return false };
-        // The servers of a cluster have clocks of their own, so waits count from this reply.
+        // The node and each server have clocks of their own, so waits count from this reply.
         let replied = Instant::now();
         let sleep_until = |time: u64| {
             let left = time.saturating_sub(reply.now + replied.elapsed().as_millis() as u64);

@@ -64,7 +64,7 @@ impl Engine {
     /// Makes room for another ban or throttle of `rule`, if it has as many records as it may.
     async fn forget_oldest_strikes(&self, rule: &str) {
         let now = self.store.now();
-        let oldest = self.store.replica.read().in_the_way_of(rule, now);
+        let oldest = self.store.replica.read().strikes_to_forget(rule, now);
         for id in oldest {
             self.store.records.commit_penalty(Change::forget_if_ended(id, now)).await;
         }

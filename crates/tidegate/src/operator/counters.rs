@@ -109,7 +109,7 @@ pub(super) async fn clear_counters(engine: &Engine, rule: &Rule, key: &Key) -> R
     let clear = |kind| Charge::new(rule, kind, key.clone(), Op::Clear, 0, rule.limit().count);
     let mut clears = [CounterKind::Usage, CounterKind::Pending, CounterKind::Failures].map(clear);
     // What this node counted in memory during an outage would count again in the next one.
-    engine.store.memory.apply_at(&clears, || engine.store.now());
+    engine.store.memory.apply_now(&clears);
     engine.store.apply_or_fail(&mut clears).await.map(drop)
 }
 

@@ -98,7 +98,7 @@ impl Store {
 
     /// Frees some of the expired counters, and all expired records. `tick` counts the calls.
     pub(crate) fn free_expired(&self, tick: usize) {
-        self.memory.sweep(tick, self.now());
+        self.memory.sweep(tick);
         self.replica.prune(self.now(), |expired| {
             if let Some(folder) = &self.folder {
                 drop(folder.write(expired.iter().map(|id| Write::Record(*id, None)).collect()));

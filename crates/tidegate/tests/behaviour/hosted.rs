@@ -37,6 +37,24 @@ async fn a_sharded_redis_behind_one_address_is_exact_with_no_setting() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_sharded_redis_that_does_not_serve_yet_is_probed_again() {
+    let redis = Redis::start_with_all_slots(&[]);
+    redis.query::<()>(&["ACL", "SETUSER", "default", "-info"]);
+    redis.query::<()>(&["CLUSTER", "DELSLOTSRANGE", "0", "16383"]);
+    let policy =
+        format!("rule = [{{ name = 'r', limit = '2/1h' }}]\n{}", redis.store_table("shop"));
+    let node = Rig::open(&policy).await;
+
+    redis.query::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+    eventually("Redis serves", || {
+        redis.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
+    });
+    // The last error is reported for three seconds, and the node probes once a second.
+    eventually("the outage is over", || node.limiter.health().outage.is_none());
+    assert_eq!(crowd(&node).await, [2; 200]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_tls_cluster_may_announce_addresses_and_prove_only_its_name() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name).display().to_string();

@@ -97,7 +97,7 @@ impl MemoryStore {
                 reply.now = now;
                 reply.readings.push(reading);
             }
-            _ => *reply = self.apply_at(charges, || self.clock.now()),
+            _ => *reply = self.apply_several(charges),
         }
     }
 
@@ -118,13 +118,8 @@ impl MemoryStore {
         MemoryUsage { bytes: self.budget.used(), counters, evicted, overflowed }
     }
 
-    /// Applies `charges` atomically, at the time that `clock` gives once their counters are locked.
     #[inline(never)]
-    pub(crate) fn apply_at(
-        &self,
-        charges: &[Charge<'_>],
-        clock: impl FnOnce() -> u64,
-    ) -> StoreReply {
+    fn apply_several(&self, charges: &[Charge<'_>]) -> StoreReply {
         let mut ids = SmallVec::<CounterId, 4>::new();
         let mut digest = (0, 0);
         for (index, charge) in charges.iter().enumerate() {
@@ -141,7 +136,7 @@ impl MemoryStore {
             order.iter().map(|index| self.shards[*index].0.lock()).collect();
         let place = |id| order.partition_point(|index| *index < self.shard_of(id));
 
-        let now = clock();
+        let now = self.clock.now();
         let look =
             |(id, charge): (&CounterId, _)| locked[place(*id)].look(*id, charge, now, &self.budget);
         let reply = StoreReply { now, readings: ids.iter().zip(charges).map(look).collect() };
@@ -163,10 +158,10 @@ impl MemoryStore {
         id.rest as usize & (self.shards.len() - 1)
     }
 
-    /// Frees the counters that have expired by `now` in some shards: in each, once in `SWEEP_TICKS` calls.
-    pub(crate) fn sweep(&self, tick: usize, now: u64) {
+    /// Frees the expired counters of some shards: of each, once in `SWEEP_TICKS` calls.
+    pub(crate) fn sweep(&self, tick: usize) {
         for shard in self.shards.iter().skip(tick % SWEEP_TICKS).step_by(SWEEP_TICKS) {
-            shard.0.lock().sweep(now, &self.budget);
+            shard.0.lock().sweep(self.clock.now(), &self.budget);
         }
         self.budget.report(tick);
     }
@@ -240,7 +235,7 @@ mod tests {
             let overflowed = flood(0..16_000);
             assert!(overflowed > 0);
             clock.advance(Duration::from_secs(200));
-            store.sweep(tick, clock.now());
+            store.sweep(tick);
             assert_eq!(flood(16_000..21_000), overflowed, "after sweep {tick}");
         }
     }
@@ -251,7 +246,7 @@ mod tests {
             crate::parse_policy("rule = [{ name = 'r', key = 'attr.k', limit = '5/1m' }]").unwrap();
         let clock = Clock::manual(SystemTime::now());
         let store = MemoryStore::new(1 << 28, clock.clone()).unwrap();
-        let sweep_all = || (0..SWEEP_TICKS).for_each(|tick| store.sweep(tick, clock.now()));
+        let sweep_all = || (0..SWEEP_TICKS).for_each(|tick| store.sweep(tick));
         for key in (0..5_000).chain(0..5_000) {
             let rule = &policy.rules()[0];
             store.apply_now(&[Charge::new(

@@ -52,7 +52,7 @@ impl BatchStore for Client {
             if matches!(failure, RedisFailure::WrongType(_))
                 && shards.any(|shard| Some(shard) != first)
             {
-                BatchFailure::SomeListsFail
+                BatchFailure::NoneApplied
             } else {
                 BatchFailure::Unavailable
             }

@@ -175,8 +175,8 @@ impl Follower<'_> {
 
     /// Returns the position of a copy that has every change, and the id of the stream's newest entry.
     ///
-    /// A full Redis 7.0 refuses `MULTI`, so a change can come between the two reads. In this order that
-    /// change then seems to follow a gap, and the copy is read again. It is never missed.
+    /// A full Redis 7.0 refuses `MULTI`, so a change can come between the two reads. In this order it
+    /// is never missed: at worst it seems to follow a gap, and the copy is read again.
     async fn latest_position(&mut self) -> Result<(Position, Option<StreamId>), RedisFailure> {
         let layout = &self.client.layout;
         let mut read = redis::pipe();

@@ -42,7 +42,9 @@ pub(super) struct Link {
     /// Whether the server is several behind one address, and so refuses a script with keys in
     /// different slots.
     is_sharded: AtomicBool,
-    /// The keys that hold the wrong type of value, each with when that was last seen.
+    /// Whether the server has shown that on this connection. One that is still loading has not.
+    is_probed: AtomicBool,
+    /// The shards' keys that hold the wrong type of value, each with when that was last seen.
     unusable_keys: Mutex<BTreeMap<String, Instant>>,
     /// Whether there are any `unusable_keys`, so that a decision need not lock them.
     has_unusable_key: AtomicBool,
@@ -87,6 +89,7 @@ impl Link {
             state,
             trouble: Mutex::default(),
             is_sharded: AtomicBool::new(false),
+            is_probed: AtomicBool::new(false),
             unusable_keys: Mutex::default(),
             has_unusable_key: AtomicBool::new(false),
             retired: Notify::new(),
@@ -181,6 +184,11 @@ impl Link {
         }
     }
 
+    /// Notes that the server has refused a script with keys in different slots.
+    pub(super) fn note_sharded(&self) {
+        self.is_sharded.store(true, Relaxed);
+    }
+
     pub(super) fn note_trouble(&self, cause: &RedisFailure) {
         if self
             .trouble
@@ -246,9 +254,8 @@ impl Link {
             (_, "slave", _) => return Err(RedisFailure::IsReplica(server)),
             _ => {}
         }
-        if self.connector.url.topology != Topology::Cluster {
-            self.is_sharded.store(self.refuses_several_slots(&mut connection).await?, Relaxed);
-        }
+        self.is_probed.store(self.connector.url.topology == Topology::Cluster, Relaxed);
+        self.probe(&mut connection).await?;
         let closes_soon = idle.parse().is_ok_and(|seconds: u64| (1..=3).contains(&seconds));
         Ok((
             connection,
@@ -261,12 +268,12 @@ impl Link {
         ))
     }
 
-    /// Whether the server runs a script with one key, but not with two in different slots. Hosted
-    /// services word that error in their own ways, so any will do.
-    async fn refuses_several_slots(
-        &self,
-        connection: &mut MultiplexedConnection,
-    ) -> Result<bool, RedisFailure> {
+    /// Finds out, unless that is known, whether the server runs a script with one key but not with two
+    /// in different slots. Hosted services word that error in their own ways, so any will do.
+    async fn probe(&self, connection: &mut MultiplexedConnection) -> Result<(), RedisFailure> {
+        if self.is_probed.load(Relaxed) {
+            return Ok(());
+        }
         let [first, second] =
             [1, 2].map(|tag| format!("{}:probe:{{{tag}}}", self.connector.prefix));
         let mut probes = redis::pipe();
@@ -274,7 +281,11 @@ impl Link {
             probes.add_command(command);
         }
         let replies = within(LONG_TIMEOUT, connection.send_packed_commands(&probes, 1, 2)).await?;
-        Ok(matches!(replies[..], [Value::Int(_), Value::ServerError(_)]))
+        if let [Value::Int(_), with_two_keys] = &replies[..] {
+            self.is_sharded.store(matches!(with_two_keys, Value::ServerError(_)), Relaxed);
+            self.is_probed.store(true, Relaxed);
+        }
+        Ok(())
     }
 
     /// Offers the session to calls until it fails, and returns why.
@@ -287,6 +298,9 @@ impl Link {
             loop {
                 sleep(every).await;
                 if let Err(cause) = self.ping(&mut connection).await {
+                    return cause;
+                }
+                if let Err(cause) = self.probe(&mut connection).await {
                     return cause;
                 }
                 self.forget_mended_keys();

@@ -12,7 +12,6 @@ mod inbox;
 mod layout;
 mod link;
 mod open;
-mod patience;
 mod records;
 mod router;
 mod scripts;
@@ -22,6 +21,7 @@ mod sweeper;
 #[cfg(test)]
 mod tests;
 mod time;
+mod timeout;
 mod traffic;
 
 pub(super) use open::{open, validate};

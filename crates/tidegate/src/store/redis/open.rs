@@ -50,10 +50,6 @@ pub(crate) async fn open(
         memory: memory.clone(),
         refusals: refusals.clone(),
         fleet_size: client.fleet_size.clone(),
-        store_time: Box::new({
-            let client = client.clone();
-            move || client.now()
-        }),
     };
     let shard_of = move |key: &Key| {
         if client.router.needs_a_call_for_each_shard() {

@@ -18,9 +18,9 @@ use super::connector::{
 use super::failure::RedisFailure;
 use super::layout::slot_of;
 use super::link::{Link, Target};
-use super::patience::unless_too_slow;
 use super::scripts::Lua;
 use super::sentinel::Sentinels;
+use super::timeout::timeout_excluding_pauses;
 use crate::clock::Clock;
 
 const MOST_TRIES: usize = 200;
@@ -171,7 +171,7 @@ impl Router {
             };
             let is_fair_trial =
                 deadline.saturating_duration_since(Instant::now()) >= self.timeout / 4;
-            let Some(reply) = unless_too_slow(
+            let Some(reply) = timeout_excluding_pauses(
                 deadline,
                 self.timeout,
                 send(&mut session.connection, command(&link, deadline), asking, script),
@@ -191,10 +191,7 @@ impl Router {
                 }
                 Err(error) => error,
             };
-            let cause = match error.code() {
-                Some("WRONGTYPE") if script.is_none() => RedisFailure::WrongType(key.into()),
-                _ => RedisFailure::from(error.clone()),
-            };
+            let cause = RedisFailure::from(error.clone());
             if let RedisFailure::WrongType(key) = &cause {
                 link.note_unusable_key(key);
                 return Err(cause);
@@ -214,7 +211,10 @@ impl Router {
                     session.fail(&cause);
                     return Err(cause);
                 }
-                (Some(_), _) => {
+                (Some(code), _) => {
+                    if code == "CROSSSLOT" {
+                        link.note_sharded();
+                    }
                     link.note_trouble(&cause);
                     return Err(cause);
                 }

@@ -52,7 +52,9 @@ pub(super) async fn join_fleet(client: &Client) -> Result<(), StoreError> {
     }
     match sweep(client, 0).await {
         // The other shards must still be swept.
-        Err(_) if !client.router.unusable_keys().is_empty() => Ok(()),
+        Err(_) if client.router.unusable_keys().iter().any(|key| key == client.layout.key(0)) => {
+            Ok(())
+        }
         swept => swept.map(drop),
     }
 }

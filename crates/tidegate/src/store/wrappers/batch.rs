@@ -83,7 +83,7 @@ pub(crate) enum BatchFailure {
     /// It is not known whether the lists were applied.
     Unavailable,
     /// None was applied, because some of them cannot be. The others can go again by themselves.
-    SomeListsFail,
+    NoneApplied,
 }
 
 /// Makes a [`BatchStore`] a [`CounterStore`], by gathering the lists that wait at the same time.
@@ -261,7 +261,7 @@ async fn send<S: BatchStore>(
     let deadline = lists.iter().map(|list| list.deadline).min()?;
     match store.apply_batch(lane, &lists, deadline).await {
         Ok(reply) => return Some((lists, reply)),
-        Err(BatchFailure::SomeListsFail) if lists.len() > 1 => {
+        Err(BatchFailure::NoneApplied) if lists.len() > 1 => {
             Box::pin(join_all(lists.into_iter().map(|list| send_alone(store, lane, list)))).await;
         }
         Err(_) => {}

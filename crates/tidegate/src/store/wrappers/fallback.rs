@@ -21,9 +21,6 @@ pub(crate) struct Fallback<S> {
     pub refusals: Arc<Refusals>,
     /// How many nodes share each limit.
     pub fleet_size: Arc<AtomicU64>,
-    /// Gives the store's time as the node last knew it, plus the time that has passed since. The
-    /// node's own clock may be wrong, or jump.
-    pub store_time: Box<dyn Fn() -> u64 + Send + Sync>,
 }
 
 impl<S: CounterStore> CounterStore for Fallback<S> {
@@ -82,7 +79,7 @@ impl<S> Fallback<S> {
             }
         }
 
-        let mut reply = self.memory.apply_at(charges, &self.store_time);
+        let mut reply = self.memory.apply_now(charges);
         for index in reduced {
             // A client that has used one node's share has not used its limit, and earns no ban.
             reply.readings[index].shared = true;

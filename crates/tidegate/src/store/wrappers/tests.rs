@@ -78,10 +78,6 @@ impl Rig {
             memory: Arc::new(self.memory()),
             refusals: Arc::new(Refusals::new(self.clock.clone())),
             fleet_size: Arc::new(AtomicU64::new(nodes)),
-            store_time: Box::new({
-                let clock = self.clock.clone();
-                move || clock.now()
-            }),
         }
     }
 

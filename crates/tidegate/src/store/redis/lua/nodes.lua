@@ -23,7 +23,10 @@ for _, key in ipairs({ RECORDS, EXPIRIES, OPERATORS_TRAIL, RULES_TRAIL }) do
   call('PERSIST', key)
 end
 -- The entries of the audit trails are masked with the secret, so it stays with them.
-if #call('XRANGE', OPERATORS_TRAIL, '-', '+', 'COUNT', 1) + #call('XRANGE', RULES_TRAIL, '-', '+', 'COUNT', 1) > 0 then
+local function has_entries(trail)
+  return redis.pcall('XRANGE', trail, '-', '+', 'COUNT', 1)[1] ~= nil
+end
+if has_entries(OPERATORS_TRAIL) or has_entries(RULES_TRAIL) then
   call('PERSIST', SECRETS)
 else
   call('PEXPIRE', SECRETS, SECRETS_KEPT)

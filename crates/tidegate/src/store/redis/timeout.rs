@@ -12,7 +12,7 @@ const PRECISION: Duration = Duration::from_millis(5);
 
 /// Waits for `work` until `deadline`, which is about `timeout` away. If the node is paused meanwhile,
 /// as under a CPU quota, the deadline moves back by the pause: Redis had no chance to be heard then.
-pub(super) async fn unless_too_slow<T>(
+pub(super) async fn timeout_excluding_pauses<T>(
     mut deadline: Instant,
     timeout: Duration,
     work: impl Future<Output = T>,
@@ -48,7 +48,8 @@ mod tests {
     /// Returns when the wait gives up, if the node is paused for 150 ms from `pause_at`.
     async fn gives_up_after(pause_at: Option<u64>) -> u128 {
         let started = Instant::now();
-        let waiting = tokio::spawn(unless_too_slow(started + TIMEOUT, TIMEOUT, pending::<()>()));
+        let waiting =
+            tokio::spawn(timeout_excluding_pauses(started + TIMEOUT, TIMEOUT, pending::<()>()));
         if let Some(millis) = pause_at {
             sleep(Duration::from_millis(millis)).await;
             advance(Duration::from_millis(150)).await;
