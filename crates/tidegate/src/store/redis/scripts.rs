@@ -19,7 +19,10 @@ macro_rules! script {
             "local function load(name)\n",
             $("if name == '", $module, "' then\n", include_str!(concat!("lua/", $module, ".lua")), "end\n",)*
             "error('the script does not include the module ' .. name) end\n",
-            "function require(name) modules[name] = modules[name] or load(name) return modules[name] end\n",
+            "function require(name)\n",
+            "  local module = modules[name] if module then return module end\n",
+            "  modules[name] = load(name) return modules[name]\n",
+            "end\n",
             include_str!(concat!("lua/", $main, ".lua")),
         )))
     };

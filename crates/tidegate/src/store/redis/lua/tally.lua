@@ -4,6 +4,8 @@
 local layout = require('layout')
 local pack, read = struct.pack, struct.unpack
 
+local SHORT, SHORT_BYTES = layout.SHORT, layout.SHORT_BYTES
+
 -- Gives the reading, the value as it is to be kept, and the value with the cost recorded, if that is
 -- above 0 and fits.
 ---@param value string|false
@@ -14,7 +16,6 @@ local pack, read = struct.pack, struct.unpack
 ---@param field string
 ---@return number used, number stamp, number ends, number carry, string|false kept, string|false charged
 return function(value, terms, cost, now, shard, field)
-  local SHORT, LONGEST_RUN = layout.SHORT, 512
   local period, hit, capacity = terms.period, terms.hit, terms.capacity
   local expires, newest, used, life = 0, 0, 0, 0 ---@type number, number, number, number
   if value then
@@ -25,7 +26,7 @@ return function(value, terms, cost, now, shard, field)
     end
   end
   if not value or now >= newest + life then
-    if value and #value > layout.SHORT_BYTES then
+    if value and #value > SHORT_BYTES then
       require('buckets').forget(value, shard, field)
     end
     return 0, hit, hit + period, 0, false, cost > 0 and cost <= capacity and pack(SHORT, hit + period, hit, cost)
@@ -33,9 +34,10 @@ return function(value, terms, cost, now, shard, field)
 
   local part, oldest, second, first, limit, skip, run = used, newest, newest, 0, 0, 0, ''
   local freeing = newest
-  if #value > layout.SHORT_BYTES then
+  if #value > SHORT_BYTES then
+    local LONGEST_RUN = 512
     local start, changed = layout.LONG_BYTES + 1, false
-    part, oldest, second, first, limit, skip = read(layout.MORE, value, layout.SHORT_BYTES + 1)
+    part, oldest, second, first, limit, skip = read(layout.MORE, value, SHORT_BYTES + 1)
     if now >= oldest + life then
       local buckets, was_first = require('buckets'), first
       local passed
