@@ -30,6 +30,17 @@ impl Redis {
         Self { process, port, folder }
     }
 
+    /// Starts one with further environment variables.
+    pub fn start_in(environment: &[(&str, &str)]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let (process, port) = Process::serve(|port| {
+            let mut server = command(port, &folder, &[]);
+            server.envs(environment.iter().copied());
+            server
+        });
+        Self { process, port, folder }
+    }
+
     /// Starts a cluster of one node that has every slot, and waits until it serves.
     pub fn start_with_all_slots(options: &[&str]) -> Self {
         let bus = free_port().to_string();
@@ -104,7 +115,7 @@ impl Redis {
     pub fn counter_fields(&self) -> usize {
         let keys: Vec<String> = self.query(&["KEYS", "*:counters:*"]);
         let fields = keys.iter().flat_map(|key| self.query::<Vec<Vec<u8>>>(&["HKEYS", key]));
-        fields.filter(|field| field.len() > "sweep".len()).count()
+        fields.filter(|field| [14, 18].contains(&field.len())).count()
     }
 }
 

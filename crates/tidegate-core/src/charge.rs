@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::counter::{NEWEST, Reading, Terms};
 use crate::key::Key;
-use crate::policy::Rule;
+use crate::policy::{Policy, Rule};
 use crate::units::MAX_COUNT;
 
 /// One operation on one counter. A store applies a list of them atomically: if any does not fit,
@@ -60,6 +60,32 @@ pub enum Op {
     TakeBack(u64),
     /// The counter is deleted.
     Clear,
+    /// The cost is recorded as of this earlier time, whether or not it fits, as far as it would still
+    /// count. Nothing that can fail to fit follows this either.
+    Backdate(u64),
+}
+
+/// What a charge does to the usage that is not in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SettledChange {
+    /// Its cost is added, as of this time.
+    Add(u64),
+    /// Its cost is taken back from the hits of this time.
+    TakeBack(u64),
+    /// All of it is deleted.
+    Clear,
+}
+
+/// A [`Charge`] that borrows nothing, so that a task can own it.
+#[derive(Debug)]
+pub struct DetachedCharge {
+    rule_index: usize,
+    kind: CounterKind,
+    key: Key,
+    op: Op,
+    cost: u64,
+    terms: Terms,
+    in_memory: bool,
 }
 
 /// What a store returns for a list of charges.
@@ -85,9 +111,33 @@ impl Op {
     pub fn unrecorded(self) -> Self {
         if self.gates() { Self::Look } else { Self::Read }
     }
+
+    /// Whether this operation lets its list have effect, given the `reading` of its counter.
+    #[inline(always)]
+    pub fn fits(self, terms: &Terms, cost: u64, reading: &Reading) -> bool {
+        match self {
+            Self::Charge | Self::Look => !reading.unavailable && terms.fits(reading.used, cost),
+            Self::Claim(at) => reading.used > 0 && reading.stamp == at,
+            _ => true,
+        }
+    }
+
+    /// Whether this operation records `cost`, provided that its list has effect.
+    #[inline(always)]
+    pub fn records(self, terms: &Terms, cost: u64, reading: &Reading) -> bool {
+        cost > 0
+            && match self {
+                Self::Charge | Self::Try => terms.fits(reading.used, cost),
+                Self::Force | Self::Backdate(_) => reading.used < MAX_COUNT,
+                _ => false,
+            }
+    }
 }
 
 impl<'p> Charge<'p> {
+    /// What the [`tag`](Self::tag) of a `Pending` counter has beyond that of its `Usage` counter.
+    pub const PENDING_TAG: u128 = 1 << 64;
+
     /// An operation on one of the counters of `rule`, with `count` in force.
     #[inline(always)]
     pub fn new(rule: &'p Rule, kind: CounterKind, key: Key, op: Op, cost: u64, count: u64) -> Self {
@@ -102,7 +152,7 @@ impl<'p> Charge<'p> {
         let rule = u128::from(self.rule.id().0);
         match self.kind {
             CounterKind::Usage => rule,
-            CounterKind::Pending => rule | 1 << 64,
+            CounterKind::Pending => rule | Self::PENDING_TAG,
             CounterKind::Failures => rule | 2 << 64,
             CounterKind::Ticket([low, high]) => u128::from(low) | u128::from(high) << 64,
         }
@@ -111,24 +161,13 @@ impl<'p> Charge<'p> {
     /// Whether the charge lets its list have effect, given the `reading` of its counter.
     #[inline(always)]
     pub fn fits(&self, reading: &Reading) -> bool {
-        match self.op {
-            Op::Charge | Op::Look => {
-                !reading.unavailable && self.terms.fits(reading.used, self.cost)
-            }
-            Op::Claim(at) => reading.used > 0 && reading.stamp == at,
-            Op::Try | Op::Force | Op::Read | Op::TakeBack(_) | Op::Clear => true,
-        }
+        self.op.fits(&self.terms, self.cost, reading)
     }
 
     /// Whether the charge's cost is recorded, provided that its list has effect.
     #[inline(always)]
     pub fn records(&self, reading: &Reading) -> bool {
-        self.cost > 0
-            && match self.op {
-                Op::Charge | Op::Try => self.terms.fits(reading.used, self.cost),
-                Op::Force => reading.used < MAX_COUNT,
-                _ => false,
-            }
+        self.op.records(&self.terms, self.cost, reading)
     }
 
     /// Whether this is a usage charge that is over the limit, whether or not that refuses the request.
@@ -154,6 +193,28 @@ impl<'p> Charge<'p> {
     pub fn wanted(&self) -> u64 {
         if matches!(self.op, Op::Charge | Op::Look | Op::Try) { self.cost } else { 0 }
     }
+
+    /// Returns a copy that does not borrow the rule.
+    pub fn detach(&self) -> DetachedCharge {
+        let Self { kind, op, cost, terms, in_memory, .. } = *self;
+        DetachedCharge {
+            rule_index: self.rule.index(),
+            key: self.key.clone(),
+            kind,
+            op,
+            cost,
+            terms,
+            in_memory,
+        }
+    }
+}
+
+impl DetachedCharge {
+    /// Returns the charge again. `policy` must be the one that it was planned under.
+    pub fn attach(self, policy: &Policy) -> Charge<'_> {
+        let Self { rule_index, kind, key, op, cost, terms, in_memory } = self;
+        Charge { rule: &policy.rules()[rule_index], kind, key, op, cost, terms, in_memory }
+    }
 }
 
 impl StoreReply {
@@ -161,6 +222,25 @@ impl StoreReply {
     #[inline(always)]
     pub fn admits(&self, charges: &[Charge<'_>]) -> bool {
         charges.iter().zip(&self.readings).all(|(charge, reading)| charge.fits(reading))
+    }
+
+    /// What the charge at `index` does to the usage that is not in flight, provided that its list has
+    /// effect. Slots are always in flight.
+    pub fn settled_change(&self, charges: &[Charge<'_>], index: usize) -> Option<SettledChange> {
+        let charge = &charges[index];
+        if charge.kind != CounterKind::Usage || charge.rule.counts_slots() {
+            return None;
+        }
+        let pending = charges.get(index + 1).filter(|next| next.kind == CounterKind::Pending);
+        match (charge.op, pending.map(|pending| pending.op)) {
+            (Op::Clear, _) => Some(SettledChange::Clear),
+            // An attempt has failed, so what it reserved stays.
+            (Op::Read, Some(Op::TakeBack(at))) => Some(SettledChange::Add(at)),
+            // An attempt is reserved, or is given back.
+            (_, Some(Op::Try)) | (Op::TakeBack(_), Some(_)) => None,
+            (Op::TakeBack(at), None) => Some(SettledChange::TakeBack(at)),
+            _ => charge.records(&self.readings[index]).then_some(SettledChange::Add(self.now)),
+        }
     }
 
     /// How much of the usage that the charge at `index` read was not in flight.

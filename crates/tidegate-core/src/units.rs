@@ -9,8 +9,10 @@ pub const MAX_COUNT: u64 = 1_000_000_000_000;
 /// The longest period.
 pub const MAX_PERIOD: u64 = 366 * DAY;
 
-pub(crate) const SECOND: u64 = 1_000;
-pub(crate) const MINUTE: u64 = 60 * SECOND;
+/// A second, in milliseconds.
+pub const SECOND: u64 = 1_000;
+/// A minute, in milliseconds.
+pub const MINUTE: u64 = 60 * SECOND;
 pub(crate) const HOUR: u64 = 60 * MINUTE;
 pub(crate) const DAY: u64 = 24 * HOUR;
 pub(crate) const WEEK: u64 = 7 * DAY;

@@ -116,6 +116,19 @@ impl Gate {
                 counted(health.lost_shards, "time")
             ));
         }
+        if health.lost_local_hits > 0 {
+            warnings.push(format!(
+                "{} from an outage could not be kept for Redis: raise store.max_memory",
+                counted(health.lost_local_hits, "hit")
+            ));
+        }
+        warnings.extend(health.disk_trouble.iter().chain(&health.damaged_state).cloned());
+        if health.clock_jumps > 0 {
+            warnings.push(format!(
+                "a clock has jumped {} since this node started: the log says which, and how far",
+                counted(health.clock_jumps, "time")
+            ));
+        }
         if health.too_many_bans {
             warnings.push("a rule has started as many bans as it may; it still refuses".into());
         }

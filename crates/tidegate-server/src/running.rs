@@ -78,7 +78,8 @@ impl RunningGate {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let webhook = server.webhook.as_ref().map(Webhook::start).transpose()?.map(Arc::new);
+        let start_webhook = |settings| Webhook::start(settings, policy.store.state_dir.as_deref());
+        let webhook = server.webhook.as_ref().map(start_webhook).transpose()?.map(Arc::new);
         // Operators can store bans and overrides through the admin API.
         policy.store.needs_state_dir |= server.admin.is_some();
         let limiter = Limiter::builder(policy)
@@ -90,7 +91,7 @@ impl RunningGate {
         let gate = Arc::new(Gate::new(limiter, server, webhook, options.lost_log_lines));
         let mut running = Self { gate, proxy: None, admin: None, terminate, interrupt };
         if let Err(error) = running.listen(watched).await {
-            // Opening the limiter took the saved counters out of the state folder. Put them back.
+            // Opening the limiter left only the durable counters in the state folder. Put the others back.
             running.gate.limiter.close().await?;
             return Err(error);
         }

@@ -3,9 +3,11 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::Notify;
+
+use crate::steady_time::{Jumps, SteadyTime};
 
 /// The time that a limiter goes by. The default is its store's: the system's, or Redis's.
 ///
@@ -41,6 +43,10 @@ static CYCLES: LazyLock<(quanta::Clock, u64)> = LazyLock::new(|| {
     let ticks_per_millisecond = TICKS * 1_000_000 / cycles.delta_as_nanos(0, TICKS).max(1);
     (cycles, ticks_per_millisecond)
 });
+
+/// The system's time without its jumps.
+static SYSTEM: LazyLock<SteadyTime> =
+    LazyLock::new(|| SteadyTime::new("this machine's clock".into(), 0));
 
 /// A millisecond of the system's time, and the ticks of the cycle counter during which it surely lasts.
 #[derive(Clone, Copy)]
@@ -86,6 +92,11 @@ impl Clock {
         self.0.as_ref().map(|time| time.now.load(SeqCst))
     }
 
+    /// How the system's clock has jumped. A manual clock may move as it likes.
+    pub(crate) fn jumps(&self) -> Jumps {
+        if self.0.is_some() { Jumps::default() } else { SYSTEM.jumps() }
+    }
+
     /// Waits until `time`, which is `left` away in real time.
     pub(crate) async fn sleep_until(&self, time: u64, left: u64) {
         match &self.0 {
@@ -121,11 +132,15 @@ fn system_now() -> u64 {
 
 #[cold]
 fn ask_system(first_tick: u64) -> u64 {
+    let asked = Instant::now();
     let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let answered = Instant::now();
     let nanos_left = u64::from(1_000_000 - since.subsec_nanos() % 1_000_000);
     // The two clocks may run at slightly different rates, so the last hundredth is not trusted.
     let ticks = nanos_left * CYCLES.1 / 1_010_000;
-    let time = since.as_millis() as u64;
+    let shown = since.as_millis() as u64;
+    SYSTEM.observe(shown, asked, answered);
+    let time = if SYSTEM.is_in_step() { shown } else { SYSTEM.at(answered) };
     LATEST.set(KnownMillisecond { time, first_tick, ticks });
     time
 }

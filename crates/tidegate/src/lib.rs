@@ -46,7 +46,10 @@ pub mod http;
 mod limiter;
 mod operator;
 pub mod replay;
+#[cfg(test)]
+mod simulation;
 mod stats;
+mod steady_time;
 mod store;
 pub mod supervise;
 #[cfg(feature = "tower")]

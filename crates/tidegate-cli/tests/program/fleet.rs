@@ -1,6 +1,5 @@
 //! Several processes on one Redis.
 
-use std::process::Command;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
@@ -8,6 +7,7 @@ use serde_json::json;
 use tidegate_testkit::{Nginx, Redis};
 
 use crate::client::{get, post_json};
+use crate::clocks::faketime_library;
 use crate::gate::{Gate, folder};
 
 pub(crate) const ALGORITHMS: [&str; 5] =
@@ -53,13 +53,9 @@ async fn four_processes_hit_in_parallel_admit_exactly_the_limit() {
 
 /// Starts a gate whose clock is off by `skew`, such as `+10m`.
 fn with_skewed_clock(policy: &str, skew: &str) -> Gate {
-    let library = Command::new("faketime")
-        .args(["now", "printenv", "LD_PRELOAD"])
-        .output()
-        .expect("scripts/test installs faketime");
-    let library = String::from_utf8(library.stdout).unwrap();
+    let library = faketime_library();
     let environment =
-        [("LD_PRELOAD", library.trim()), ("FAKETIME", skew), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
+        [("LD_PRELOAD", &*library), ("FAKETIME", skew), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
     Gate::start(folder(&[("tidegate.toml", policy)]), &["serve"], &environment)
 }
 

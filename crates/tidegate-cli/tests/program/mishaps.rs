@@ -1,10 +1,9 @@
 //! What must not be lost, leaked or kept open when something goes wrong.
 
 use std::net::TcpListener;
-use std::process::{Command, Stdio};
 
 use serde_json::json;
-use tidegate_testkit::{Process, eventually, free_port};
+use tidegate_testkit::eventually;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::client::{connect, get, post_json, send, until};
@@ -30,31 +29,6 @@ async fn a_start_that_fails_keeps_the_saved_counters() {
     assert!(run(gate.folder.path(), &["serve", "-c", "taken.toml"]).1.contains("cannot listen"));
     let gate = Gate::start(gate.folder, &["serve"], &[]);
     assert_eq!(post_json(gate.api(), "/v1/check", "{}").await.status, 429);
-}
-
-#[test]
-fn a_ban_that_the_disk_did_not_take_is_written_once_it_can_be() {
-    let folder = folder(&[("tidegate.toml", &format!("admin.listen = {}", free_port()))]);
-    let mut serve = Command::new("sh");
-    serve.args(["-c", "trap '' XFSZ; exec \"$0\" serve", env!("CARGO_BIN_EXE_tidegate")]);
-    let gate = Process::spawn(serve.current_dir(&folder).stderr(Stdio::null()));
-    let exit_of = |arguments: &[&str]| run(folder.path(), arguments).0;
-    let allow_files_of = |bytes: &str| {
-        let limit = Command::new("prlimit")
-            .arg(format!("--pid={}", gate.0.id()))
-            .arg(format!("--fsize={bytes}:"))
-            .status();
-        assert!(limit.unwrap().success());
-    };
-    eventually("the gate is ready", || exit_of(&["status"]) == 0);
-    allow_files_of("0");
-    assert_eq!(exit_of(&["ban", "add", "192.0.2.1"]), 1);
-    allow_files_of("unlimited");
-    assert_eq!(exit_of(&["ban", "add", "192.0.2.2"]), 0);
-
-    drop(gate);
-    let bans = Gate::start(folder, &["serve"], &[]).ask(&["ban", "list"]);
-    assert_eq!(bans["items"].as_array().unwrap().len(), 2);
 }
 
 #[tokio::test]

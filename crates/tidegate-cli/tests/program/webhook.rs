@@ -81,3 +81,32 @@ async fn a_ban_and_an_unban_are_each_sent_once_signed_and_retried() {
         gates[1].operate(&["status"]).1.contains("1 webhooks could not")
     });
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn waiting_deliveries_are_made_in_order_after_a_crash() {
+    let port = tidegate_testkit::free_port();
+    let gate = Gate::serve(&format!(
+        "[admin]\nlisten = 0\n[webhook]\nurl = 'http://127.0.0.1:{port}/hook?team=1'\nsecret = 'sesame'"
+    ));
+    for command in ["add", "remove"] {
+        assert_eq!(gate.operate(&["ban", command, "192.0.2.1"]).0, 0);
+    }
+    let outbox = gate.folder.path().join("state/webhooks-1");
+    let waiting = || {
+        let files = std::fs::read_dir(outbox.join("0")).unwrap().flatten();
+        files.filter(|file| file.metadata().is_ok_and(|file| file.len() > 0)).count()
+    };
+    tidegate_testkit::eventually("both are saved", || waiting() == 2);
+    // Another node has left this one, which is the sample of the format.
+    std::fs::create_dir(outbox.join("1")).unwrap();
+    let sample = include_str!("../samples/webhooks-1/delivery.json");
+    std::fs::write(outbox.join("1/00000000000000000001.json"), sample).unwrap();
+
+    let _gate = gate.restart("KILL");
+    let receiver = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+    assert_eq!(receive(&receiver, 200).await, serde_json::from_str::<Value>(sample).unwrap());
+    for action in ["ban", "unban"] {
+        assert_eq!(receive(&receiver, 200).await["action"], action);
+    }
+    tidegate_testkit::eventually("their files are gone", || waiting() == 0);
+}

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::terms::{MAX_FILL, NEWEST, Reading, Shape, Terms};
-use crate::units::MAX_COUNT;
+use crate::units::{MAX_COUNT, SECOND};
 
 /// The usage of one key under one rule. It stores usage, never the limit.
 ///
@@ -91,12 +91,9 @@ impl Counter {
             return;
         }
         match terms.shape {
-            Shape::Tokens { fill } => {
+            Shape::Tokens { .. } => {
                 // What has come back since then may have been spent by others.
-                let back = u128::from(reading.stamp.saturating_sub(at).min(fill))
-                    * u128::from(terms.count)
-                    / u128::from(terms.period);
-                let owed = u128::from(cost).saturating_sub(back) as u64;
+                let owed = cost.saturating_sub(terms.refilled_in(reading.stamp.saturating_sub(at)));
                 (self.used, self.part, self.stamp) =
                     (reading.used.saturating_sub(owed), reading.carry, reading.stamp);
             }
@@ -112,6 +109,69 @@ impl Counter {
         if self.used == 0 {
             *self = Self::default();
         }
+    }
+
+    /// Records a `cost` as if that had been done `at` an earlier time, as far as it would still count.
+    /// Like [`record`](Self::record), it follows a `read`.
+    pub fn backdate(&mut self, terms: &Terms, cost: u64, at: u64, now: u64, reading: &Reading) {
+        let at = at.min(now);
+        let mut cost = cost.min(MAX_COUNT - reading.used);
+        let stamp = match terms.shape {
+            Shape::Tokens { .. } => {
+                cost = cost.saturating_sub(terms.refilled_in(reading.stamp - at));
+                reading.stamp
+            }
+            Shape::Calendar(calendar) if at < calendar.window(now).start => return,
+            Shape::Calendar(_) => reading.stamp,
+            _ if now >= at + terms.period || cost == 0 => return,
+            // A fixed window starts with its first hit.
+            Shape::Fixed => at.min(reading.stamp),
+            Shape::Sliding { slice } if at < self.stamp => {
+                return self.add_to_slice(cost, at, slice);
+            }
+            Shape::Sliding { .. } => at,
+        };
+        if cost > 0 {
+            self.record(terms, cost, now, &Reading { stamp, ..*reading });
+        }
+    }
+
+    /// Returns the time and the amount of each bucket, oldest first. Backdating those to an empty
+    /// counter gives it the same usage.
+    pub fn into_hits(mut self, terms: &Terms, now: u64) -> Vec<(u64, u64)> {
+        let used = self.read(terms, 0, now).used;
+        let newest = match terms.shape {
+            _ if used == 0 => return Vec::new(),
+            Shape::Tokens { .. } | Shape::Calendar(_) => (now, used),
+            Shape::Sliding { .. } | Shape::Fixed => (self.stamp, self.part),
+        };
+        let older = self.older.iter().flat_map(|older| older.iter());
+        older.map(|bucket| (bucket.stamp, bucket.amount)).chain([newest]).collect()
+    }
+
+    /// Returns a copy without as much of the newest usage as is `in_flight`.
+    pub fn without(&self, in_flight: &Self) -> Self {
+        let mut rest = self.clone();
+        if rest.older.is_some() {
+            rest.take_from_slice(in_flight.used, NEWEST, 1);
+        } else {
+            rest.used = rest.used.saturating_sub(in_flight.used);
+            rest.part = rest.part.min(rest.used);
+        }
+        if rest.used == 0 { Self::default() } else { rest }
+    }
+
+    /// Whether the newest hit is dated after `now` by over a second, and by over a twentieth of the time
+    /// for which it counts. Then the clock has been set back, and the counter would refuse for too long.
+    #[inline(always)]
+    pub fn is_dated_ahead(&self, now: u64) -> bool {
+        self.stamp > now && self.stamp - now > SECOND.max(self.life() / 20)
+    }
+
+    /// For how long the newest hit counts.
+    #[inline(always)]
+    pub fn life(&self) -> u64 {
+        self.expires - self.stamp
     }
 
     /// When the counter becomes empty.
@@ -130,6 +190,28 @@ impl Counter {
     #[inline(never)]
     fn clear(&mut self) {
         *self = Self::default();
+    }
+
+    /// Adds a `cost` from before the newest hit.
+    fn add_to_slice(&mut self, cost: u64, at: u64, slice: u64) {
+        self.used += cost;
+        let shares_slice = |stamp: u64| stamp / slice == at / slice;
+        let index = self
+            .older
+            .as_ref()
+            .map_or(0, |older| older.partition_point(|bucket| bucket.stamp < at));
+        match self.older.as_mut().and_then(|older| older.get_mut(index)) {
+            Some(later) if shares_slice(later.stamp) => return later.amount += cost,
+            None if shares_slice(self.stamp) => return self.part += cost,
+            _ => {}
+        }
+        let older = self.older.get_or_insert_default();
+        match index.checked_sub(1).map(|before| &mut older[before]) {
+            Some(earlier) if shares_slice(earlier.stamp) => {
+                *earlier = Bucket { stamp: at, amount: earlier.amount + cost };
+            }
+            _ => older.insert(index, Bucket { stamp: at, amount: cost }),
+        }
     }
 
     fn take_from_slice(&mut self, mut cost: u64, at: u64, slice: u64) {
@@ -182,7 +264,7 @@ impl Counter {
     #[inline(always)]
     fn read_tally(&mut self, terms: &Terms, cost: u64, now: u64, hit: u64, period: u64) -> Reading {
         // A shorter period applies at once, and a longer one revives nothing.
-        let life = period.min(self.expires - self.stamp);
+        let life = period.min(self.life());
         if now >= self.stamp + life {
             self.clear();
             return Reading {

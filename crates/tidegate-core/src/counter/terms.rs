@@ -82,7 +82,7 @@ impl Shape {
 
 impl Terms {
     /// The longest that a hit counts.
-    pub(crate) fn life(&self) -> u64 {
+    pub fn life(&self) -> u64 {
         match self.shape {
             Shape::Tokens { fill } => fill,
             // A month may have 31 days, and a day 25 hours.
@@ -109,9 +109,8 @@ impl Terms {
         cost == 0 || used + cost <= self.capacity
     }
 
-    /// One node's part of the limit, rounded up. A `cost` that fits the whole fits the part too.
-    pub fn share(&self, nodes: u64, cost: u64) -> Self {
-        let capacity = self.capacity.div_ceil(nodes).max(cost.min(self.capacity));
+    /// The terms for one of so many `nodes`, which may have `capacity` in use.
+    pub fn share(&self, nodes: u64, capacity: u64) -> Self {
         let count = self.count.div_ceil(nodes);
         let shape = match self.shape {
             Shape::Tokens { fill } if count > 0 => {
@@ -136,10 +135,17 @@ impl Terms {
     }
 
     /// How long so many tokens take to come back; 0 for any other shape.
-    pub(crate) fn refill_time(&self, tokens: u64) -> u64 {
+    pub fn refill_time(&self, tokens: u64) -> u64 {
         let time = (u128::from(tokens) * u128::from(self.period)).checked_div(self.count.into());
         time.filter(|_| matches!(self.shape, Shape::Tokens { .. }))
             .map_or(0, |time| time.min(MAX_FILL.into()) as u64)
+    }
+
+    /// How many tokens come back in `span`; 0 for any other shape.
+    pub(super) fn refilled_in(&self, span: u64) -> u64 {
+        let Shape::Tokens { fill } = self.shape else { return 0 };
+        let tokens = u128::from(span.min(fill)) * u128::from(self.count) / u128::from(self.period);
+        tokens.try_into().unwrap_or(u64::MAX)
     }
 
     /// When a refused `cost` will fit, or `None` if it never can.

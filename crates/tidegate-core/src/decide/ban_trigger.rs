@@ -3,7 +3,7 @@
 use super::plan::Plan;
 use super::ticket::Origin;
 use crate::charge::{Charge, CounterKind, Op, StoreReply};
-use crate::counter::{Shape, Terms};
+use crate::counter::{Reading, Shape, Terms};
 use crate::key::Subject;
 use crate::policy::{Mode, Policy, Rule, ScopeKind};
 use crate::records::{Amount, Ban, Cause, Override, Records, Scope, Tier};
@@ -18,22 +18,25 @@ const MOST_HOSTS: usize = 8;
 pub struct BanTrigger<'a> {
     charge: &'a Charge<'a>,
     host: &'a str,
+    wait: Option<u64>,
 }
 
 impl<'p> Plan<'p> {
     /// Returns the used-up counts for which this refused or flagged request earns a ban or a throttle.
     pub fn ban_triggers(&self, reply: &StoreReply) -> Vec<BanTrigger<'_>> {
-        let used_up = self.usages(reply).filter(|(charge, settled)| {
+        let used_up = self.usages(reply).filter(|(charge, _, settled)| {
             // One oversized request earns no ban: the rule's usual cost must not fit either.
             !charge.terms.fits(*settled, charge.cost.min(charge.rule.cost.max(1)))
         });
-        used_up.filter_map(|(charge, _)| self.trigger(charge)).collect()
+        used_up
+            .filter_map(|(charge, reading, _)| self.trigger(charge, reading, reply.now))
+            .collect()
     }
 
     /// Returns a plan that looks at the counts which this settlement's failed last chances have used
     /// up. Its verdict is the refusal that the next request would get.
     pub fn after_last_chances(&self, reply: &StoreReply) -> Self {
-        let last_chances = self.usages(reply).filter(|(charge, settled)| {
+        let last_chances = self.usages(reply).filter(|(charge, _, settled)| {
             let is_last =
                 charge.rule.failures.as_ref().is_some_and(|failures| failures.last_chance);
             let failed =
@@ -41,27 +44,45 @@ impl<'p> Plan<'p> {
             is_last && failed && !charge.terms.fits(settled + charge.cost, charge.cost)
         });
         let looks = last_chances
-            .map(|(charge, _)| charge.sibling(CounterKind::Usage, Op::Look, charge.cost));
+            .map(|(charge, ..)| charge.sibling(CounterKind::Usage, Op::Look, charge.cost));
         Self { origin: self.origin.clone(), ..Self::of(looks) }
     }
 
-    /// The rules' own charges, each with its settled usage, where that is surely the key's own.
-    fn usages<'s>(&'s self, reply: &StoreReply) -> impl Iterator<Item = (&'s Charge<'p>, u64)> {
+    /// The rules' own charges, each with its reading and its settled usage, where that is surely the key's own.
+    fn usages<'s>(
+        &'s self,
+        reply: &StoreReply,
+    ) -> impl Iterator<Item = (&'s Charge<'p>, Reading, u64)> {
         let charges = self.charges.iter().enumerate();
         let own = charges.filter(|(index, charge)| {
             charge.kind == CounterKind::Usage
                 && !reply.readings[*index].shared
                 && !charge.rule.counts_slots()
         });
-        own.map(|(index, charge)| (charge, reply.settled(&self.charges, index)))
+        own.map(|(index, charge)| {
+            (charge, reply.readings[index], reply.settled(&self.charges, index))
+        })
     }
 
-    fn trigger<'s>(&'s self, charge: &'s Charge<'p>) -> Option<BanTrigger<'s>> {
+    fn trigger<'s>(
+        &'s self,
+        charge: &'s Charge<'p>,
+        reading: Reading,
+        now: u64,
+    ) -> Option<BanTrigger<'s>> {
+        // The clock has been set back since the newest hit, so hits have counted for too long.
+        if reading.stamp > now {
+            return None;
+        }
+        let wait = charge.terms.fits_at(&reading, charge.cost).map(|at| at.saturating_sub(now));
         let Origin { host, is_trusted_proxy } = self.origin.as_ref()?;
         let Rule { mode, ban_policy, throttle, .. } = charge.rule;
         let penalizes = *mode != Mode::Shadow && (ban_policy.is_some() || throttle.is_some());
-        (penalizes && !(*is_trusted_proxy && charge.key.has_address()))
-            .then_some(BanTrigger { charge, host })
+        (penalizes && !(*is_trusted_proxy && charge.key.has_address())).then_some(BanTrigger {
+            charge,
+            host,
+            wait,
+        })
     }
 }
 
@@ -69,6 +90,11 @@ impl<'a> BanTrigger<'a> {
     /// The rule whose count is used up.
     pub fn rule(&self) -> &'a Rule {
         self.charge.rule
+    }
+
+    /// How long until the request would fit, in milliseconds, or `None` if it never can.
+    pub fn wait(&self) -> Option<u64> {
+        self.wait
     }
 
     /// The override that the rule's `throttle` calls for.

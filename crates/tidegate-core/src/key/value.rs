@@ -20,7 +20,7 @@ const LONGEST_HINT: usize = 4;
 /// Each part is encoded as a tag, a length and its bytes. A secret is never kept, only its digest
 /// and a hint. Bans store these bytes and counters a digest of them, so the encoding must not
 /// change.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Key(pub(super) SmallVec<u8, INLINE_BYTES>);
 

@@ -166,7 +166,8 @@ impl Policy {
             Some(Matcher { addresses: Some(AddressSet::default()), ..Matcher::default() });
     }
 
-    pub(crate) fn rule_by_id(&self, id: u64) -> Option<&Rule> {
+    /// Returns the rule whose counters are stored under `id`.
+    pub fn rule_by_id(&self, id: u64) -> Option<&Rule> {
         self.by_id.get(&id).map(|index| &self.rules[*index])
     }
 

@@ -200,6 +200,11 @@ impl Rule {
         self.ban_policy.is_some() && self.mode == Mode::Refuse && !self.counts_slots()
     }
 
+    /// Returns how long the rule's throttles last, in milliseconds, if it starts any.
+    pub fn throttle_length(&self) -> Option<u64> {
+        self.throttle.as_ref().map(|throttle| throttle.length.millis())
+    }
+
     /// Returns how the rule delays requests that are over its limit, or `None` if it does not.
     pub fn delay(&self) -> Option<Delay> {
         self.delay

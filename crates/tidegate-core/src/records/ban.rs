@@ -88,6 +88,20 @@ impl Ban {
         self.ends.unwrap_or(u64::MAX)
     }
 
+    /// Returns the same ban with all its times earlier by `span`.
+    pub fn moved_back(&self, span: u64) -> Self {
+        let mut ban = self.clone();
+        let mut times = vec![&mut ban.started];
+        times.extend(&mut ban.ends);
+        if let Cause::Rule { failures, forgotten, .. } = &mut ban.cause {
+            times.extend(failures.iter_mut().chain(forgotten));
+        }
+        for time in times {
+            *time = time.saturating_sub(span);
+        }
+        ban
+    }
+
     /// Returns when the record can be dropped: once the ban has ended and its strike is forgotten.
     pub(crate) fn expires(&self) -> Option<u64> {
         match self.cause {

@@ -107,7 +107,8 @@ impl Records {
     /// ended longest before `now`, and are kept only as strikes.
     pub fn strikes_to_forget(&self, rule: &str, now: u64) -> Vec<RecordId> {
         let Some(started) = self.automatic.get(rule) else { return Vec::new() };
-        // Nodes that start bans at the same time can go past the limit. Two for one wears that down.
+        // Nodes that start bans at the same time can go past the limit. Forgetting up to two
+        // strikes for each new ban brings the number back down.
         let surplus = (started.len() + 1).saturating_sub(MAX_AUTOMATIC);
         let oldest = started.iter().take(surplus.min(2));
         oldest.take_while(|(end, _)| *end <= now).map(|(_, id)| *id).collect()

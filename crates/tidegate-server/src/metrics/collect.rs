@@ -71,6 +71,31 @@ fn health(gate: &Gate) -> Vec<MetricFamily> {
             "Times that Redis was found to have lost a shard's counters.",
             health.lost_shards,
         ),
+        gauge(
+            "unsent_counters",
+            "Counters with usage from an outage that Redis has yet to get.",
+            health.unsent_counters as u64,
+        ),
+        counter(
+            "local_hits_lost_total",
+            "Hits from an outage that could not be kept for Redis.",
+            health.lost_local_hits,
+        ),
+        gauge(
+            "state_folder_failing",
+            "1 while the state folder cannot be written.",
+            health.disk_trouble.is_some().into(),
+        ),
+        gauge(
+            "state_file_damaged",
+            "1 if the state file was damaged at the start, and was kept aside.",
+            health.damaged_state.is_some().into(),
+        ),
+        counter(
+            "clock_jumps_total",
+            "Jumps of this machine's clock or of Redis's.",
+            health.clock_jumps,
+        ),
         gauge("store_outage", "1 while Redis cannot be used.", health.outage.is_some().into()),
         gauge(
             "policy_stale",

@@ -9,10 +9,10 @@ use tidegate_core::policy::RuleId;
 use tidegate_core::policy::{Ending, Report};
 use tidegate_core::request::{Request, RequestError};
 use tidegate_core::settle;
-use tokio::task::JoinHandle;
 
 use super::caller::Caller;
 use super::state::Engine;
+use crate::store::Settlement;
 
 /// A decision whose outcome is reported by the code that asked for it, once. It costs the store
 /// less than a ticket that can travel. If it is dropped, its slots are freed, and all else that it
@@ -126,30 +126,19 @@ impl Attempt {
 }
 
 impl Slots {
-    /// Frees the slots, and returns once the store has.
+    /// Frees the slots, and returns once the store has. If Redis does not answer, they are freed when it does.
     pub async fn free(mut self) {
         if let Some(freeing) = self.start_freeing() {
-            // It fails only as the runtime stops.
-            let _ = freeing.await;
+            freeing.await;
         }
     }
 
-    /// Frees the slots in memory at once. For a shared store it returns the task that does so; if
-    /// that fails, their lease frees them.
-    pub(crate) fn start_freeing(&mut self) -> Option<JoinHandle<()>> {
+    /// Frees the slots in memory at once. For a shared store it returns the settlement that does so.
+    pub(crate) fn start_freeing(&mut self) -> Option<Settlement> {
         let ticket = self.ticket.take()?;
-        let Some(fleet) = &self.engine.store.fleet else {
-            let policy = self.engine.policy.load();
-            let plan = settle::local_ticket_plan(&policy, ticket, Report::Untold.into());
-            self.engine.store.memory.apply_now(&plan.charges);
-            return None;
-        };
-        let engine = self.engine.clone();
-        Some(
-            fleet
-                .runtime()
-                .spawn(async move { drop(engine.settle(ticket, Report::Untold.into()).await) }),
-        )
+        let policy = self.engine.policy.load();
+        let plan = settle::local_ticket_plan(&policy, ticket, Report::Untold.into());
+        self.engine.store.start_settling(&policy, &plan.charges)
     }
 }
 

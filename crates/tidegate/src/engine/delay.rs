@@ -29,6 +29,7 @@ struct Deadline {
     time: u64,
     /// Whether that was the node's own clock, during an outage. It may differ from Redis's.
     is_local: bool,
+    /// The same moment on the node's monotonic clock, for when the replies change clocks.
     instant: Instant,
 }
 

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod caller;
+mod clock_jumps;
 mod delay;
 mod delay_queues;
 mod penalty;

@@ -7,6 +7,7 @@ use tidegate_core::decide::{BanTrigger, Plan, Verdict, banned_verdict};
 use tidegate_core::policy::Policy;
 use tidegate_core::records::{Ban, Record};
 
+use super::clock_jumps::may_be_the_clocks_doing;
 use super::state::Engine;
 use crate::entries::{AuditEntry, LimitEntry};
 use crate::store::Change;
@@ -56,8 +57,10 @@ impl Engine {
     fn triggers<'p>(&self, plan: &'p Plan<'_>, reply: &StoreReply) -> Vec<BanTrigger<'p>> {
         let mut triggers = plan.ban_triggers(reply);
         let now = self.store.now();
-        triggers
-            .retain(|trigger| !self.store.replica.read().is_full(Some(trigger.rule().name()), now));
+        triggers.retain(|trigger| {
+            !self.store.replica.read().is_full(Some(trigger.rule().name()), now)
+                && !may_be_the_clocks_doing(trigger, self.store.clock_jumps().set_back)
+        });
         triggers
     }
 

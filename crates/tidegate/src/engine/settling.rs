@@ -17,10 +17,14 @@ impl Engine {
         ending: Ending<'_>,
     ) -> Result<Option<Verdict>, Error> {
         let policy = self.policy.load_full();
-        let mut plan = settle::ticket_plan(&policy, ticket, ending);
-        let reply = self.store.apply_or_fail(&mut plan.charges).await?;
+        let plan = settle::ticket_plan(&policy, ticket, ending);
+        let reply = self.store.report(&policy, &plan.charges).await?;
         if !reply.admits(&plan.charges) {
             return Err(Error::AlreadySettled);
+        }
+        // An earlier report has settled it, and it is too late to replace the site's answer.
+        if reply.readings.len() < plan.charges.len() {
+            return Ok(None);
         }
         Ok(self.refuse_after_last_chance(&policy, &plan, &reply).await)
     }
@@ -28,9 +32,8 @@ impl Engine {
     /// Settles a `ticket` of this node's. Returns the refusal that a failed last chance earns.
     pub(crate) async fn settle(&self, ticket: LocalTicket, ending: Ending<'_>) -> Option<Verdict> {
         let policy = self.policy.load_full();
-        let mut plan = settle::local_ticket_plan(&policy, ticket, ending);
-        // Sent again, a refund might count twice. Lost, it errs on the strict side.
-        let reply = self.store.apply_or_fail(&mut plan.charges).await.ok()?;
+        let plan = settle::local_ticket_plan(&policy, ticket, ending);
+        let reply = self.store.settle(&policy, &plan.charges).await?;
         self.refuse_after_last_chance(&policy, &plan, &reply).await
     }
 
@@ -58,10 +61,10 @@ impl Engine {
         true_cost: Option<u64>,
     ) -> Result<(), Error> {
         let policy = self.policy.load_full();
-        let mut plan = self.with_request(request, |request, context| {
+        let plan = self.with_request(request, |request, context| {
             settle::correction_plan(&policy, request, true_cost, context)
         })?;
-        self.store.apply(&mut plan.charges).await;
+        self.store.settle(&policy, &plan.charges).await;
         Ok(())
     }
 

@@ -50,7 +50,17 @@ impl Engine {
         let traffic = Traffic::new(keeps_figures, store.is_shared());
         if let Some(folder) = &store.folder {
             folder.read_traffic(store.now(), |name, text| traffic.restore(name, text))?;
+            folder.start_writing()?;
         }
+        Self::new(policy, store, traffic)
+    }
+
+    /// An engine on a `store` that is open.
+    pub(crate) fn new(
+        policy: Policy,
+        store: Store,
+        traffic: Traffic,
+    ) -> Result<Arc<Self>, StoreError> {
         let policy = Arc::new(policy);
         Ok(Arc::new(Self {
             heartbeat: Heartbeat::new(&policy)?,
@@ -73,6 +83,14 @@ impl Engine {
         self.policy.store(Arc::new(policy));
         self.is_policy_replaced.store(true, Release);
         *self.unreadable_address.lock() = None;
+    }
+
+    /// Adds to a shared store what this node has counted without it. It runs until its task is aborted.
+    pub(crate) async fn keep_sending_local_usage(&self) {
+        if let Some(shared) = &self.store.shared {
+            let (policy, store_time) = (|| self.policy.load_full(), || self.store.now());
+            shared.local.keep_sending(&*shared.counters, policy, store_time).await;
+        }
     }
 
     /// Calls `work` with the policy in force.

@@ -26,6 +26,9 @@ pub(crate) fn start_fleet_tasks(engine: &Arc<Engine>) -> JoinSet<()> {
     tasks.spawn(supervise("inbox", state(), |(engine, fleet)| async move {
         fleet.read_inbox(Arc::new(Inbox(engine))).await;
     }));
+    tasks.spawn(supervise("local usage", engine.clone(), |engine| async move {
+        engine.keep_sending_local_usage().await;
+    }));
     tasks.spawn(supervise("traffic", state(), |(engine, fleet)| async move {
         loop {
             sleep(BEAT).await;

@@ -2,13 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
 
 use super::handle::Limiter;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::fleet::other_nodes;
 use crate::stats::{Node, UpstreamCall};
+use crate::store::Extent;
 use crate::supervise::restarts;
+
+/// How long a limiter that is closing waits for Redis to get its usage.
+const LONGEST_FINISH: Duration = Duration::from_secs(5);
 
 /// How the store is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +34,16 @@ pub struct Health {
     /// How often this node has found that Redis lost the counters of a shard: by eviction, a flush,
     /// or a restart without its data.
     pub lost_shards: u64,
+    /// How many counters have usage from an outage that this node has yet to add to Redis.
+    pub unsent_counters: usize,
+    /// How many hits from an outage will never be added to Redis, because too many counters had some.
+    pub lost_local_hits: u64,
+    /// Why the state folder cannot be written, if it cannot. Changes are then kept in memory.
+    pub disk_trouble: Option<String>,
+    /// What was lost and what to do, if the state file was damaged when this limiter opened.
+    pub damaged_state: Option<String>,
+    /// How often the clock of this machine, or of a Redis server, has been seen to jump.
+    pub clock_jumps: u64,
     /// The bytes that the memory store takes.
     pub memory_bytes: usize,
     /// The counters that it has.
@@ -52,6 +69,8 @@ impl Limiter {
         let engine = &self.engine;
         let status = engine.store.status();
         let memory = engine.store.memory.usage();
+        let local = engine.store.shared.as_ref().map(|shared| &shared.local);
+        let folder = engine.store.folder.as_ref();
         Health {
             outage: status.outage,
             fleet_size: status.size,
@@ -59,6 +78,11 @@ impl Limiter {
             store_errors: status.failed_calls,
             local_decisions: engine.local_decisions.load(Relaxed),
             lost_shards: status.lost_shards,
+            unsent_counters: local.map_or(0, |local| local.unsent_counters()),
+            lost_local_hits: local.map_or(0, |local| local.lost_hits()),
+            disk_trouble: status.disk_trouble.or_else(|| folder?.trouble()),
+            damaged_state: folder.and_then(|folder| folder.loss()),
+            clock_jumps: engine.store.clock_jumps().count,
             memory_bytes: memory.bytes,
             memory_keys: memory.counters,
             evicted: memory.evicted,
@@ -104,7 +128,7 @@ impl Limiter {
     }
 
     /// Call it last before the program ends. It leaves the fleet or, for the memory store, writes
-    /// the counters to the state folder for the next start, which blocks.
+    /// all counters to the state folder for the next start. Encoding them blocks.
     pub async fn close(&self) -> Result<(), Error> {
         let Engine { store, traffic, heartbeat, .. } = &*self.engine;
         traffic.close_slice(store.now());
@@ -112,13 +136,27 @@ impl Limiter {
             saving.await;
         }
         if let Some(fleet) = &store.fleet {
+            self.finish_sending().await;
             fleet.send_traffic(traffic).await;
             fleet.flush_pending_writes().await;
             fleet.leave(&heartbeat.node()).await;
         }
         if let Some(folder) = &store.folder {
-            store.memory.save(folder)?;
+            store.memory.save(folder, Extent::All).await?;
         }
         Ok(())
+    }
+
+    /// Waits a moment for Redis to get the usage that this node has counted without it.
+    async fn finish_sending(&self) {
+        let store = &self.engine.store;
+        let unsent = || store.shared.as_ref().map_or(0, |shared| shared.local.unsent_counters());
+        let deadline = Instant::now() + LONGEST_FINISH;
+        while unsent() > 0 && store.status().outage.is_none() && Instant::now() < deadline {
+            sleep(Duration::from_millis(10)).await;
+        }
+        if unsent() > 0 {
+            tracing::warn!("stopping with the usage of {} counters not added to Redis", unsent());
+        }
     }
 }

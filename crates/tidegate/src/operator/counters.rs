@@ -110,7 +110,12 @@ pub(super) async fn clear_counters(engine: &Engine, rule: &Rule, key: &Key) -> R
     let mut clears = [CounterKind::Usage, CounterKind::Pending, CounterKind::Failures].map(clear);
     // What this node counted in memory during an outage would count again in the next one.
     engine.store.memory.apply_now(&clears);
-    engine.store.apply_or_fail(&mut clears).await.map(drop)
+    engine.store.apply_or_fail(&mut clears).await?;
+    // This reaches the disk before the command's audit entry does, which the caller waits for.
+    if let Some(folder) = &engine.store.folder {
+        engine.store.memory.save_key(folder, key);
+    }
+    Ok(())
 }
 
 /// Returns the usage of the counter that an operator has named.

@@ -1,8 +1,10 @@
 //! The boundary between the engine and whatever keeps the counters.
 
 use std::pin::Pin;
+use std::sync::Arc;
 
 use tidegate_core::charge::{Charge, StoreReply};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 /// A boxed future, for the traits that are used as objects.
@@ -15,7 +17,7 @@ pub(crate) trait CounterStore: Send + Sync {
     fn apply(
         &self,
         charges: &mut [Charge<'_>],
-        options: CallOptions,
+        options: CallOptions<'_>,
     ) -> impl Future<Output = Result<StoreReply, Unavailable>> + Send;
 }
 
@@ -25,30 +27,42 @@ pub(crate) trait AnyCounterStore: Send + Sync {
     fn apply_boxed<'a>(
         &'a self,
         charges: &'a mut [Charge<'_>],
-        options: CallOptions,
+        options: CallOptions<'a>,
     ) -> BoxFuture<'a, Result<StoreReply, Unavailable>>;
 }
 
 /// What the wrappers need to know of one call.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Redis has wrappers"))]
-pub(crate) struct CallOptions {
+pub(crate) struct CallOptions<'a> {
     /// When the call began. The store's timeout counts from then.
     pub started: Instant,
-    /// Whether `on_outage` decides if the store does not answer.
-    pub may_fall_back: bool,
+    pub on_failure: OnFailure<'a>,
     /// For a request that a ban covers, a hash of the ban's subject. Its charges only look.
     pub banned_client: Option<u64>,
 }
 
-/// The store gave no answer in time. It is not known whether the charges were applied.
+/// What happens to a list of charges if the store does not answer in time.
+#[derive(Clone, Copy)]
+pub(crate) enum OnFailure<'a> {
+    /// `on_outage` decides. If the store has recorded the list after all, that is taken back.
+    FallBack,
+    /// The call fails. If the store has recorded the list after all, that is taken back.
+    Fail,
+    /// This is notified, and the call goes on until the list has been applied, exactly once. That
+    /// happens even if the call is dropped after its first poll.
+    KeepTrying(&'a Arc<Notify>),
+    /// The call goes on until it is known whether the list was applied, and fails if it was not.
+    FindOut,
+}
+
+/// The store gave no answer in time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Unavailable;
 
-impl CallOptions {
+impl<'a> CallOptions<'a> {
     /// The options of a call that begins now.
-    pub(crate) fn new(may_fall_back: bool) -> Self {
-        Self { started: Instant::now(), may_fall_back, banned_client: None }
+    pub(crate) fn new(on_failure: OnFailure<'a>) -> Self {
+        Self { started: Instant::now(), on_failure, banned_client: None }
     }
 }
 
@@ -56,7 +70,7 @@ impl<S: CounterStore> AnyCounterStore for S {
     fn apply_boxed<'a>(
         &'a self,
         charges: &'a mut [Charge<'_>],
-        options: CallOptions,
+        options: CallOptions<'a>,
     ) -> BoxFuture<'a, Result<StoreReply, Unavailable>> {
         Box::pin(self.apply(charges, options))
     }

@@ -3,22 +3,25 @@
 use std::sync::Arc;
 
 use tidegate_core::charge::{Charge, StoreReply};
+use tidegate_core::policy::Policy;
 
-use super::counters::{AnyCounterStore, CallOptions, Unavailable};
+use super::counters::{CallOptions, OnFailure, Unavailable};
 use super::fleet::{Fleet, FleetStatus};
-use super::memory::MemoryStore;
+use super::memory::{Extent, MemoryStore};
 use super::records::{Change, RecordStore, Replica, SharedMask};
+use super::shared::{Settlement, SharedCounters};
 use super::state_folder::{StateFolder, Write};
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::stats::Traffic;
+use crate::steady_time::Jumps;
 
 /// The counters, records and fleet of one limiter.
 pub(crate) struct Store {
     /// The counters, unless they are `shared`. Then it decides during an outage.
     pub memory: Arc<MemoryStore>,
     /// The counters of the fleet, behind their wrappers.
-    pub shared: Option<Box<dyn AnyCounterStore>>,
+    pub shared: Option<SharedCounters>,
     pub records: Arc<dyn RecordStore>,
     /// This node's copy of the records.
     pub replica: Arc<Replica>,
@@ -57,8 +60,10 @@ impl Store {
     ) -> StoreReply {
         match &self.shared {
             Some(shared) if !charges.is_empty() => {
-                let options = CallOptions { banned_client, ..CallOptions::new(true) };
+                let options =
+                    CallOptions { banned_client, ..CallOptions::new(OnFailure::FallBack) };
                 shared
+                    .counters
                     .apply_boxed(charges, options)
                     .await
                     .expect("the fallback answers if the store does not")
@@ -74,11 +79,60 @@ impl Store {
     ) -> Result<StoreReply, Error> {
         match &self.shared {
             Some(shared) if !charges.is_empty() => {
-                let reply = shared.apply_boxed(charges, CallOptions::new(false)).await;
+                let reply =
+                    shared.counters.apply_boxed(charges, CallOptions::new(OnFailure::Fail)).await;
                 reply.map_err(|Unavailable| Error::Unavailable)
             }
             _ => Ok(self.memory.apply_now(charges)),
         }
+    }
+
+    /// Applies `charges` exactly once. In memory that is done at once. For a shared store it returns the
+    /// settlement, which need not be waited for.
+    pub(crate) fn start_settling(
+        &self,
+        policy: &Arc<Policy>,
+        charges: &[Charge<'_>],
+    ) -> Option<Settlement> {
+        match &self.shared {
+            Some(shared) if !charges.is_empty() => return Some(shared.settle(policy, charges)),
+            _ => drop(self.memory.apply_now(charges)),
+        }
+        None
+    }
+
+    /// Applies `charges` exactly once. It returns no reply if a shared store does not answer now, and
+    /// gets them later.
+    pub(crate) async fn settle(
+        &self,
+        policy: &Arc<Policy>,
+        charges: &[Charge<'_>],
+    ) -> Option<StoreReply> {
+        match &self.shared {
+            Some(shared) if !charges.is_empty() => shared.settle(policy, charges).await?.ok(),
+            _ => Some(self.memory.apply_now(charges)),
+        }
+    }
+
+    /// Applies `charges`, the first of which claims a ticket, as [`SharedCounters::report`] does.
+    pub(crate) async fn report(
+        &self,
+        policy: &Arc<Policy>,
+        charges: &[Charge<'_>],
+    ) -> Result<StoreReply, Error> {
+        match &self.shared {
+            Some(shared) if !charges.is_empty() => {
+                shared.report(policy, charges).await.map_err(|Unavailable| Error::Unavailable)
+            }
+            _ => Ok(self.memory.apply_now(charges)),
+        }
+    }
+
+    /// How this node's clock, and those of a shared store, have jumped.
+    pub(crate) fn clock_jumps(&self) -> Jumps {
+        self.clock
+            .jumps()
+            .and(self.fleet.as_ref().map(|fleet| fleet.clock_jumps()).unwrap_or_default())
     }
 
     /// Makes `changes` for the fleet. When it returns, this node's copy has them.
@@ -106,14 +160,20 @@ impl Store {
         });
     }
 
+    /// Writes the durable counters that have changed to the state folder, if there is one. While the
+    /// disk has yet to take the last ones, they stay marked as changed.
+    pub(crate) fn save_counters(&self) {
+        if let Some(folder) = self.folder.as_ref().filter(|folder| !folder.has_unwritten_counters())
+        {
+            drop(self.memory.save(folder, Extent::Changes));
+        }
+    }
+
     /// Writes the traffic figures that have changed to the state folder, if there is one. The future
     /// ends when they are on disk, and need not be polled. The folder's thread logs a failure.
     pub(crate) fn save_traffic(&self, traffic: &Traffic) -> Option<impl Future + use<>> {
         let now = self.now();
         traffic.forget_expired(now);
-        if self.is_shared() {
-            return None;
-        }
         let rows = traffic.take_changed_rows().into_iter();
         Some(self.folder.as_ref()?.write(rows.map(|row| Write::Traffic { row, now }).collect()))
     }

@@ -11,11 +11,15 @@ use super::records::Change;
 use crate::error::Error;
 use crate::stats::history::{Frame, FrameId};
 use crate::stats::{Node, Traffic};
+use crate::steady_time::Jumps;
 
 /// A store that several nodes share.
 pub(crate) trait Fleet: Send + Sync {
     /// The store's time, as near as this node knows it.
     fn now(&self) -> u64;
+
+    /// How the clocks of the store's servers have jumped.
+    fn clock_jumps(&self) -> Jumps;
 
     /// The runtime on which the store's tasks run.
     fn runtime(&self) -> &Handle;
@@ -36,7 +40,7 @@ pub(crate) trait Fleet: Send + Sync {
         within: Duration,
     ) -> BoxFuture<'a, Result<Vec<Node>, StoreError>>;
 
-    /// Takes `node` off the list of those that are alive.
+    /// Takes `node` off the list of those that are alive, and saves its copy of the records.
     fn leave<'a>(&'a self, node: &'a Node) -> BoxFuture<'a, ()>;
 
     /// Stores the measured signals, without waiting for this node's copy to get them.
@@ -93,11 +97,20 @@ pub(crate) struct FleetStatus {
     pub failed_calls: u64,
     /// How often this node has found that the store lost a shard's counters before they expired.
     pub lost_shards: u64,
+    /// Why the node cannot save its copy of the records, if it cannot.
+    pub disk_trouble: Option<String>,
 }
 
 /// The status of a node that is alone.
 impl Default for FleetStatus {
     fn default() -> Self {
-        Self { outage: None, size: 1, calls: 0, failed_calls: 0, lost_shards: 0 }
+        Self {
+            outage: None,
+            size: 1,
+            calls: 0,
+            failed_calls: 0,
+            lost_shards: 0,
+            disk_trouble: None,
+        }
     }
 }

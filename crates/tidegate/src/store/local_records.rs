@@ -89,7 +89,7 @@ impl RecordStore for LocalRecords {
     }
 
     fn commit_penalty(&self, change: Change) -> BoxFuture<'_, ()> {
-        // The folder's thread logs a failure, and tries again with its next write.
+        // The folder's thread logs a failure, and tries again.
         Box::pin(async { drop(self.commit(&[change]).await) })
     }
 

@@ -10,13 +10,22 @@ mod open;
 mod records;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Redis is shared"))]
+mod shared;
+#[cfg(test)]
+pub(crate) mod simulated;
 mod state_folder;
-#[cfg(feature = "redis")]
+#[cfg_attr(
+    not(feature = "redis"),
+    expect(dead_code, unused_imports, reason = "only Redis has wrappers")
+)]
 mod wrappers;
 
 pub(crate) use counters::BoxFuture;
 pub(crate) use error::StoreError;
 pub(crate) use facade::Store;
 pub(crate) use fleet::{Fleet, InboxHandler};
+pub(crate) use memory::Extent;
 pub(crate) use open::{open_store, validate_store};
 pub(crate) use records::{Change, Listener};
+pub(crate) use shared::Settlement;

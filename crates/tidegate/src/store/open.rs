@@ -11,7 +11,7 @@ use super::facade::Store;
 use super::local_records::LocalRecords;
 use super::memory::MemoryStore;
 use super::records::{Listener, Replica, SharedMask};
-use super::state_folder::StateFolder;
+use super::state_folder::{SecretName, StateFolder};
 use crate::clock::Clock;
 
 /// Finds what would keep the store from opening, without touching it.
@@ -58,9 +58,7 @@ fn open_in_memory(
     let replica = Arc::new(Replica::default());
     let records = Arc::new(LocalRecords::open(folder.clone(), replica.clone(), listener)?);
     if let Some(folder) = &folder {
-        let secret = folder.mask_secret(mask.load().secret())?;
-        mask.store(Arc::new(Mask::new(secret)));
-        // Restoring deletes the saved counters, so it comes last.
+        mask.store(Arc::new(Mask::new(folder.secret(SecretName::Mask)?)));
         memory.restore(folder)?;
     }
     Ok(Store {

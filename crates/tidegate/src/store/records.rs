@@ -94,6 +94,21 @@ impl Replica {
         result
     }
 
+    /// Returns the records whose ids start with `group`. It locks them for a page at a time.
+    pub(crate) fn copy_of(&self, group: &[u8]) -> Vec<Record> {
+        let (mut copy, mut after) = (Vec::new(), None);
+        loop {
+            let last = after;
+            for (id, record) in self.read().group(group, last).take(10 * CHANGES_AT_ONCE) {
+                copy.push(record.clone());
+                after = Some(id);
+            }
+            if after == last {
+                return copy;
+            }
+        }
+    }
+
     /// Drops records that have expired, and tells `dropped` while no other change can be made.
     pub(crate) fn prune(&self, now: u64, dropped: impl Fn(&[RecordId])) {
         while self.if_any().is_some_and(|records| records.expired(now).next().is_some()) {

@@ -6,10 +6,10 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use pin_project_lite::pin_project;
-use tokio::task::JoinHandle;
 
 use super::watch::BodyWatch;
 use crate::engine::Slots;
+use crate::store::Settlement;
 
 pin_project! {
     /// The body of a request or response behind the layer: the original, or bytes that the layer
@@ -28,7 +28,7 @@ struct Extra {
     /// All of a body that is no stream, or a stream's last frame while its slots are freed.
     last: Option<Frame<Bytes>>,
     slots: Option<Slots>,
-    freeing: Option<JoinHandle<()>>,
+    freeing: Option<Settlement>,
     watch: Option<BodyWatch>,
 }
 
@@ -110,8 +110,7 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
             (extra.last, extra.freeing) = (frame, slots.start_freeing());
         }
         if let Some(freeing) = &mut extra.freeing {
-            // It fails only as the runtime stops.
-            let _ = ready!(Pin::new(freeing).poll(context));
+            ready!(Pin::new(freeing).poll(context));
             extra.freeing = None;
         }
         Poll::Ready(extra.last.take().map(Ok))

@@ -74,12 +74,7 @@ async fn find_it_all(store: &str, given: Given) {
         usage.standings().iter().map(|standing| standing.remaining()).collect();
     assert_eq!(remaining, [1_000 - HITS; 5]);
 
-    assert_eq!(wait(&rig.check(from("192.0.2.1")).await), 29 * MINUTE);
-    assert_eq!(rig.reason(from("198.51.100.9")).await, Reason::Banned);
-    assert_eq!(rig.reason(client().attr("user", "mallory")).await, Reason::Banned);
-    for (user, count) in [("alice", 7), ("bob", 2), ("carol", 3)] {
-        assert_eq!(rig.limit(client().path("/r").attr("user", user)).await, count);
-    }
+    find_the_records(&rig).await;
     for (trail, entries) in [(Trail::Operators, 5), (Trail::Rules, 1)] {
         assert_eq!(rig.limiter.audit(trail, None, 99).await.unwrap().items.len(), entries);
     }
@@ -88,6 +83,15 @@ async fn find_it_all(store: &str, given: Given) {
     assert!(rig.allows(client().path("/slots")).await);
     let again = rig.at(40 * MINUTE).check(from("192.0.2.1").path("/login")).await;
     assert_eq!(wait(&again), 120 * MINUTE, "the failures and the strike are kept");
+}
+
+async fn find_the_records(rig: &Rig) {
+    assert_eq!(wait(&rig.at(2 * MINUTE).check(from("192.0.2.1")).await), 29 * MINUTE);
+    assert_eq!(rig.reason(from("198.51.100.9")).await, Reason::Banned);
+    assert_eq!(rig.reason(client().attr("user", "mallory")).await, Reason::Banned);
+    for (user, count) in [("alice", 7), ("bob", 2), ("carol", 3)] {
+        assert_eq!(rig.limit(client().path("/r").attr("user", user)).await, count);
+    }
 }
 
 /// Keeps a sample of the present format. Returns it and those of the releases.
@@ -117,6 +121,22 @@ async fn state_folders() {
     for (data, given) in samples("state", &fs::read(&file).unwrap(), &given) {
         fs::write(&file, data).unwrap();
         find_it_all(&store, given).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn saved_copies_of_a_fleet() {
+    let (mut redis, folder) = (Redis::start(), tempfile::tempdir().unwrap());
+    let store = format!("{}state_dir = '{}'", redis.store_table("sample"), folder.path().display());
+    let given = store_some(&store).await;
+    let file = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+    redis.kill();
+    for (data, _) in samples("fleet", &fs::read(&file).unwrap(), &given) {
+        fs::write(&file, &data).unwrap();
+        find_the_records(&Rig { expects_outage: true, ..open(&store).await }).await;
+
+        fs::write(&file, String::from_utf8(data).unwrap().replace("ana", "anb")).unwrap();
+        assert_eq!(open(&store).await.limiter.ban_count(), 0, "a damaged copy is not trusted");
     }
 }
 

@@ -68,7 +68,7 @@ async fn on_redis_bans_strikes_and_the_trail_last() {
 }
 
 #[tokio::test]
-async fn saved_counters_and_tickets_come_back_once() {
+async fn saved_counters_come_back_and_tickets_do_so_once() {
     for algorithm in ALGORITHMS {
         let folder = tempfile::tempdir().unwrap();
         let policy = format!(
@@ -88,7 +88,9 @@ async fn saved_counters_and_tickets_come_back_once() {
             (Ok(None), (2, 0))
         );
         drop(second);
-        assert_eq!(Rig::open(&policy).await.usage().await, (0, 0));
+        let third = Rig::open(&policy).await;
+        assert!(third.at(3).report(&ticket, Report::Success).await.is_err());
+        assert_eq!(third.usage().await, (2, 0), "{algorithm}");
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tidegate::Request;
 
-use crate::rig::{Rig, Store, client};
+use crate::rig::{MINUTE, Rig, Store, client};
 
 const CAP: usize = 1 << 20;
 
@@ -59,6 +59,46 @@ async fn growing_logs_count_towards_the_cap() {
         flood(rig.at(millis), 0..500).await;
     }
     assert!(rig.limiter.health().evicted > 0);
+}
+
+#[tokio::test]
+async fn a_flood_on_one_rule_costs_no_other_rule_anything() {
+    for flooded in ["1/1h", "1000/1h"] {
+        let rig = Store::memory()
+            .open(&format!(
+                "rule = [{{ name = 'flooded', match.path = '/flood', limit = '{flooded}' }},
+                         {{ name = 'quota', match.path = '/quota', key = 'attr.k', limit = '1000000/10h' }}]
+                 store.max_memory = '1MiB'"
+            ))
+            .await;
+        let customers = async |range: Range<u64>, used: u64| {
+            for customer in range {
+                let verdict =
+                    rig.check(Request::new().path("/quota").attr("k", &customer.to_string())).await;
+                assert_eq!(
+                    verdict.remaining(),
+                    Some(1_000_000 - used),
+                    "{flooded}, customer {customer}"
+                );
+            }
+        };
+        customers(0..2_000, 1).await;
+        for wave in 0..5u32 {
+            rig.at(u64::from(wave) * 1_000);
+            for address in wave * 10_000..(wave + 1) * 10_000 {
+                rig.limiter
+                    .check(&Request::new().ip(address.to_be_bytes()).path("/flood"))
+                    .await
+                    .unwrap();
+            }
+            let newcomers = 2_000 + u64::from(wave) * 200;
+            customers(newcomers..newcomers + 200, 1).await;
+        }
+        // In a later slice, each of these hits gives its counter a second bucket.
+        rig.at(40 * MINUTE);
+        customers(0..3_000, 2).await;
+        assert!(rig.limiter.health().memory_bytes <= CAP + CAP / 16);
+    }
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use tidegate_testkit::{Redis, Relay, eventually};
 use crate::rig::{ALGORITHMS, Rig, client, from, wait};
 
 /// A fleet of two whose Redis is about to fail.
-async fn fleet(redis: &Redis, policy: &str) -> [Rig; 2] {
+pub(crate) async fn fleet(redis: &Redis, policy: &str) -> [Rig; 2] {
     let policy = format!("{policy}\n{}", redis.store_table("shop"));
     let nodes = [Rig::open(&policy).await, Rig::open(&policy).await];
     eventually("the nodes know of each other", || {
@@ -56,6 +56,82 @@ async fn a_node_whose_share_is_the_whole_count_still_bans() {
     redis.kill();
     node.fail(1, client()).await;
     assert_eq!(node.reason(client()).await, Reason::Banned);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_has_spent_its_count_gets_nothing_more_and_others_share_the_rest() {
+    let mut redis = Redis::start();
+    let rules = ALGORITHMS.map(|name| {
+        format!("[[rule]]\nname = '{name}'\nmatch.path = '/{name}'\nalgorithm = '{name}'\nlimit = '10/1h'\n")
+    });
+    let login = "[[rule]]\nname = 'r'\nmatch.path = '/login'\nfailure = true\nlimit = '5/10m'";
+    let nodes = fleet(&redis, &(rules.concat() + login)).await;
+    let paths = ALGORITHMS.map(|name| format!("/{name}"));
+    for (path, node) in paths.iter().flat_map(|path| [path; 10]).zip(nodes.iter().cycle()) {
+        assert!(node.allows(from("192.0.2.1").path(path)).await);
+    }
+    for node in nodes.iter().cycle().take(5) {
+        node.fail(1, client().path("/login")).await;
+    }
+    for path in &paths {
+        assert!(nodes[0].allows(client().path(path).cost(6)).await);
+    }
+
+    redis.kill();
+    for node in &nodes {
+        assert_eq!(node.reason(client().path("/login")).await, Reason::Limited);
+        for path in &paths {
+            assert_eq!(node.reason(from("192.0.2.1").path(path)).await, Reason::Limited, "{path}");
+        }
+    }
+    for path in &paths {
+        assert!(nodes[0].allows(client().path(path).cost(2)).await, "{path}");
+        let refusal = nodes[0].check(client().path(path)).await;
+        assert_eq!(
+            wait(&refusal),
+            5_000,
+            "{path}: only the share is used, and Redis may be back soon"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_restarts_during_an_outage_keeps_its_records_and_the_fleets_size() {
+    let (mut redis, folder) = (Redis::start(), tempfile::tempdir().unwrap());
+    let policy = format!(
+        "rule = [{{ name = 'r', limit = '4/1h' }}, {{ name = 'trap', match.path = '/trap', limit = '0/1m', ban = '1h' }}]
+         {}state_dir = '{}'",
+        redis.store_table("shop"),
+        folder.path().display()
+    );
+    let open = async || Rig { expects_outage: true, ..Rig::open(&policy).await };
+    let nodes = [open().await, open().await];
+    eventually("the nodes know of each other", || {
+        nodes.iter().all(|node| node.limiter.health().fleet_size == 2)
+    });
+    nodes[0].limiter.operator("ana").ban(&["192.0.2.1"], None).await.unwrap();
+    nodes[0].set(Some("192.0.2.2"), "70", None).await;
+    let [first, second] = nodes;
+    second.limiter.close().await.unwrap();
+    drop(second);
+
+    redis.kill();
+    assert_eq!(first.reason(from("192.0.2.3").path("/trap")).await, Reason::Banned);
+    first.limiter.close().await.unwrap();
+    drop(first);
+    let nodes = [open().await, open().await];
+    for node in &nodes {
+        for banned in ["192.0.2.1", "192.0.2.3"] {
+            assert_eq!(node.reason(from(banned)).await, Reason::Banned, "{banned}");
+        }
+        assert!(node.allows(from("192.0.2.2").cost(30)).await);
+        assert_eq!(node.passes(9).await, 2);
+    }
+
+    redis.restart();
+    eventually("Redis has all three", || {
+        redis.query::<u32>(&["HLEN", "shop:{live}:records"]) == 3 + 3
+    });
 }
 
 #[tokio::test]
@@ -137,7 +213,7 @@ async fn a_lost_reply_never_counts_twice() {
     assert_eq!(node.passes(1).await, 1);
     eventually("the outage is known", || node.limiter.health().outage.is_some());
     relay.lose(false, false);
-    eventually("the connection is replaced", || node.limiter.health().outage.is_none());
+    node.catch_up().await;
     assert_eq!(node.usage().await, (2, 0));
 }
 

@@ -134,6 +134,22 @@ impl Rig {
         self.limiter.usage(&counter).await.map(|usage| (usage.used, usage.in_flight)).unwrap()
     }
 
+    /// The usage of a key under a rule, and how much of it is in flight. `None` if Redis does not answer.
+    pub(crate) async fn usage_of(&self, rule: &str, key: &[&str]) -> Option<(u64, u64)> {
+        let key = key.iter().map(|part| part.to_string()).collect();
+        let usage = self.limiter.usage(&CounterName { rule: rule.into(), key, ip: None }).await;
+        usage.ok().map(|usage| (usage.used, usage.in_flight))
+    }
+
+    /// Waits until Redis is back, and has all that this node has counted without it.
+    pub(crate) async fn catch_up(&self) {
+        until("Redis has the local usage", async || {
+            let health = self.limiter.health();
+            health.outage.is_none() && health.unsent_counters == 0
+        })
+        .await;
+    }
+
     /// The count in force for a request.
     pub(crate) async fn limit(&self, request: Request<'_>) -> u64 {
         self.check(request.cost(0)).await.limit().expect("a rule matches")
@@ -162,6 +178,15 @@ impl Rig {
             passed += usize::from(self.allows(client()).await);
         }
         passed
+    }
+}
+
+/// Waits for something that happens in the background.
+pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !holds().await {
+        assert!(start.elapsed() < Duration::from_secs(30), "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
 

@@ -39,6 +39,10 @@ impl Budget {
         self.used() + bytes <= self.cap
     }
 
+    pub(super) fn is_half_full(&self) -> bool {
+        self.used() > self.cap / 2
+    }
+
     /// Most charges change no size, and must not touch the shared total.
     #[inline(always)]
     pub(super) fn resized(&self, before: usize, after: usize) {

@@ -1,6 +1,9 @@
 //! The memory store: counters in many small tables, each behind its own lock.
 
 mod budget;
+mod entry;
+mod eviction;
+mod journal;
 mod shard;
 
 use parking_lot::Mutex;
@@ -12,10 +15,12 @@ use tidegate_core::key::Key;
 
 use super::counters::{CallOptions, CounterStore, Unavailable};
 use super::error::StoreError;
-use super::state_folder::StateFolder;
+use super::state_folder::{SecretName, StateFolder, Write};
 use crate::clock::Clock;
 use budget::Budget;
-use shard::{CounterId, Entry, KeyDigest, Shard};
+use entry::{CounterId, Entry, KeyDigest};
+pub(crate) use journal::Extent;
+use shard::Shard;
 
 /// A full shard is about this large, so that growing or sweeping one is a short pause.
 const SHARD_BYTES: usize = 1 << 20;
@@ -27,6 +32,8 @@ pub(crate) struct MemoryStore {
     hasher: SipHasher13,
     budget: Budget,
     clock: Clock,
+    /// Is locked from encoding counters until they are queued, so that they reach the disk in order.
+    saving: Mutex<()>,
 }
 
 /// How full a [`MemoryStore`] is.
@@ -40,7 +47,6 @@ pub(crate) struct MemoryUsage {
 }
 
 /// Keeps neighbouring locks out of each other's cache line.
-#[derive(Default)]
 #[repr(align(128))]
 struct Padded(Mutex<Shard>);
 
@@ -51,34 +57,58 @@ impl MemoryStore {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret)?;
         // Nobody waits through a pause on a manual clock, and fewer shards stay in the cache.
-        let most = if clock.manual_now().is_some() { 64 } else { 1 << 16 };
+        let has_real_clock = clock.manual_now().is_none();
+        let most = if has_real_clock { 1 << 16 } else { 64 };
         let shards = (cap / SHARD_BYTES).next_power_of_two().clamp(16, most);
         Ok(Self {
-            shards: (0..shards).map(|_| Padded::default()).collect(),
+            shards: (0..shards).map(|_| Padded(Shard::new(has_real_clock).into())).collect(),
             hasher: SipHasher13::new_with_key(&secret),
             budget: Budget::new(cap),
             clock,
+            saving: Mutex::default(),
         })
     }
 
-    /// Writes the counters to `folder`. The first piece is the hasher's key, without which the ids mean nothing.
-    pub(crate) fn save(&self, folder: &StateFolder) -> Result<(), StoreError> {
-        let shards = self.shards.iter().map(|shard| shard.0.lock().save());
-        folder.save_counters(std::iter::once(self.hasher.key().to_vec()).chain(shards))
+    /// Queues counters to be written to `folder`. The future ends when they are on disk, and need not be polled.
+    pub(crate) fn save(
+        &self,
+        folder: &StateFolder,
+        extent: Extent,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        let _in_order = self.saving.lock();
+        let pieces = self
+            .shards
+            .iter()
+            .enumerate()
+            .filter_map(|(number, shard)| shard.0.lock().save(number, extent));
+        let forget = (extent != Extent::Changes).then_some(Write::ForgetCounters);
+        folder.write(forget.into_iter().chain(pieces.map(Write::Counters)).collect())
     }
 
+    /// Queues the changes to the counters of `key` to be written to `folder`.
+    pub(crate) fn save_key(&self, folder: &StateFolder, key: &Key) {
+        let _in_order = self.saving.lock();
+        let number = self.shard_of(CounterId::new(self.digest(key), 0));
+        let piece = self.shards[number].0.lock().save(number, Extent::Changes);
+        drop(folder.write(piece.into_iter().map(Write::Counters).collect()));
+    }
+
+    /// Takes on the counters in `folder`, and from then on keeps track of which ones change.
     pub(crate) fn restore(&mut self, folder: &StateFolder) -> Result<(), StoreError> {
-        let (now, mut has_key) = (self.clock.now(), false);
-        folder.take_counters(|piece| {
-            if !std::mem::replace(&mut has_key, true) {
-                self.hasher = SipHasher13::new_with_key(piece.try_into()?);
-                return Ok(());
-            }
-            for entry in postcard::from_bytes::<Vec<Entry>>(piece)? {
-                self.shards[self.shard_of(entry.id)].0.lock().restore(entry, now, &self.budget);
-            }
-            Ok(())
-        })
+        let secret = folder.secret(SecretName::Counters)?;
+        self.hasher = SipHasher13::new_with_key(&secret.as_chunks().0[0]);
+        let now = self.clock.now();
+        folder.read_counters(|saved| {
+            let entry = Entry::from(saved);
+            self.shards[self.shard_of(entry.id)].0.lock().restore(entry, now, &self.budget);
+        })?;
+        for shard in &mut self.shards {
+            shard.0.get_mut().journal.is_kept = true;
+        }
+        // What a graceful stop has saved besides would be outdated after a crash. And the number of
+        // shards may have changed.
+        drop(self.save(folder, Extent::Durable));
+        Ok(())
     }
 
     /// Applies `charges` atomically. It is [`CounterStore::apply`] for a store that never waits or fails.
@@ -171,7 +201,7 @@ impl CounterStore for MemoryStore {
     async fn apply(
         &self,
         charges: &mut [Charge<'_>],
-        _: CallOptions,
+        _: CallOptions<'_>,
     ) -> Result<StoreReply, Unavailable> {
         Ok(self.apply_now(charges))
     }

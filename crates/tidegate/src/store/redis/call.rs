@@ -7,7 +7,9 @@ use tidegate_core::counter::{Reading, Shape, Terms};
 
 use super::layout;
 use super::layout::{Field, Layout, Place};
+use super::receipts::CallId;
 use super::scripts::DECIDE;
+use crate::steady_time::GREATEST_STEP;
 use crate::store::wrappers::{BatchItem, BatchReply};
 
 /// The call's times, on the store's clock.
@@ -18,6 +20,14 @@ pub(super) struct Times {
     pub now: u64,
     /// From then on, the call must write nothing.
     pub deadline: u64,
+}
+
+/// What `decide.lua` returns.
+pub(super) struct Reply {
+    /// It has no readings if the call was not on time.
+    pub batch: BatchReply,
+    /// Whether its time was read from Redis's clock, and is not the node's own estimate.
+    pub is_time_read: bool,
 }
 
 struct ShardFields {
@@ -31,6 +41,7 @@ pub(super) fn encode<'i>(
     layout: &Layout,
     shard_count: u16,
     times: &Times,
+    id: &CallId,
 ) -> Cmd {
     // Lua counts from 1, so an index here is a length after a push.
     let mut shards: Vec<ShardFields> = Vec::new();
@@ -42,7 +53,9 @@ pub(super) fn encode<'i>(
         for (index, item) in items.iter().enumerate() {
             let shard = item.place.shard(shard_count);
             if shard_indexes[shard] == 0 {
-                shards.push(ShardFields { shard, fields: Vec::new() });
+                // The first field that the script reads is the call's fence.
+                let fields = if shards.is_empty() { vec![id.fence] } else { Vec::new() };
+                shards.push(ShardFields { shard, fields });
                 shard_indexes[shard] = shards.len();
             }
             let slot = *slots.entry(&item.place.field).or_insert_with(|| {
@@ -62,6 +75,7 @@ pub(super) fn encode<'i>(
                 Op::Claim(at) => (4, Some(at)),
                 Op::TakeBack(at) => (5, Some(at)),
                 Op::Clear => (6, Some(0)),
+                Op::Backdate(at) => (7, Some(at)),
             };
             charges.0.extend([u8::from(index + 1 < items.len()), op]);
             charges.shorts([
@@ -77,7 +91,8 @@ pub(super) fn encode<'i>(
     }
 
     let mut body = Packer(Vec::new());
-    let mut earliest = 0;
+    // A clock that shows less than this has jumped back.
+    let mut earliest = times.now.saturating_sub(GREATEST_STEP);
     for terms in &terms {
         let (shape, details) = match &terms.shape {
             Shape::Sliding { slice } => (0, [*slice, 0, 0]),
@@ -106,19 +121,21 @@ pub(super) fn encode<'i>(
     let mut head = Packer(Vec::new());
     head.doubles([times.given.unwrap_or(0), times.now, earliest, times.deadline]);
     head.shorts([shard_count.into(), terms.len()]);
-    invocation.arg([head.0, body.0, charges.0].concat());
+    invocation.arg([head.0, body.0, charges.0].concat()).arg(&id.receipt);
     invocation
 }
 
-/// Unpacks a reply. It has no readings if the call was not on time.
-pub(super) fn decode(reply: &[u8]) -> Option<BatchReply> {
+/// Unpacks a reply.
+pub(super) fn decode(reply: &[u8]) -> Option<Reply> {
     let number = |bytes: [u8; 8]| f64::from_le_bytes(bytes) as u64;
-    let (now, readings) = reply.as_chunks::<8>().0.split_first()?;
+    let (is_time_read, numbers) = reply.split_first()?;
+    let (now, readings) = numbers.as_chunks::<8>().0.split_first()?;
     let readings = readings.as_chunks::<4>().0.iter().map(move |numbers| {
         let [used, stamp, ends, carry] = numbers.map(number);
         Reading { used, stamp, ends, carry, ..Reading::default() }
     });
-    Some(BatchReply { now: number(*now), readings: readings.collect() })
+    let batch = BatchReply { now: number(*now), readings: readings.collect() };
+    Some(Reply { batch, is_time_read: *is_time_read == 1 })
 }
 
 /// Writes what Lua's `struct.unpack` reads.

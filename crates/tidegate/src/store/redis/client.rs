@@ -15,7 +15,9 @@ use tokio::time::Instant;
 use super::connector::LONG_TIMEOUT;
 use super::failure::RedisFailure;
 use super::layout::Layout;
+use super::receipts::Receipts;
 use super::router::Router;
+use super::saved_copy::SavedCopy;
 use super::scripts::Lua;
 use super::stream::StreamId;
 use crate::clock::Clock;
@@ -56,19 +58,20 @@ pub(super) struct Client {
     pub listener: Listener,
     /// Changes that apply on this node, and that Redis has yet to get.
     pub pending_writes: Mutex<VecDeque<Change>>,
+    pub receipts: Receipts,
+    /// Where the node keeps the records and the fleet's size, if it has a state folder.
+    pub saved_copy: Option<SavedCopy>,
 }
 
 impl Client {
-    /// Returns the time of the server that has the records or, if none is known, the node's own.
+    /// Returns the time of the server that has the records.
     pub(super) fn now(&self) -> u64 {
-        self.router
-            .link(&self.layout.records)
-            .map_or_else(|_| self.clock.now(), |link| link.time.now())
+        self.time_at(&self.layout.records)
     }
 
-    /// Returns the time of the server that has `key`, for a script that may not ask for it.
-    pub(super) fn estimated_time(&self, key: &str) -> u64 {
-        self.router.link(key).map_or_else(|_| self.clock.now(), |link| link.time.estimate())
+    /// Returns the time of the server that has `key` or, if none is known, the node's own.
+    pub(super) fn time_at(&self, key: &str) -> u64 {
+        self.router.link(key).map_or_else(|_| self.clock.now(), |link| link.time.now())
     }
 
     /// Runs a command that no request waits for, on the server that has `key`.
@@ -88,6 +91,13 @@ impl Client {
         call: &Cmd,
     ) -> Result<T, StoreError> {
         self.run(key, Some(script), call).await
+    }
+
+    /// Notes that the records, the pending writes or the fleet's size are not as they were last saved.
+    pub(super) fn note_unsaved_change(&self) {
+        if let Some(saved_copy) = &self.saved_copy {
+            saved_copy.note_change();
+        }
     }
 
     /// Returns the error for `failure`, which names this store.

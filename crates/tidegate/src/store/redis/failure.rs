@@ -8,6 +8,9 @@ use tidegate_core::policy::Server;
 pub(super) enum RedisFailure {
     #[error("it does not answer in time")]
     Timeout,
+    /// A command was sent, and may have run.
+    #[error(transparent)]
+    Unanswered(Box<Self>),
     #[error("it is out of memory")]
     OutOfMemory,
     #[error("it needs a password")]

@@ -10,9 +10,12 @@ use tokio::runtime::Handle;
 use super::client::{Client, RedisStore};
 use super::inbox::keep_reading_inbox;
 use super::records::json_or_empty;
+use super::saved_copy::SavedCopy;
+use super::saving::save;
 use super::scripts::NODES;
 use crate::stats::history::FrameId;
 use crate::stats::{Node, Traffic};
+use crate::steady_time::Jumps;
 use crate::store::counters::BoxFuture;
 use crate::store::error::StoreError;
 use crate::store::fleet::{Fleet, FleetFrames, FleetStatus, InboxHandler};
@@ -21,6 +24,10 @@ use crate::store::records::Change;
 impl Fleet for RedisStore {
     fn now(&self) -> u64 {
         self.client.now()
+    }
+
+    fn clock_jumps(&self) -> Jumps {
+        self.client.router.clock_jumps()
     }
 
     fn runtime(&self) -> &Handle {
@@ -35,11 +42,14 @@ impl Fleet for RedisStore {
             calls: client.calls.load(Relaxed),
             failed_calls: client.failed_calls.load(Relaxed),
             lost_shards: client.lost_shards.load(Relaxed),
+            disk_trouble: client.saved_copy.as_ref().and_then(SavedCopy::trouble),
         }
     }
 
     fn set_size(&self, nodes: u64) {
-        self.client.fleet_size.store(nodes, Relaxed);
+        if self.client.fleet_size.swap(nodes, Relaxed) != nodes {
+            self.client.note_unsaved_change();
+        }
     }
 
     fn warnings(&self) -> BoxFuture<'_, Vec<String>> {
@@ -55,8 +65,11 @@ impl Fleet for RedisStore {
     }
 
     fn leave<'a>(&'a self, node: &'a Node) -> BoxFuture<'a, ()> {
-        // If this fails, the node is forgotten a few seconds later.
-        Box::pin(async { drop(self.client.announce(&node.id, None, Duration::ZERO).await) })
+        Box::pin(async {
+            save(&self.client).await;
+            // If this fails, the node is forgotten a few seconds later.
+            drop(self.client.announce(&node.id, None, Duration::ZERO).await);
+        })
     }
 
     fn publish_signals(&self, signals: Vec<Change>) -> BoxFuture<'_, ()> {
@@ -109,7 +122,7 @@ impl Client {
         ]);
         let own_secret = *self.mask.load().secret();
         call.arg(id).arg(json_or_empty(node)).arg(within.as_millis() as u64).arg(&own_secret);
-        call.arg(self.estimated_time(&layout.nodes));
+        call.arg(self.now());
         let reply: Vec<Vec<u8>> = self.eval(&layout.nodes, &NODES, &call).await?;
 
         let mut reply = reply.iter();

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use redis::FromRedisValue;
 use redis::aio::MultiplexedConnection;
-use tidegate_core::records::{Record, RecordId, Records};
+use tidegate_core::records::{Record, RecordId, Records, Signal};
 
 use super::client::Client;
 use super::connector::{LONG_TIMEOUT, within};
 use super::failure::RedisFailure;
+use super::saving::restore;
 use super::stream::{StreamEntry, StreamId};
 use crate::store::records::Change;
 
@@ -20,6 +21,9 @@ const READ_WAIT: Duration = Duration::from_secs(1);
 const RECORDS_PER_SCAN: usize = 500;
 /// The entries of one read are applied in one go, on a thread that also serves requests.
 const ENTRIES_PER_READ: usize = 5;
+
+/// Stands for the generation of a copy that was read from the state folder.
+const SAVED_GENERATION: &str = "saved";
 
 /// A stream's key, and its new entries.
 type Stream = (String, Vec<StreamEntry>);
@@ -45,6 +49,9 @@ struct Position {
 pub(super) async fn keep_following(client: Arc<Client>) {
     let mut position = None;
     let mut generation = String::new();
+    if !client.router.link(&client.layout.records).is_ok_and(|link| !link.is_down()) {
+        start_without_redis(&client, &mut generation).await;
+    }
     let mut last_logged = None;
     loop {
         let Err(cause) = match client.router.connect(&client.layout.records).await {
@@ -55,8 +62,7 @@ pub(super) async fn keep_following(client: Arc<Client>) {
             }
             Err(cause) => Err(cause),
         };
-        // Until now, opening the store has waited for the first snapshot.
-        client.followed.send_modify(|seen| *seen = seen.or(Some(StreamId::default())));
+        start_without_redis(&client, &mut generation).await;
         if client.router.pause_after_failure().await && last_logged.as_ref() != Some(&cause) {
             tracing::warn!(
                 "lost the stream of changes from {}, and will catch up: {cause}",
@@ -65,6 +71,17 @@ pub(super) async fn keep_following(client: Arc<Client>) {
             last_logged = Some(cause);
         }
     }
+}
+
+/// If opening the store still waits for the first snapshot, lets it go on with the saved copy.
+async fn start_without_redis(client: &Arc<Client>, generation: &mut String) {
+    if client.followed.borrow().is_some() {
+        return;
+    }
+    if restore(client).await {
+        *generation = SAVED_GENERATION.into();
+    }
+    client.followed.send_replace(Some(StreamId::default()));
 }
 
 impl Follower<'_> {
@@ -108,11 +125,16 @@ impl Follower<'_> {
             return false;
         }
         let edits: Vec<_> = edits.iter().filter_map(|[id, value]| parse_field(id, value)).collect();
+        let is_measurement = |record: &Option<Record>| matches!(record, Some(Record::Signal(signal)) if Signal::MEASURED.contains(&&*signal.name));
+        let is_worth_saving = !edits.iter().all(|(_, record)| is_measurement(record));
         self.client.replica.update(|records| {
             for (id, record) in edits {
                 records.set(id, record);
             }
         });
+        if is_worth_saving {
+            self.client.note_unsaved_change();
+        }
         if previous.is_empty() {
             self.generation.clone_from(&id);
         }
@@ -146,6 +168,7 @@ impl Follower<'_> {
         self.keep_what_redis_lacks(&position, &mut records);
         // The old copy is dropped after the lock is released.
         drop(self.client.replica.update(|old| std::mem::replace(old, records)));
+        self.client.note_unsaved_change();
         Ok(position)
     }
 
@@ -154,7 +177,13 @@ impl Follower<'_> {
     fn keep_what_redis_lacks(&mut self, position: &Position, snapshot: &mut Records) {
         let Client { replica, pending_writes, name, .. } = self.client;
         let known = std::mem::replace(self.generation, position.generation.clone());
-        if !known.is_empty() && known != position.generation {
+        let has_lost_records = match &*known {
+            "" => false,
+            // A saved copy may be old, so it gives way to any records that Redis has.
+            SAVED_GENERATION => position.generation.is_empty(),
+            known => known != position.generation,
+        };
+        if has_lost_records {
             let known_records: Vec<Change> = replica
                 .read()
                 .group(&[], None)

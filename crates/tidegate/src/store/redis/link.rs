@@ -1,12 +1,9 @@
 //! The connection to one primary, and its replacement when it fails.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::Value;
 use redis::aio::MultiplexedConnection;
 use tidegate_core::policy::{Server, Topology};
 use tokio::sync::{Notify, watch};
@@ -16,7 +13,7 @@ use super::connector::{
     Connector, LONG_TIMEOUT, RETRY_PAUSE, info_and_setting, info_field, within,
 };
 use super::failure::RedisFailure;
-use super::scripts::PROBE;
+use super::key_limits::KeyLimits;
 use super::sentinel::Sentinels;
 use super::time::StoreTime;
 use crate::clock::Clock;
@@ -39,15 +36,7 @@ pub(super) struct Link {
     state: watch::Sender<State>,
     /// An error such as `OOM`. The connection is sound, and stays.
     trouble: Mutex<Option<(RedisFailure, Instant)>>,
-    /// Whether the server is several behind one address, and so refuses a script with keys in
-    /// different slots.
-    is_sharded: AtomicBool,
-    /// Whether the server has shown that on this connection. One that is still loading has not.
-    is_probed: AtomicBool,
-    /// The shards' keys that hold the wrong type of value, each with when that was last seen.
-    unusable_keys: Mutex<BTreeMap<String, Instant>>,
-    /// Whether there are any `unusable_keys`, so that a decision need not lock them.
-    has_unusable_key: AtomicBool,
+    pub key_limits: KeyLimits,
     retired: Notify,
 }
 
@@ -80,7 +69,7 @@ impl Link {
         clock: Clock,
         grace: Duration,
     ) -> Arc<Self> {
-        let (state, time) = (watch::Sender::new(State::Connecting), StoreTime::new(clock));
+        let (state, time) = (watch::Sender::new(State::Connecting), StoreTime::new(&name, clock));
         let link = Arc::new(Self {
             name,
             time,
@@ -88,10 +77,7 @@ impl Link {
             target,
             state,
             trouble: Mutex::default(),
-            is_sharded: AtomicBool::new(false),
-            is_probed: AtomicBool::new(false),
-            unusable_keys: Mutex::default(),
-            has_unusable_key: AtomicBool::new(false),
+            key_limits: KeyLimits::default(),
             retired: Notify::new(),
         });
         let kept = link.clone();
@@ -156,37 +142,6 @@ impl Link {
             }
             _ => None,
         }
-    }
-
-    /// Whether a call must keep to one shard: the server takes no more, or one shard would fail the others.
-    #[inline]
-    pub(super) fn needs_a_call_for_each_shard(&self) -> bool {
-        self.is_sharded.load(Relaxed) || self.has_unusable_key.load(Relaxed)
-    }
-
-    /// The keys that were lately found to hold the wrong type of value.
-    pub(super) fn unusable_keys(&self) -> Vec<String> {
-        self.unusable_keys.lock().keys().cloned().collect()
-    }
-
-    fn forget_mended_keys(&self) {
-        let mut keys = self.unusable_keys.lock();
-        keys.retain(|_, seen| seen.elapsed() < TROUBLE_SHOWN);
-        self.has_unusable_key.store(!keys.is_empty(), Relaxed);
-    }
-
-    /// Notes that `key` holds the wrong type of value. That is no outage, since all other keys work.
-    pub(super) fn note_unusable_key(&self, key: &str) {
-        let mut keys = self.unusable_keys.lock();
-        self.has_unusable_key.store(true, Relaxed);
-        if keys.insert(key.into(), Instant::now()).is_none() {
-            tracing::warn!("in {}, {}", self.name, RedisFailure::WrongType(key.into()));
-        }
-    }
-
-    /// Notes that the server has refused a script with keys in different slots.
-    pub(super) fn note_sharded(&self) {
-        self.is_sharded.store(true, Relaxed);
     }
 
     pub(super) fn note_trouble(&self, cause: &RedisFailure) {
@@ -254,7 +209,7 @@ impl Link {
             (_, "slave", _) => return Err(RedisFailure::IsReplica(server)),
             _ => {}
         }
-        self.is_probed.store(self.connector.url.topology == Topology::Cluster, Relaxed);
+        self.key_limits.note_new_connection();
         self.probe(&mut connection).await?;
         let closes_soon = idle.parse().is_ok_and(|seconds: u64| (1..=3).contains(&seconds));
         Ok((
@@ -268,24 +223,12 @@ impl Link {
         ))
     }
 
-    /// Finds out, unless that is known, whether the server runs a script with one key but not with two
-    /// in different slots. Hosted services word that error in their own ways, so any will do.
+    /// A cluster's calls keep to one shard in any case.
     async fn probe(&self, connection: &mut MultiplexedConnection) -> Result<(), RedisFailure> {
-        if self.is_probed.load(Relaxed) {
+        if self.connector.url.topology == Topology::Cluster {
             return Ok(());
         }
-        let [first, second] =
-            [1, 2].map(|tag| format!("{}:probe:{{{tag}}}", self.connector.prefix));
-        let mut probes = redis::pipe();
-        for command in [PROBE.load(), PROBE.call(&[&first]), PROBE.call(&[&first, &second])] {
-            probes.add_command(command);
-        }
-        let replies = within(LONG_TIMEOUT, connection.send_packed_commands(&probes, 1, 2)).await?;
-        if let [Value::Int(_), with_two_keys] = &replies[..] {
-            self.is_sharded.store(matches!(with_two_keys, Value::ServerError(_)), Relaxed);
-            self.is_probed.store(true, Relaxed);
-        }
-        Ok(())
+        self.key_limits.probe(connection, &self.connector.prefix).await
     }
 
     /// Offers the session to calls until it fails, and returns why.
@@ -303,7 +246,7 @@ impl Link {
                 if let Err(cause) = self.probe(&mut connection).await {
                     return cause;
                 }
-                self.forget_mended_keys();
+                self.key_limits.forget_mended();
                 // Without sentinels to ask, the primary is still the primary.
                 if let Some(elected) = self.server().await.ok().filter(|elected| elected != server)
                 {
@@ -318,9 +261,10 @@ impl Link {
     }
 
     async fn ping(&self, connection: &mut MultiplexedConnection) -> Result<(), RedisFailure> {
+        let asked = Instant::now();
         let (seconds, micros): (u64, u64) =
             within(LONG_TIMEOUT, redis::cmd("TIME").query_async(connection)).await?;
-        self.time.observe(seconds * 1000 + micros / 1000);
+        self.time.observe(seconds * 1000 + micros / 1000, asked);
         Ok(())
     }
 

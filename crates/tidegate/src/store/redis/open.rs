@@ -15,14 +15,18 @@ use super::client::{Client, RedisStore};
 use super::connector::Connector;
 use super::follower::keep_following;
 use super::layout::Layout;
+use super::receipts::Receipts;
 use super::router::Router;
+use super::saved_copy::SavedCopy;
+use super::saving::keep_saving;
 use super::sweeper::{join_fleet, keep_sweeping};
 use crate::clock::Clock;
 use crate::store::error::StoreError;
 use crate::store::facade::Store;
 use crate::store::memory::MemoryStore;
 use crate::store::records::{Listener, SharedMask};
-use crate::store::wrappers::{Batch, Fallback, Partition, RefusalCache, Refusals};
+use crate::store::shared::SharedCounters;
+use crate::store::wrappers::LocalCounting;
 use crate::supervise::supervise;
 
 /// Checks the certificates that `settings` name.
@@ -41,16 +45,10 @@ pub(crate) async fn open(
 ) -> Result<Store, StoreError> {
     let redis = Arc::new(connect(url, settings, mask.clone(), clock.clone(), listener).await?);
     let memory = Arc::new(memory);
-    let refusals = Arc::new(Refusals::new(clock.clone()));
-
     let client = redis.client.clone();
-    let counters = Batch::new(client.clone(), client.timeout, redis.runtime.clone());
-    let counters = Fallback {
-        inner: counters,
-        memory: memory.clone(),
-        refusals: refusals.clone(),
-        fleet_size: client.fleet_size.clone(),
-    };
+    let fleet_size = client.fleet_size.clone();
+    let local =
+        LocalCounting::new(memory.clone(), fleet_size, settings.max_memory.0, clock.clone());
     let shard_of = move |key: &Key| {
         if client.router.needs_a_call_for_each_shard() {
             client.layout.place_of_key(key).shard(client.shards.load(Relaxed))
@@ -58,12 +56,13 @@ pub(crate) async fn open(
             0
         }
     };
-    let counters = Partition { inner: counters, shard_of };
-    let counters = RefusalCache { inner: counters, refusals };
+    let (timeout, runtime) = (redis.client.timeout, redis.runtime.clone());
+    let shared =
+        SharedCounters::new(redis.client.clone(), shard_of, local, timeout, clock.clone(), runtime);
 
     Ok(Store {
         memory,
-        shared: Some(Box::new(counters)),
+        shared: Some(shared),
         replica: redis.client.replica.clone(),
         records: redis.clone(),
         fleet: Some(redis),
@@ -87,6 +86,11 @@ pub(super) async fn connect(
     let client = Arc::new(Client {
         router: Router::open(name.clone(), Connector::new(url, settings)?, clock.clone(), timeout)
             .await,
+        receipts: Receipts::new(StoreSettings::MAX_SHARDS.into())?,
+        saved_copy: settings
+            .state_dir
+            .as_ref()
+            .map(|folder| SavedCopy::new(folder, &name, &settings.prefix)),
         name,
         layout: Layout::new(&settings.prefix),
         shards: settings.shards.into(),
@@ -118,9 +122,8 @@ pub(super) async fn connect(
         // This fetches the fleet's mask. If it fails, the next heartbeat does.
         let _ = client.announce("", None, Duration::ZERO).await;
     }
-    if client.router.link(&client.layout.records).is_ok_and(|link| !link.is_down()) {
-        // It fails only if the sender is gone, and the client owns that.
-        let _ = client.followed.subscribe().wait_for(Option::is_some).await;
-    }
+    // It fails only if the sender is gone, and the client owns that.
+    let _ = client.followed.subscribe().wait_for(Option::is_some).await;
+    tasks.spawn(supervise("saved copy", client.clone(), keep_saving));
     Ok(RedisStore { client, runtime, _tasks: tasks })
 }

@@ -36,6 +36,7 @@ impl RecordStore for RedisStore {
             let writing = self.runtime.spawn(async move {
                 if client.commit(std::slice::from_ref(&change)).await.is_err() {
                     client.pending_writes.lock().push_back(change);
+                    client.note_unsaved_change();
                 }
             });
             // The change applies on this node regardless.
@@ -99,6 +100,7 @@ impl Client {
         if !made {
             self.replica.update(|records| change.apply(records));
         }
+        self.note_unsaved_change();
     }
 
     /// Writes as many of the pending changes as Redis takes.
@@ -121,6 +123,7 @@ impl Client {
             for written in &batch {
                 pending_writes.pop_front_if(|first| id(first) == id(written));
             }
+            self.note_unsaved_change();
         }
     }
 
@@ -135,9 +138,7 @@ impl Client {
             &layout.rules_trail,
             &layout.secrets,
         ]);
-        call.arg(self.clock.manual_now().unwrap_or(0))
-            .arg(self.estimated_time(&layout.records))
-            .arg(TRAIL_LENGTH);
+        call.arg(self.clock.manual_now().unwrap_or(0)).arg(self.now()).arg(TRAIL_LENGTH);
         for Change { edit, entry } in changes {
             let record = edit.as_ref().and_then(|edit| edit.record.as_ref());
             call.arg(text_or_empty(edit.as_ref().map(|Edit { id, .. }| id)))

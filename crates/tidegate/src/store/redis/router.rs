@@ -1,7 +1,7 @@
 //! Sends a command to the server that has its key.
 //!
 //! A command goes again only after an error that Redis gives before it runs anything. A timeout or
-//! a broken connection does not say whether it ran, and is never retried, so nothing counts twice.
+//! a broken connection does not say whether it ran, and is reported as `Unanswered`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +22,7 @@ use super::scripts::Lua;
 use super::sentinel::Sentinels;
 use super::timeout::timeout_excluding_pauses;
 use crate::clock::Clock;
+use crate::steady_time::Jumps;
 
 const MOST_TRIES: usize = 200;
 const TRY_AGAIN_PAUSE: Duration = Duration::from_millis(10);
@@ -73,14 +74,19 @@ impl Router {
     #[inline]
     pub(super) fn needs_a_call_for_each_shard(&self) -> bool {
         match &self.servers {
-            Servers::One(link) => link.needs_a_call_for_each_shard(),
+            Servers::One(link) => link.key_limits.need_a_call_for_each_shard(),
             Servers::Cluster(_) => true,
         }
     }
 
     /// The keys that were lately found to hold the wrong type of value.
     pub(super) fn unusable_keys(&self) -> Vec<String> {
-        self.links().iter().flat_map(|link| link.unusable_keys()).collect()
+        self.links().iter().flat_map(|link| link.key_limits.unusable()).collect()
+    }
+
+    /// How the servers' clocks have jumped.
+    pub(super) fn clock_jumps(&self) -> Jumps {
+        self.links().iter().fold(Jumps::default(), |all, link| all.and(link.time.jumps()))
     }
 
     pub(super) fn link(&self, key: &str) -> Result<Arc<Link>, RedisFailure> {
@@ -181,7 +187,7 @@ impl Router {
                 if is_fair_trial {
                     session.fail(&RedisFailure::Timeout);
                 }
-                return Err(RedisFailure::Timeout);
+                return Err(RedisFailure::Unanswered(RedisFailure::Timeout.into()));
             };
             let error = match reply {
                 Ok(value) => {
@@ -193,7 +199,10 @@ impl Router {
             };
             let cause = RedisFailure::from(error.clone());
             if let RedisFailure::WrongType(key) = &cause {
-                link.note_unusable_key(key);
+                // That is no outage, since all other keys work.
+                if link.key_limits.note_unusable(key) {
+                    tracing::warn!("in {}, {cause}", link.name);
+                }
                 return Err(cause);
             }
             match (error.code(), self.cluster().zip(error.redirect_node())) {
@@ -207,13 +216,17 @@ impl Router {
                     sleep(TRY_AGAIN_PAUSE).await;
                     (link, asking) = (self.link(key)?, false);
                 }
-                (None | Some("READONLY" | "NOAUTH"), _) => {
+                (None, _) => {
+                    session.fail(&cause);
+                    return Err(RedisFailure::Unanswered(cause.into()));
+                }
+                (Some("READONLY" | "NOAUTH"), _) => {
                     session.fail(&cause);
                     return Err(cause);
                 }
                 (Some(code), _) => {
                     if code == "CROSSSLOT" {
-                        link.note_sharded();
+                        link.key_limits.note_sharded();
                     }
                     link.note_trouble(&cause);
                     return Err(cause);

@@ -29,9 +29,10 @@ macro_rules! script {
 }
 
 pub(super) static DECIDE: LazyLock<Lua> = script!("decide" requires
-    "clock", "layout", "tally", "tokens", "one_charge", "shard", "buckets", "tally_corrections");
+    "clock", "layout", "tally", "tokens", "one_charge", "shard", "buckets", "tally_corrections", "dated_ahead");
+pub(super) static RESOLVE: LazyLock<Lua> = script!("resolve" requires "clock", "layout", "shard");
 pub(super) static SWEEP: LazyLock<Lua> =
-    script!("sweep" requires "clock", "layout", "shard", "buckets");
+    script!("sweep" requires "clock", "layout", "shard", "buckets", "dated_ahead");
 pub(super) static RECORDS: LazyLock<Lua> = script!("records" requires "clock", "layout", "shard");
 pub(super) static TRAFFIC: LazyLock<Lua> =
     LazyLock::new(|| Lua::new(include_str!("lua/traffic.lua")));

@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 use tidegate_core::policy::StoreSettings;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::call::Packer;
 use super::client::Client;
 use super::connector::RETRY_PAUSE;
 use super::layout::{self, META};
@@ -104,10 +103,7 @@ pub(super) async fn keep_sweeping(client: Arc<Client>, mut has_joined: bool) {
 /// Deletes some of the expired counters of `shard`.
 pub(super) async fn sweep(client: &Client, shard: usize) -> Result<Sweep, StoreError> {
     let key = client.layout.key(shard);
-    let mut argument = Packer(Vec::new());
-    argument.doubles([client.clock.manual_now().unwrap_or(0), client.estimated_time(key)]);
-    argument.shorts([client.shards.load(Relaxed).into()]);
-    argument.0.extend(layout::slack(shard).to_le_bytes());
+    let mut argument = client.shard_argument(shard);
     argument.0.push(u8::from(shard == 0));
     let (recorded, pause, now, was_swept, in_use_until) =
         client.eval(key, &SWEEP, SWEEP.call(&[key]).arg(argument.0)).await?;

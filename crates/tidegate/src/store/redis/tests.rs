@@ -16,12 +16,13 @@ use tidegate_testkit::Redis;
 use tokio::time::Instant;
 
 use super::client::{Client, RedisStore};
+use super::counters::UnansweredCall;
 use super::{call, scripts, sweeper};
 use crate::clock::Clock;
 use crate::files::parse_policy;
-use crate::store::counters::{CallOptions, CounterStore};
+use crate::store::counters::{CallOptions, CounterStore, OnFailure};
 use crate::store::memory::MemoryStore;
-use crate::store::wrappers::{Batch, BatchItem};
+use crate::store::wrappers::{Batch, BatchItem, BatchStore};
 
 const ALGORITHMS: [&str; 5] =
     ["sliding-window", "sliding-log", "fixed-window", "calendar-window", "token-bucket"];
@@ -68,7 +69,10 @@ impl Twins {
     async fn apply(&self, plans: &[Plan<'_>]) -> Vec<StoreReply> {
         let asked = plans.iter().map(|plan| async {
             let mut charges = plan.charges.clone();
-            self.batch.apply(&mut charges, CallOptions::new(false)).await.expect("Redis answers")
+            self.batch
+                .apply(&mut charges, CallOptions::new(OnFailure::Fail))
+                .await
+                .expect("Redis answers")
         });
         let in_lua = join_all(asked).await;
         let in_rust: Vec<StoreReply> =
@@ -119,6 +123,7 @@ fn varied(mut plan: Plan<'_>, choice: u8, at: u64) -> Plan<'_> {
             6 => Op::Clear,
             7 | 8 => Op::Force,
             9 => Op::TAKE_BACK_NEWEST,
+            10..=14 => Op::Backdate(at.saturating_sub(u64::from(choice) % 3)),
             _ => Op::Charge,
         };
     }
@@ -150,7 +155,7 @@ fn rust_and_lua_give_identical_results() {
     let moves = (
         elapsed,
         prop::bool::weighted(0.1),
-        prop::collection::vec((0..3u8, cost, 0..33u8, 0..6usize), 1..5),
+        prop::collection::vec((0..3u8, cost, 0..38u8, 0..6usize), 1..5),
     );
     let moves = prop::collection::vec(
         moves.prop_map(|(elapsed, changed, requests)| Move { elapsed, changed, requests }),
@@ -220,6 +225,11 @@ async fn a_long_log_agrees_through_its_chunks_and_leaves_none_behind() {
                 .map(|ago| varied(plan(&usual, 0, 2), 3, now - step as u64 % 7 * 4_000 - ago));
             twins.apply(&back.collect::<Vec<_>>()).await;
         }
+        if step % 211 == 0 {
+            let earlier = (0..3)
+                .map(|ago| varied(plan(&usual, 0, 2), 10, now - step as u64 % 5 * 2_000 - ago));
+            twins.apply(&earlier.collect::<Vec<_>>()).await;
+        }
         if step % 500 == 0 {
             most_fields = most_fields.max(server.counter_fields());
         }
@@ -252,26 +262,58 @@ async fn sweeping_deletes_what_has_expired_and_nothing_else() {
 }
 
 #[tokio::test]
-async fn a_call_writes_nothing_after_its_deadline_and_a_jump_of_the_clock_is_followed() {
+async fn a_call_writes_nothing_after_its_deadline() {
     let server = Redis::start();
     let store = open_store(&server, "late", Clock::default()).await;
     let policy = policy(&["calendar-window"], &[(5, 5)]);
-    let mut charges = plan(&policy, 0, 1).charges;
+    let charges = plan(&policy, 0, 1).charges;
 
     let client = &store.client;
     let items = [BatchItem::new(&charges[0], client.layout.places(&charges)[0])];
-    let link = client.router.link("").unwrap();
-    let times = link.time.times(Instant::now());
+    let times = client.router.link("").unwrap().time.times(Instant::now());
     let late = call::Times { deadline: times.now, ..times };
-    let call = call::encode([&items[..]].into_iter(), &client.layout, 16, &late);
+    let id = client.receipts.next_call(0);
+    let call = call::encode([&items[..]].into_iter(), &client.layout, 16, &late, &id);
     let reply: Vec<u8> = client.eval("", &scripts::DECIDE, &call).await.unwrap();
-    assert_eq!(call::decode(&reply).unwrap().readings.len(), 0);
+    assert_eq!(call::decode(&reply).unwrap().batch.readings.len(), 0);
     assert_eq!(server.counter_fields(), 0);
+}
 
-    const YEAR: u64 = 365 * 86_400_000;
-    for (used, believed) in [(0, times.now - YEAR), (1, times.now + YEAR)] {
-        link.time.observe(believed);
-        let reply = batch_for(&store).apply(&mut charges, CallOptions::new(false)).await.unwrap();
-        assert_eq!(reply.readings[0].used, used);
+#[tokio::test]
+async fn a_call_is_found_by_its_receipt_or_is_stopped_by_its_fence() {
+    let server = Redis::start();
+    let twins = Twins::open(&server, "lost").await;
+    let client = &twins.redis.client;
+    // One charge takes a shortcut in the script, once its shard has a hash.
+    for (key, rules) in [(1, 1), (1, 1), (2, 3)] {
+        let policy = policy(&ALGORITHMS[..rules], &[(50, 3); 3]);
+        let charges = plan(&policy, key, 1).charges;
+        let places = client.layout.places(&charges);
+        let items: Vec<_> =
+            charges.iter().zip(&places).map(|(charge, at)| BatchItem::new(charge, *at)).collect();
+        let new_call = || UnansweredCall {
+            id: client.receipts.next_call(0),
+            shards: places.iter().map(|place| place.shard(16)).collect(),
+        };
+        let send = async |call: &UnansweredCall| {
+            let times = client.router.link("").unwrap().time.times(Instant::now());
+            let command =
+                call::encode([&items[..]].into_iter(), &client.layout, 16, &times, &call.id);
+            let reply: Vec<u8> = client.eval("", &scripts::DECIDE, &command).await.unwrap();
+            call::decode(&reply).unwrap().batch.readings
+        };
+        let resolve = async |call| client.resolve(call).await.unwrap().map(|reply| reply.readings);
+
+        let (applied, overtaken) = (new_call(), new_call());
+        let readings = send(&applied).await;
+        assert_eq!(resolve(&overtaken).await, None);
+        assert_eq!(send(&overtaken).await, []);
+        assert_eq!(send(&new_call()).await[0].used, readings[0].used + 1);
+        assert_eq!(resolve(&applied).await, Some(readings));
     }
+    twins.set_time(START + 2 * 3_600_000);
+    twins.sweep().await;
+    let keys: Vec<String> = server.query(&["KEYS", "*:counters:*"]);
+    let fields = keys.iter().flat_map(|key| server.query::<Vec<Vec<u8>>>(&["HKEYS", key]));
+    assert!(fields.into_iter().all(|field| field == b"meta" || field == b"sweep"));
 }

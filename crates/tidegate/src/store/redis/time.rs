@@ -1,53 +1,50 @@
-//! Redis's time as a node knows it. The node's own wall clock serves only until Redis has answered.
-
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+//! Redis's time as a node knows it. The node's own clock serves only until Redis has answered.
 
 use tokio::time::Instant;
 
 use super::call::Times;
 use crate::clock::Clock;
+use crate::steady_time::{GREATEST_STEP, Jumps, SteadyTime};
 
-/// An estimate of one server's clock, which each reply corrects.
+/// An estimate of one server's clock, which each reply corrects. Replies take time, so it is slightly behind.
 pub(super) struct StoreTime {
     clock: Clock,
-    origin: Instant,
-    /// The store's time at `origin`, in microseconds. Replies take time, so it is slightly behind.
-    offset: AtomicI64,
+    steady: SteadyTime,
 }
 
 impl StoreTime {
-    pub(super) fn new(clock: Clock) -> Self {
-        Self { offset: (clock.now() as i64 * 1000).into(), clock, origin: Instant::now() }
+    /// `server` is what to call it in the log.
+    pub(super) fn new(server: &str, clock: Clock) -> Self {
+        Self { steady: SteadyTime::new(format!("the clock of {server}"), clock.now()), clock }
     }
 
     pub(super) fn now(&self) -> u64 {
-        self.times(self.origin).now
+        self.clock.manual_now().unwrap_or_else(|| self.steady.at(Instant::now().into_std()))
     }
 
-    /// The server's own time, even under a manual clock.
-    pub(super) fn estimate(&self) -> u64 {
-        self.at(Instant::now())
+    pub(super) fn jumps(&self) -> Jumps {
+        self.steady.jumps()
     }
 
-    /// Corrects the estimate by the time in a reply that has just come.
-    pub(super) fn observe(&self, store_now: u64) {
-        self.offset
-            .store(store_now as i64 * 1000 - self.micros_since_origin(Instant::now()), Relaxed);
+    /// Corrects the estimate by the time in a reply that has just come, to a call that went at `asked`.
+    pub(super) fn observe(&self, store_now: u64, asked: Instant) {
+        self.steady.observe(store_now, asked.into_std(), Instant::now().into_std());
+    }
+
+    /// Notes the newest `stamp` in the reply to a call that went by this node's estimate, `now`.
+    pub(super) fn observe_stamp(&self, stamp: u64, now: u64) {
+        if stamp > now + GREATEST_STEP {
+            self.steady.follow_jump_ahead();
+        }
     }
 
     /// Returns the times for a call that the node will wait for until `deadline`.
     pub(super) fn times(&self, deadline: Instant) -> Times {
-        match self.clock.manual_now() {
-            Some(now) => Times { given: Some(now), now, deadline: now + 1 },
-            None => Times { given: None, now: self.estimate(), deadline: self.at(deadline) + 1 },
+        let now = self.now();
+        if self.clock.manual_now().is_some() {
+            return Times { given: Some(now), now, deadline: now + 1 };
         }
-    }
-
-    fn at(&self, instant: Instant) -> u64 {
-        (self.micros_since_origin(instant) + self.offset.load(Relaxed)).max(0) as u64 / 1000
-    }
-
-    fn micros_since_origin(&self, instant: Instant) -> i64 {
-        instant.duration_since(self.origin).as_micros() as i64
+        let deadline = self.steady.at(deadline.into_std()).max(now) + 1;
+        Times { given: (!self.steady.is_in_step()).then_some(now), now, deadline }
     }
 }

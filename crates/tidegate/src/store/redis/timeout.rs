@@ -27,8 +27,9 @@ pub(super) async fn timeout_excluding_pauses<T>(
         }
         let pause = Some(due.elapsed()).filter(|late| *late > PRECISION);
         if due == deadline {
-            // The reply may be waiting to be read.
-            deadline += pause? + extra_step.take()?;
+            // If the node was paused at the deadline, the reply may be waiting to be read. It gets one more step.
+            let (Some(pause), Some(step)) = (pause, extra_step.take()) else { return None };
+            deadline += pause + step;
         } else {
             deadline += pause.unwrap_or_default();
         }

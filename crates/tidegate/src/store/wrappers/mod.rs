@@ -10,8 +10,8 @@ mod refusals;
 #[cfg(test)]
 mod tests;
 
-pub(super) use batch::{Batch, BatchFailure, BatchItem, BatchReply, BatchStore, BatchedList};
-pub(super) use fallback::Fallback;
+pub(crate) use batch::{Batch, BatchFailure, BatchItem, BatchReply, BatchStore, BatchedList};
+pub(super) use fallback::{Fallback, LocalCounting};
 pub(super) use partition::Partition;
 pub(super) use refusal_cache::RefusalCache;
 pub(super) use refusals::Refusals;

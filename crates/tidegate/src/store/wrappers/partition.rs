@@ -1,10 +1,15 @@
 //! Applying a list of charges that no one server can apply atomically.
 
-use tidegate_core::charge::{Charge, Op, StoreReply};
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tidegate_core::charge::{Charge, CounterKind, Op, StoreReply};
 use tidegate_core::counter::Reading;
 use tidegate_core::key::Key;
+use tokio::sync::Notify;
+use tokio::task::coop::unconstrained;
 
-use crate::store::counters::{CallOptions, CounterStore, Unavailable};
+use crate::store::counters::{CallOptions, CounterStore, OnFailure, Unavailable};
 
 /// Splits a list of charges into parts that the store inside can each apply in one step: those on
 /// one shard of a cluster, and those that are in the node's memory.
@@ -24,11 +29,17 @@ struct Part<'p> {
     charges: Vec<Charge<'p>>,
 }
 
+/// The parts that have had effect so far. If their caller goes away, it gives their slots back.
+struct Charged<'a, 'p, S: CounterStore> {
+    store: &'a S,
+    parts: Vec<(Part<'p>, StoreReply)>,
+}
+
 impl<S: CounterStore, F: Fn(&Key) -> usize + Send + Sync> CounterStore for Partition<S, F> {
     async fn apply(
         &self,
         charges: &mut [Charge<'_>],
-        options: CallOptions,
+        options: CallOptions<'_>,
     ) -> Result<StoreReply, Unavailable> {
         let first = &charges[0];
         let is_with_first = |charge: &Charge<'_>| {
@@ -48,11 +59,11 @@ impl<S: CounterStore, F: Fn(&Key) -> usize> Partition<S, F> {
     async fn apply_in_parts(
         &self,
         charges: &mut [Charge<'_>],
-        options: CallOptions,
+        options: CallOptions<'_>,
     ) -> Result<StoreReply, Unavailable> {
         let mut whole =
             StoreReply { now: 0, readings: charges.iter().map(|_| Reading::default()).collect() };
-        let mut charged = Vec::new();
+        let mut charged = Charged { store: &self.inner, parts: Vec::new() };
         let mut is_refused = false;
         for (number, mut part) in self.split(charges).into_iter().enumerate() {
             // After a refusal the rest are still read, since one of them may have a longer wait.
@@ -73,22 +84,14 @@ impl<S: CounterStore, F: Fn(&Key) -> usize> Partition<S, F> {
             }
             is_refused |= !reply.admits(&part.charges);
             if !is_refused {
-                charged.push((part, reply));
+                charged.parts.push((part, reply));
             }
         }
 
-        if is_refused {
-            for (part, reply) in charged {
-                let mut refunds = refunds(part, &reply);
-                if !refunds.is_empty() {
-                    // If this is lost, the charge counts until its window passes.
-                    let _ = self
-                        .inner
-                        .apply(&mut refunds, CallOptions { may_fall_back: false, ..options })
-                        .await;
-                }
-            }
+        while is_refused && let Some((part, reply)) = charged.parts.pop() {
+            unconstrained(give_back(&self.inner, refunds(part, &reply))).await;
         }
+        charged.parts.clear();
         Ok(whole)
     }
 
@@ -117,6 +120,30 @@ impl<S: CounterStore, F: Fn(&Key) -> usize> Partition<S, F> {
             )
         });
         parts
+    }
+}
+
+impl<S: CounterStore> Drop for Charged<'_, '_, S> {
+    fn drop(&mut self) {
+        for (part, reply) in self.parts.drain(..) {
+            let mut slots = refunds(part, &reply);
+            slots.retain(|refund| refund.rule.counts_slots() && refund.kind == CounterKind::Usage);
+            // A task that has used up its turn would otherwise return before the list is queued.
+            unconstrained(give_back(self.store, slots)).now_or_never();
+        }
+    }
+}
+
+/// Applies `refunds`. It waits for the first try only, and the store sees to the rest.
+async fn give_back(store: &impl CounterStore, mut refunds: Vec<Charge<'_>>) {
+    if refunds.is_empty() {
+        return;
+    }
+    let failed = Arc::new(Notify::new());
+    tokio::select! {
+        biased;
+        _ = store.apply(&mut refunds, CallOptions::new(OnFailure::KeepTrying(&failed))) => {}
+        () = failed.notified() => {}
     }
 }
 

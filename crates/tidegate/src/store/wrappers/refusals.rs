@@ -26,8 +26,6 @@ pub(crate) struct Refusals {
     tables: [Mutex<HashTable<Entry>>; TABLES],
     /// From this time no entry may be reused, so no table need be locked.
     all_stale: AtomicU64,
-    /// From this time no entry would refuse, even during an outage.
-    all_over: AtomicU64,
     hasher: DefaultHashBuilder,
     clock: Clock,
     origin: Instant,
@@ -68,8 +66,6 @@ struct Refusal {
     reading: Reading,
     store_now: u64,
     received: u64,
-    /// When its wait ends.
-    over: u64,
     /// If false, it tells only how long a banned client must wait, and refuses nobody.
     can_refuse: bool,
 }
@@ -79,7 +75,6 @@ impl Refusals {
         Self {
             tables: Default::default(),
             all_stale: AtomicU64::new(0),
-            all_over: AtomicU64::new(0),
             hasher: DefaultHashBuilder::default(),
             clock,
             origin: Instant::now(),
@@ -101,21 +96,6 @@ impl Refusals {
         }
     }
 
-    /// Returns a reading that still refuses `charge`, and the store's time. It is for an outage, in
-    /// which a refusal is trusted until its wait ends.
-    pub(super) fn still_refusing(
-        &self,
-        charge: &Charge<'_>,
-        now: Instant,
-    ) -> Option<(Reading, u64)> {
-        let now = self.micros(now);
-        self.with_refusal_of(charge, |entry| {
-            let refusal =
-                entry.refusal().filter(|refusal| refusal.can_refuse && now < refusal.over)?;
-            Some((refusal.reading, refusal.store_time(now)))
-        })
-    }
-
     /// Keeps the refusals in a `reply` that was asked for at `sent`, or forgets those that it has overtaken.
     pub(super) fn learn(
         &self,
@@ -128,7 +108,8 @@ impl Refusals {
         if !is_admitted {
             self.remember(charges, reply, sent, banned_client.is_some());
         }
-        if (is_admitted || banned_client.is_some()) && sent < self.all_over.load(Relaxed) {
+        let may_be_reused = sent < self.all_stale.load(Relaxed) + 2 * BANNED.micros;
+        if (is_admitted || banned_client.is_some()) && may_be_reused {
             for (charge, reading) in charges.iter().zip(&reply.readings) {
                 let has_changed = charge.cost > 0 || charge.op == Op::Clear;
                 if has_changed && !reading.in_memory && charge.fits(reading) {
@@ -236,7 +217,6 @@ impl Refusals {
                 reading: *reading,
                 store_now: reply.now,
                 received,
-                over,
                 can_refuse,
             };
             let mut entry = Entry {
@@ -257,7 +237,6 @@ impl Refusals {
                 entry.exact_answers_left = earlier.exact_answers_left;
             }
             self.all_stale.fetch_max(entry.stale, Relaxed);
-            self.all_over.fetch_max(over, Relaxed);
             replace(&mut table, entry, |other| other.is_about(charge));
         }
     }

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use super::*;
 use crate::clock::Clock;
 use crate::files::parse_policy;
-use crate::store::counters::{CallOptions, CounterStore, Unavailable};
+use crate::store::counters::{CallOptions, CounterStore, OnFailure, Unavailable};
 use crate::store::memory::MemoryStore;
 
 const RULES: &str = "rule = [
@@ -42,7 +42,7 @@ impl CounterStore for Faulty {
     async fn apply(
         &self,
         charges: &mut [Charge<'_>],
-        options: CallOptions,
+        options: CallOptions<'_>,
     ) -> Result<StoreReply, Unavailable> {
         self.calls.fetch_add(1, Relaxed);
         if self.is_down.load(Relaxed) {
@@ -73,16 +73,18 @@ impl Rig {
     }
 
     fn fallback(&self, nodes: u64) -> Fallback<Faulty> {
-        Fallback {
-            inner: self.faulty(),
-            memory: Arc::new(self.memory()),
-            refusals: Arc::new(Refusals::new(self.clock.clone())),
-            fleet_size: Arc::new(AtomicU64::new(nodes)),
-        }
+        let fleet_size = Arc::new(AtomicU64::new(nodes));
+        let local =
+            LocalCounting::new(Arc::new(self.memory()), fleet_size, 1 << 24, self.clock.clone());
+        Fallback { inner: self.faulty(), local: Arc::new(local) }
     }
 
     fn cache(&self) -> RefusalCache<Faulty> {
-        RefusalCache { inner: self.faulty(), refusals: Arc::new(Refusals::new(self.clock.clone())) }
+        self.cache_round(self.faulty())
+    }
+
+    fn cache_round<S>(&self, inner: S) -> RefusalCache<S> {
+        RefusalCache { inner, refusals: Refusals::new(self.clock.clone()) }
     }
 
     /// A charge of 1 for each rule and key.
@@ -97,7 +99,11 @@ impl Rig {
 
     async fn admits(&self, store: &impl CounterStore, counters: &[(&str, &str)]) -> bool {
         let mut charges = self.charges(counters);
-        store.apply(&mut charges, CallOptions::new(true)).await.unwrap().admits(&charges)
+        store
+            .apply(&mut charges, CallOptions::new(OnFailure::FallBack))
+            .await
+            .unwrap()
+            .admits(&charges)
     }
 
     /// How many of ten tries pass.
@@ -112,7 +118,7 @@ async fn the_fallback_gives_a_node_its_share_and_follows_on_outage() {
     let rig = Rig::new();
     let store = rig.fallback(2);
     assert_eq!(rig.passes(&store, &[("four", "before")]).await, 4);
-    assert_eq!(store.memory.usage().counters, 0);
+    assert_eq!(store.local.unsent_counters(), 0);
 
     store.inner.is_down.store(true, Relaxed);
     assert_eq!(rig.passes(&store, &[("four", "a")]).await, 2);
@@ -124,7 +130,8 @@ async fn the_fallback_gives_a_node_its_share_and_follows_on_outage() {
         "a denied request was charged to nothing"
     );
 
-    let refused = store.apply(&mut rig.charges(&[("four", "c")]), CallOptions::new(false)).await;
+    let refused =
+        store.apply(&mut rig.charges(&[("four", "c")]), CallOptions::new(OnFailure::Fail)).await;
     assert_eq!(refused, Err(Unavailable));
 }
 
@@ -134,7 +141,7 @@ async fn the_fallback_settles_in_memory_what_was_reserved_there() {
     let store = rig.fallback(1);
     let mut charges = rig.charges(&[("four", "a")]);
     charges[0].in_memory = true;
-    let reply = store.apply(&mut charges, CallOptions::new(false)).await.unwrap();
+    let reply = store.apply(&mut charges, CallOptions::new(OnFailure::Fail)).await.unwrap();
     assert!(reply.readings[0].in_memory);
     assert_eq!(store.inner.calls.load(Relaxed), 0);
 }
@@ -142,8 +149,7 @@ async fn the_fallback_settles_in_memory_what_was_reserved_there() {
 #[tokio::test]
 async fn a_key_that_was_refused_before_an_outage_stays_refused_until_its_wait_ends() {
     let rig = Rig::new();
-    let fallback = rig.fallback(1);
-    let store = RefusalCache { refusals: fallback.refusals.clone(), inner: fallback };
+    let store = rig.cache_round(rig.fallback(1));
     assert_eq!(rig.passes(&store, &[("four", "a")]).await, 4);
 
     store.inner.inner.is_down.store(true, Relaxed);
@@ -154,13 +160,41 @@ async fn a_key_that_was_refused_before_an_outage_stays_refused_until_its_wait_en
 }
 
 #[tokio::test]
+async fn the_fallback_shares_out_only_what_it_last_saw_left() {
+    let rig = Rig::new();
+    let store = rig.fallback(2);
+    let shared = &store.inner.memory;
+    // Each key's hits in turn: through this node, or through the other.
+    for (key, through_this_node) in [
+        ("spent", &[true, true, true, true][..]),
+        ("half", &[true, true]),
+        ("one left", &[true, true, true]),
+        ("perhaps spent", &[true, false, true, false]),
+    ] {
+        for is_own in through_this_node {
+            let admitted = if *is_own {
+                rig.admits(&store, &[("four", key)]).await
+            } else {
+                rig.admits(shared, &[("four", key)]).await
+            };
+            assert!(admitted);
+        }
+    }
+    store.inner.is_down.store(true, Relaxed);
+    for (key, passes) in
+        [("spent", 0), ("half", 1), ("one left", 1), ("perhaps spent", 0), ("new", 2)]
+    {
+        assert_eq!(rig.passes(&store, &[("four", key)]).await, passes, "{key}");
+    }
+}
+
+#[tokio::test]
 async fn a_banned_client_does_not_wipe_out_a_refusal_that_an_outage_needs() {
     let rig = Rig::new();
-    let fallback = rig.fallback(1);
-    let store = RefusalCache { refusals: fallback.refusals.clone(), inner: fallback };
+    let store = rig.cache_round(rig.fallback(1));
     assert_eq!(rig.passes(&store, &[("four", "a")]).await, 4);
 
-    let banned = CallOptions { banned_client: Some(7), ..CallOptions::new(true) };
+    let banned = CallOptions { banned_client: Some(7), ..CallOptions::new(OnFailure::FallBack) };
     for is_down in [false, true] {
         store.inner.inner.is_down.store(is_down, Relaxed);
         rig.clock.advance(Duration::from_secs(1));
@@ -198,7 +232,7 @@ async fn the_cache_counts_a_wait_from_when_the_store_was_asked() {
         async fn apply(
             &self,
             charges: &mut [Charge<'_>],
-            _: CallOptions,
+            _: CallOptions<'_>,
         ) -> Result<StoreReply, Unavailable> {
             let reply = self.0.apply_now(charges);
             self.1.advance(Duration::from_secs(3_600));
@@ -233,7 +267,7 @@ async fn the_cache_forgets_a_cleared_counter_and_never_repeats_a_refusal_that_ca
     assert_eq!(rig.passes(&store, &[("one", "a")]).await, 1);
     let mut clear = rig.charges(&[("one", "a")]);
     clear[0].op = Op::Clear;
-    store.apply(&mut clear, CallOptions::new(false)).await.unwrap();
+    store.apply(&mut clear, CallOptions::new(OnFailure::Fail)).await.unwrap();
     assert!(rig.admits(&store, &[("one", "a")]).await);
 
     let before = store.inner.calls.load(Relaxed);
@@ -246,7 +280,7 @@ async fn the_cache_keeps_the_wait_of_a_banned_client_and_uses_it_for_nobody_else
     let rig = Rig::new();
     let store = rig.cache();
     assert!(rig.admits(&store, &[("bans", "a")]).await);
-    let banned = CallOptions { banned_client: Some(7), ..CallOptions::new(true) };
+    let banned = CallOptions { banned_client: Some(7), ..CallOptions::new(OnFailure::FallBack) };
     for user in 0..100 {
         let mut looks = rig.charges(&[("bans", "a"), ("four", &user.to_string())]);
         for look in &mut looks {
@@ -281,7 +315,7 @@ async fn the_partition_reads_the_parts_after_a_refusal_and_charges_none() {
     let store = Partition { inner: rig.faulty(), shard_of: |key: &Key| key.as_bytes().len() };
     assert!(rig.admits(&store, &[("one", "a"), ("four", "bb")]).await);
     let mut charges = rig.charges(&[("one", "a"), ("four", "bb")]);
-    let reply = store.apply(&mut charges, CallOptions::new(true)).await.unwrap();
+    let reply = store.apply(&mut charges, CallOptions::new(OnFailure::FallBack)).await.unwrap();
     assert_eq!([reply.readings[0].used, reply.readings[1].used], [1, 1]);
     assert_eq!(rig.passes(&store, &[("four", "bb")]).await, 3);
 }
@@ -294,6 +328,9 @@ struct Gated {
 
 impl BatchStore for Gated {
     type Place = u64;
+    type Call = ();
+
+    const REMEMBERS_CALLS_FOR: Duration = Duration::MAX;
 
     fn places(&self, charges: &[Charge<'_>]) -> SmallVec<u64, 3> {
         charges
@@ -321,12 +358,16 @@ impl BatchStore for Gated {
         _: usize,
         lists: &[BatchedList<u64>],
         _: Instant,
-    ) -> Result<BatchReply, BatchFailure> {
+    ) -> Result<BatchReply, BatchFailure<()>> {
         let items = || lists.iter().flat_map(|list| &list.items);
         self.calls.lock().push(items().map(|item| item.op).collect());
-        self.permits.acquire().await.map_err(|_| BatchFailure::Unavailable)?.forget();
+        self.permits.acquire().await.map_err(|_| BatchFailure::NotApplied)?.forget();
         let readings = items().map(|item| Reading { used: item.place, ..Reading::default() });
         Ok(BatchReply { now: 5, readings: readings.collect() })
+    }
+
+    async fn resolve(&self, (): &()) -> Result<Option<BatchReply>, Unavailable> {
+        unreachable!("the result of each call is known")
     }
 }
 
@@ -341,7 +382,10 @@ async fn lists_that_wait_together_share_a_call_and_each_gets_its_own_readings() 
     let (store, batch) = gated(100);
     let ask = async |number: u64| {
         let mut charges = rig.charges(&[("four", &number.to_string())]);
-        batch.apply(&mut charges, CallOptions::new(false)).await.map(|reply| reply.readings[0].used)
+        batch
+            .apply(&mut charges, CallOptions::new(OnFailure::Fail))
+            .await
+            .map(|reply| reply.readings[0].used)
     };
     assert_eq!(join_all((0..200).map(ask)).await, (0..200).map(Ok).collect::<Vec<_>>());
     let sizes: Vec<usize> = store.calls.lock().iter().map(Vec::len).collect();
@@ -352,11 +396,25 @@ async fn lists_that_wait_together_share_a_call_and_each_gets_its_own_readings() 
 }
 
 #[tokio::test]
+async fn a_list_that_finds_the_queue_full_is_decided_locally() {
+    let rig = Rig::new();
+    let (_, batch) = gated(0);
+    let store = Fallback { inner: batch, local: rig.fallback(1).local };
+    let ask = || {
+        let mut charges = rig.charges(&[("four", "0")]);
+        let asking = store.apply(&mut charges, CallOptions::new(OnFailure::FallBack));
+        tokio::task::coop::unconstrained(asking).now_or_never()
+    };
+    assert!((0..65_536).all(|_| ask().is_none()));
+    assert!(ask().unwrap().unwrap().readings[0].in_memory);
+}
+
+#[tokio::test]
 async fn a_caller_that_goes_away_gives_back_the_slot_that_its_call_takes() {
     let rig = Rig::new();
     let (store, batch) = gated(2);
     let mut charges = rig.charges(&[("slots", "0"), ("four", "0")]);
-    assert!(batch.apply(&mut charges, CallOptions::new(false)).now_or_never().is_none());
+    assert!(batch.apply(&mut charges, CallOptions::new(OnFailure::Fail)).now_or_never().is_none());
     while store.calls.lock().len() < 2 {
         tokio::task::yield_now().await;
     }

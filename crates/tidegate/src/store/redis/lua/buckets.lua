@@ -40,6 +40,15 @@ function M.chunk(shard, field, index)
   return shard.others and shard.others[name] or redis.call('HGET', shard.key, name)
 end
 
+-- Gives the stamp of a chunk's last bucket.
+---@param shard Shard
+---@param field string
+---@param index number
+---@return number
+function M.last_stamp(shard, field, index)
+  return (select(2, read(CHUNK, M.chunk(shard, field, index))))
+end
+
 ---@param shard Shard
 ---@param field string
 ---@param index number

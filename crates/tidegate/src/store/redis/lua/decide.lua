@@ -1,13 +1,14 @@
--- Applies a batch of decisions, each all or nothing. `call.rs` writes its one argument and reads
--- its reply: the time, and then a reading for each charge, unless the call came too late.
+-- Applies a batch of decisions, each all or nothing. `call.rs` writes its arguments and reads
+-- its reply: the time, and then a reading for each charge, unless the call came too late. If it changes
+-- anything, it keeps the reply as a receipt, for `resolve.lua`.
 
 local pack, read = struct.pack, struct.unpack
 
 local FIXED, CALENDAR, TOKENS = 1, 2, 3
-local CHARGE, LOOK, TRY, FORCE, CLAIM, TAKE_BACK = 0, 1, 2, 3, 4, 5
+local CHARGE, LOOK, TRY, FORCE, CLAIM, TAKE_BACK, BACKDATE = 0, 1, 2, 3, 4, 5, 7
 local MAX_COUNT = 1e12
--- What follows the terms in a call of one charge: its shard, its field and itself.
-local ONE_CHARGE, ONE_CHARGE_BYTES = '<I4Hc14BBHHHd', 36
+-- What follows the terms in a call of one charge: its shard, the call's fence, its field and itself.
+local ONE_CHARGE, ONE_CHARGE_BYTES = '<I4Hc14c14BBHHHd', 50
 
 ---@alias Step fun(...: any): (number, number, number, number, string|false, string|false)
 
@@ -20,12 +21,14 @@ local ONE_CHARGE, ONE_CHARGE_BYTES = '<I4Hc14BBHHHd', 36
 ---@field hit number the stamp of a hit now
 ---@field slice number|false
 ---@field fixed boolean
+---@field is_time_read boolean whether the time is from Redis's clock, so that no hit can be later
 
 local call = ARGV[1]
 local given, estimate, earliest, deadline, shard_count, terms_count, at = read('<ddddHH', call)
-local now = require('clock')(given, estimate)
+local now, is_time_read = require('clock')(given, estimate)
+local head = pack('<Bd', is_time_read and 1 or 0, now)
 if now < earliest or now >= deadline then
-  return pack('<d', now)
+  return head
 end
 
 local all_terms = {} ---@type Terms[]
@@ -39,19 +42,19 @@ for index = 1, terms_count do
   all_terms[index] = {
     step = shape == TOKENS and require('tokens').step or require('tally'),
     capacity = capacity, count = count, period = period, life = shape == TOKENS and a or period,
-    hit = hit, slice = shape < FIXED and a, fixed = shape == FIXED,
+    hit = hit, slice = shape < FIXED and a, fixed = shape == FIXED, is_time_read = is_time_read,
   }
 end
 
 if #call == at - 1 + ONE_CHARGE_BYTES then
-  local slack, _, field, _, op, _, _, _, cost = read(ONE_CHARGE, call, at)
-  local reply = op == CHARGE and require('one_charge')(field, all_terms[1], cost, now, slack)
+  local slack, _, fence, field, _, op, _, _, _, cost = read(ONE_CHARGE, call, at)
+  local reply = op == CHARGE and require('one_charge')(fence, field, all_terms[1], cost, now, slack, head)
   if reply then
     return reply
   end
 end
 
--- Gives the module that has `force` and `take_back` for a counter with these terms.
+-- Gives the module that has `force`, `backdate` and `take_back` for a counter with these terms.
 ---@param terms Terms
 ---@return table
 local function corrections(terms)
@@ -59,7 +62,7 @@ local function corrections(terms)
 end
 
 local store = require('shard')
-local reply, replies = { pack('<d', now) }, 1
+local reply, replies = { head }, 1
 local shards, slacks = {}, {} ---@type Shard[], number[]
 for index = 1, #KEYS do
   local count
@@ -67,6 +70,11 @@ for index = 1, #KEYS do
   local fields = { read(string.rep('c14', count), call, at) }
   at = fields[count + 1]
   shards[index] = store.open(KEYS[index], fields)
+end
+
+local fence, is_fenced = shards[1].fields[1], shards[1].stored[1]
+if is_fenced then
+  return head
 end
 
 -- The charges of the decision under way that fit: for each, its values, slot and new value.
@@ -103,7 +111,13 @@ while at <= #call do
       all_fit = used > 0 and stamp == since
     end
     -- Nothing that follows these can fail to fit, so they have effect at once.
-    if all_fit and kept and op ~= TAKE_BACK then
+    if op == BACKDATE then
+      if all_fit and cost > 0 and used < MAX_COUNT then
+        local added = math.min(cost, MAX_COUNT - used)
+        local value = corrections(terms).backdate(kept, terms, added, math.min(since, now), now, shard, field)
+        values[slot], shard.needed = value, math.max(shard.needed, value and read('<I6', value) or 0)
+      end
+    elseif all_fit and kept and op ~= TAKE_BACK then
       require('buckets').forget(kept, shard, field)
       values[slot] = false
     elseif all_fit and used > 0 then
@@ -118,7 +132,17 @@ while at <= #call do
   end
 end
 
+-- The receipt goes to the changed hash that lasts longest, and so outlives all that the call has changed.
+local receipt_key, latest = nil, 0 ---@type string?, number
 for index = 1, #shards do
-  store.commit(shards[index], now, shard_count, slacks[index])
+  local lasts_until = store.commit(shards[index], now, shard_count, slacks[index])
+  if lasts_until > latest then
+    receipt_key, latest = KEYS[index], lasts_until
+  end
 end
-return table.concat(reply)
+local packed = table.concat(reply)
+if receipt_key then
+  local layout = require('layout')
+  redis.call('HSET', receipt_key, ARGV[2], pack(layout.EXPIRY, now + layout.RECEIPT_LIFE) .. fence .. packed)
+end
+return packed

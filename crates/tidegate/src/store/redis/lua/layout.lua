@@ -9,4 +9,7 @@ return {
   -- With several buckets it goes on with the newest's amount, the stamps of the oldest and the
   -- second newest, and which chunks are in use. A run of older buckets follows: see `buckets.lua`.
   MORE = '<I5I6I6I4I4I2', LONG = '<I6I6I5I5I6I6I4I4I2', LONG_BYTES = 44,
+  -- A receipt is its expiry, the field of its call's fence, and the call's reply. A fence is an
+  -- empty tally. Both last an hour, or as long as their hash.
+  EXPIRY = '<I6', EXPIRY_BYTES = 6, RECEIPT_LIFE = 3600000,
 }

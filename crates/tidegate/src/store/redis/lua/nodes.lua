@@ -18,11 +18,13 @@ if json ~= '' then
 end
 
 call('HSETNX', SECRETS, 'mask', own_secret)
--- A `volatile` eviction policy takes keys that have an expiry, and Tidegate 0.1.0 gives these one.
+-- A `volatile` eviction policy takes keys that have an expiry, and a node from before an upgrade
+-- gives these one each time that it writes.
 for _, key in ipairs({ RECORDS, EXPIRIES, OPERATORS_TRAIL, RULES_TRAIL }) do
   call('PERSIST', key)
 end
--- The entries of the audit trails are masked with the secret, so it stays with them.
+-- The entries of the audit trails are masked with the secret, so it stays with them. `records.lua` keeps
+-- it too, in case a node stops between its first entry and its next heartbeat.
 local function has_entries(trail)
   return redis.pcall('XRANGE', trail, '-', '+', 'COUNT', 1)[1] ~= nil
 end
@@ -35,9 +37,11 @@ local heard = { call('HGET', SECRETS, 'mask') } ---@type string[]
 local all = within > 0 and call('HGETALL', NODES) or {}
 for at = 1, #all, 2 do
   local seen, node = all[at + 1]:match('(%d+) (.*)')
-  if now - seen > GONE then
+  -- The clock may have been set back since.
+  local silence = math.abs(now - seen)
+  if silence > GONE then
     call('HDEL', NODES, all[at])
-  elseif now - seen <= within then
+  elseif silence <= within then
     heard[#heard + 1] = node
   end
 end

@@ -12,7 +12,8 @@ local FORMAT = '1'
 local CHANGES_KEPT = 60000
 
 local estimate, trail_length = ARGV[2] + 0, ARGV[3]
-local now = clock(ARGV[1] + 0, estimate)
+-- If Redis's clock has jumped ahead, the estimate has not.
+local now = math.min(clock(ARGV[1] + 0, estimate), estimate)
 -- Besides the records, the hash has `format`; `head`, the id of the latest change; and `generation`,
 -- that of the first.
 local meta = call('HMGET', RECORDS, 'format', 'head')

@@ -68,6 +68,7 @@ local sets, deletes = {}, {}
 ---@param now number
 ---@param shards integer the number of shards to record in a new hash
 ---@param slack number how long the hash outlives its values; it differs by shard, so they never all go at once
+---@return number when the hash expires, or 0 if nothing in it has changed
 function M.commit(shard, now, shards, slack)
   local fields, stored, values = shard.fields, shard.stored, shard.values
   local set, deleted = 0, 0
@@ -101,6 +102,7 @@ function M.commit(shard, now, shards, slack)
     call('PEXPIRE', shard.key, string.format('%.0f', shard.needed + slack - now))
   end
   send('HDEL', shard.key, deletes, deleted)
+  return renew and shard.needed + slack or set + deleted > 0 and shard.backstop or 0
 end
 
 return M

@@ -1,17 +1,20 @@
--- Deletes some expired counters of one shard, if it is time. The cursor is kept in the hash, so
+-- Deletes some expired counters and receipts of one shard, if it is time. The cursor is kept in the hash, so
 -- the nodes share the work. `sweeper.rs` reads the reply as a `Sweep`.
 
 local store, buckets = require('shard'), require('buckets')
 local pack, read = struct.pack, struct.unpack
 
 local PROGRESS, PROGRESS_LAYOUT = 'sweep', '<I6s'
-local COUNTER_FIELD_BYTES = 14
+-- A fence looks like a counter, as far as this script reads.
+local COUNTER_FIELD_BYTES, RECEIPT_FIELD_BYTES = 14, 16
 local FIELDS_PER_STEP = 500
 -- Between the steps of a pass, and between passes. The first shard's must be well within its slack.
 local STEP_PAUSE, PASS_PAUSE, FIRST_SHARD_PAUSE = 1000, 15000, 4000
 
 local given, estimate, shard_count, slack, records_count = read('<ddHI4B', ARGV[1])
-local now = require('clock')(given, estimate)
+local shown, is_time_read = require('clock')(given, estimate)
+-- If Redis's clock has jumped, the estimate has not. Each test goes by the time that deletes less.
+local now, latest = math.min(shown, estimate), math.max(shown, estimate)
 local shard = store.open(KEYS[1], { PROGRESS, '' })
 -- The first shard stays while a node runs, to tell other nodes the number of shards.
 if records_count == 1 then
@@ -31,10 +34,15 @@ if now >= due or due > now + PASS_PAUSE then
   shard.others = others
   for index = 1, #items, 2 do
     local field, value = items[index], items[index + 1]
-    if #field == COUNTER_FIELD_BYTES and now >= read('<I6', value) then
-      buckets.forget(value, shard, field)
-      others[field] = false
-      expired = expired + 1
+    local bytes = #field
+    if bytes == COUNTER_FIELD_BYTES then
+      local expires, stamp = read('<I6I6', value)
+      if now >= expires or stamp > latest and is_time_read and require('dated_ahead')(value, latest) then
+        buckets.forget(value, shard, field)
+        others[field], expired = false, expired + 1
+      end
+    elseif bytes == RECEIPT_FIELD_BYTES and now >= read('<I6', value) then
+      others[field], expired = false, expired + 1
     end
   end
   -- The more that has expired the shorter the pause, and none at a half: garbage stays below

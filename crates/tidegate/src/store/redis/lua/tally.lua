@@ -25,7 +25,8 @@ return function(value, terms, cost, now, shard, field)
       life = period
     end
   end
-  if not value or now >= newest + life then
+  if not value or now >= newest + life
+    or newest > now and terms.is_time_read and require('dated_ahead')(value, now) then
     if value and #value > SHORT_BYTES then
       require('buckets').forget(value, shard, field)
     end

@@ -1,4 +1,5 @@
--- Corrects a tally afterwards: records a cost that need not fit, or takes one back.
+-- Corrects a tally afterwards: records a cost that need not fit, perhaps as of an earlier time, or
+-- takes one back.
 
 local buckets, layout, step = require('buckets'), require('layout'), require('tally')
 local pack, read = struct.pack, struct.unpack
@@ -7,6 +8,8 @@ local SHORT, SHORT_BYTES = layout.SHORT, layout.SHORT_BYTES
 local MORE, LONG, LONG_BYTES = layout.MORE, layout.LONG, layout.LONG_BYTES
 -- So many chunks hold any failure rule's log.
 local WHOLLY_SEARCHED = 24
+-- A cost from before so many chunks is recorded with the oldest hit of those.
+local SEARCHED_TO_BACKDATE = 8
 -- Stands for the time of the newest hits.
 local NEWEST = 2 ^ 48
 
@@ -53,6 +56,107 @@ local function list(value, first, shard, field)
   return stamps, amounts, stamp
 end
 
+-- Gives a value whose buckets from the chunk `searched` on are replaced by those listed. They all go into
+-- the value itself.
+---@param value string
+---@param used number
+---@param searched integer
+---@param stamps number[]
+---@param amounts number[]
+---@param before number the stamp of the bucket before them
+---@return string
+local function with_buckets(value, used, searched, stamps, amounts, before)
+  local expires, newest = read(SHORT, value)
+  local oldest, first, skip, _ = 0, 0, 0, nil
+  if #value > SHORT_BYTES then
+    _, oldest, _, first, _, skip = read(MORE, value, SHORT_BYTES + 1)
+  end
+  if searched == first then
+    oldest, before, skip = stamps[1], stamps[1], 0
+  end
+  local last, run = #stamps, {}
+  for index = 1, last - 1 do
+    run[index], before = buckets.pack(amounts[index], stamps[index] - before), stamps[index]
+  end
+  expires = expires - newest + stamps[last]
+  if oldest == stamps[last] then
+    return pack(SHORT, expires, oldest, used)
+  end
+  local head = pack(LONG, expires, stamps[last], used, amounts[last], oldest, before, first, searched, skip)
+  return head .. table.concat(run)
+end
+
+-- Adds a cost to a sliding tally that has later hits.
+---@param value string
+---@param slice number
+---@param cost number
+---@param since number
+---@param shard Shard
+---@param field string
+---@return string
+local function insert(value, slice, cost, since, shard, field)
+  local _, newest, used = read(SHORT, value)
+  local slice_start = since - since % slice
+  local searched, stamps, amounts, before = 0, { newest }, { used }, 0 ---@type integer, number[], number[], number
+  if #value > SHORT_BYTES then
+    local _, _, _, first, limit = read(MORE, value, SHORT_BYTES + 1)
+    searched = limit
+    while searched > math.max(first, limit - SEARCHED_TO_BACKDATE)
+      and buckets.last_stamp(shard, field, searched - 1) >= slice_start do
+      searched = searched - 1
+    end
+    stamps, amounts, before = list(value, searched, shard, field)
+    buckets.drop_chunks(shard, field, searched, limit)
+    if searched > first and before >= since then
+      since, slice_start = stamps[1], stamps[1]
+    end
+  end
+  local later = 1
+  while stamps[later] < since do
+    later = later + 1
+  end
+  if stamps[later] < slice_start + slice then
+    amounts[later] = amounts[later] + cost
+  elseif later > 1 and stamps[later - 1] >= slice_start then
+    stamps[later - 1], amounts[later - 1] = since, amounts[later - 1] + cost
+  else
+    table.insert(stamps, later, since)
+    table.insert(amounts, later, cost)
+  end
+  return with_buckets(value, used + cost, searched, stamps, amounts, before)
+end
+
+-- Records a cost as of `since`, if it would still count.
+---@param value string|false
+---@param terms Terms
+---@param cost number
+---@param since number
+---@param now number
+---@param shard Shard
+---@param field string
+---@return string|false
+function M.backdate(value, terms, cost, since, now, shard, field)
+  local is_calendar = not (terms.slice or terms.fixed)
+  if is_calendar then
+    return since >= terms.hit and M.force(value, terms, cost, now, shard, field) or value
+  elseif now >= since + terms.period then
+    return value
+  end
+  local _, newest, used = 0, since, 0 ---@type number, number, number
+  if value then
+    _, newest, used = read(SHORT, value)
+  end
+  if terms.fixed then
+    -- A fixed window starts with its first hit.
+    local start = math.min(since, newest)
+    return pack(SHORT, start + terms.period, start, used + cost)
+  elseif value and since < newest then
+    return insert(value, terms.slice --[[@as number]], cost, since, shard, field)
+  end
+  local earlier = setmetatable({ hit = since }, { __index = terms }) --[[@as Terms]]
+  return M.force(value, earlier, cost, now, shard, field)
+end
+
 -- Takes back a cost that was recorded at `since`, if its bucket is still there. In a very long log
 -- only the newest chunks are searched, so that no call scans it.
 ---@param value string
@@ -70,7 +174,7 @@ function M.take_back(value, terms, cost, since, _, shard, field)
       or slice and newest >= since and newest - newest % slice <= since
     return not is_its and value or used > cost and pack(SHORT, expires, newest, used - cost)
   end
-  local _, oldest, _, first, limit, skip = read(MORE, value, SHORT_BYTES + 1)
+  local _, _, _, first, limit = read(MORE, value, SHORT_BYTES + 1)
   local searched = math.max(first, limit - (limit - first > WHOLLY_SEARCHED and 1 or WHOLLY_SEARCHED)) --[[@as integer]]
   local stamps, amounts, before = list(value, searched, shard, field)
   local found = 1
@@ -95,22 +199,7 @@ function M.take_back(value, terms, cost, since, _, shard, field)
     table.remove(stamps, index)
     table.remove(amounts, index)
   end
-  if used == 0 then
-    return false
-  end
-  if searched == first then
-    oldest, before, skip = stamps[1], stamps[1], 0
-  end
-  local last, run = #stamps, {}
-  for index = 1, last - 1 do
-    run[index], before = buckets.pack(amounts[index], stamps[index] - before), stamps[index]
-  end
-  expires = expires - newest + stamps[last]
-  if oldest == stamps[last] then
-    return pack(SHORT, expires, oldest, used)
-  end
-  value = pack(LONG, expires, stamps[last], used, amounts[last], oldest, before, first, searched, skip)
-  return value .. table.concat(run)
+  return used > 0 and with_buckets(value, used, searched, stamps, amounts, before)
 end
 
 return M

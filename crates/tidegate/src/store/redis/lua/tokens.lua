@@ -43,7 +43,7 @@ function M.step(value, terms, cost, now)
   local used, stamp, ends, carry = 0, now, now, 0 ---@type number, number, number, number
   if value then
     local expires, counted, was_used, part = read(LAYOUT, value)
-    if now >= expires then
+    if now >= expires or counted > now and terms.is_time_read and require('dated_ahead')(value, now) then
       value = false
     else
       local period = terms.period
@@ -74,6 +74,30 @@ function M.force(value, terms, cost, now)
   return pack(LAYOUT, stamp + life, stamp, used + cost, carry)
 end
 
+-- Gives what is left of a cost that was recorded at `since`, once tokens have come back until `stamp`.
+---@param terms Terms
+---@param cost number
+---@param since number
+---@param stamp number
+---@return number
+local function still_owed(terms, cost, since, stamp)
+  local back = refill(math.min(math.max(stamp - since, 0), terms.life), terms.count, 0, terms.period)
+  return math.max(cost - back, 0)
+end
+
+-- Records a cost as of `since`, less what has come back since then.
+---@param value string|false
+---@param terms Terms
+---@param cost number
+---@param since number
+---@param now number
+---@return string|false
+function M.backdate(value, terms, cost, since, now)
+  local _, stamp = M.step(value, terms, 0, now)
+  local owed = still_owed(terms, cost, since, stamp)
+  return owed > 0 and M.force(value, terms, owed, now) or value
+end
+
 -- Takes back a cost that was recorded at `since`, less what has come back since then.
 ---@param value string
 ---@param terms Terms
@@ -83,8 +107,7 @@ end
 ---@return string|false
 function M.take_back(value, terms, cost, since, now)
   local used, stamp, expires, carry = M.step(value, terms, 0, now)
-  local back = refill(math.min(math.max(stamp - since, 0), terms.life), terms.count, 0, terms.period)
-  used = used - math.max(cost - back, 0)
+  used = used - still_owed(terms, cost, since, stamp)
   return used > 0 and pack(LAYOUT, expires, stamp, used, carry)
 end
 

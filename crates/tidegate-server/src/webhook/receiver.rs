@@ -1,7 +1,5 @@
-//! Posts bans and unbans to the webhook's receiver, in the background.
+//! Posting one delivery to the webhook's receiver.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -9,23 +7,15 @@ use aws_lc_rs::hmac;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri};
-use serde::Serialize;
-use tidegate::supervise::supervise;
-use tidegate::{Action, AuditEntry};
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::config::WebhookSettings;
 use crate::log_throttle::LogThrottle;
-use crate::random::random_token;
 use crate::reply::JSON;
 use crate::tls::TlsError;
 use crate::upstream::{FetchError, Upstream};
 
-const MAX_PENDING: u32 = 10_000;
-/// Each subject always uses the same queue, so that its ban and its unban arrive in order.
-const QUEUES: usize = 8;
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long to wait before each retry.
 const RETRY_DELAYS_MS: [u64; 5] = [250, 1_000, 4_000, 15_000, 60_000];
 
@@ -39,6 +29,9 @@ pub enum WebhookError {
     /// The receiver uses HTTPS, and TLS cannot be set up. Install the system's root certificates.
     #[error(transparent)]
     Tls(#[from] TlsError),
+    /// A thread could not be started. The process may be at its limit of threads.
+    #[error(transparent)]
+    Thread(std::io::Error),
 }
 
 /// Why one try at a delivery failed.
@@ -62,15 +55,7 @@ impl DeliveryError {
     }
 }
 
-/// The queues of deliveries to the webhook's receiver.
-pub(crate) struct Webhook {
-    queues: Vec<mpsc::UnboundedSender<(Bytes, OwnedSemaphorePermit)>>,
-    capacity: Arc<Semaphore>,
-    hasher: RandomState,
-    receiver: Arc<Receiver>,
-}
-
-struct Receiver {
+pub(super) struct Receiver {
     upstream: Upstream,
     url: Uri,
     key: hmac::Key,
@@ -78,74 +63,26 @@ struct Receiver {
     loss_log: LogThrottle,
 }
 
-#[derive(Serialize)]
-struct Delivery<'e> {
-    /// An id that stays the same in every retry, so that a receiver can drop duplicates.
-    id: String,
-    #[serde(flatten)]
-    entry: &'e AuditEntry,
-}
-
-impl Webhook {
-    pub(crate) fn start(settings: &WebhookSettings) -> Result<Self, WebhookError> {
+impl Receiver {
+    pub(super) fn new(settings: &WebhookSettings) -> Result<Self, WebhookError> {
         let (origin, url) =
             settings.target().map_err(|error| WebhookError::InvalidUrl(error.to_string()))?;
-        let receiver = Arc::new(Receiver {
+        Ok(Self {
             upstream: Upstream::new(origin, None, TIMEOUT)?,
             url,
             key: hmac::Key::new(hmac::HMAC_SHA256, settings.secret.reveal().as_bytes()),
             lost: 0.into(),
             loss_log: LogThrottle::default(),
-        });
-        let queues = (0..QUEUES).map(|_| {
-            let (queue, waiting) = mpsc::unbounded_channel();
-            let state = (receiver.clone(), Arc::new(Mutex::new(waiting)));
-            tokio::spawn(supervise("webhook", state, |(receiver, waiting)| async move {
-                let mut waiting = waiting.lock().await;
-                while let Some((body, _permit)) = waiting.recv().await {
-                    receiver.deliver(body).await;
-                }
-            }));
-            queue
-        });
-        Ok(Self {
-            queues: queues.collect(),
-            capacity: Arc::new(Semaphore::new(MAX_PENDING as usize)),
-            hasher: RandomState::new(),
-            receiver,
         })
     }
 
-    /// Queues `entry` for delivery if it is a ban or an unban.
-    pub(crate) fn send(&self, entry: &AuditEntry) {
-        if !matches!(entry.action, Action::Ban | Action::Unban) {
-            return;
-        }
-        let Ok(permit) = self.capacity.clone().try_acquire_owned() else {
-            return self.receiver.give_up("too many are waiting");
-        };
-        let body = serde_json::to_vec(&Delivery { id: random_token(), entry })
-            .expect("an entry has only string keys");
-        // A queue closes only as the process ends.
-        let _ = self.queues[self.hasher.hash_one(&entry.subject) as usize % QUEUES]
-            .send((body.into(), permit));
-    }
-
     /// Returns how many deliveries have been given up.
-    pub(crate) fn lost(&self) -> u64 {
-        self.receiver.lost.load(Relaxed)
+    pub(super) fn lost(&self) -> u64 {
+        self.lost.load(Relaxed)
     }
 
-    /// Waits up to five seconds for the queued deliveries.
-    pub(crate) async fn finish(&self) {
-        if timeout(TIMEOUT, self.capacity.acquire_many(MAX_PENDING)).await.is_err() {
-            tracing::warn!("stopping with webhooks not delivered");
-        }
-    }
-}
-
-impl Receiver {
-    async fn deliver(&self, body: Bytes) {
+    /// Posts `body` until the receiver takes it, or it is given up.
+    pub(super) async fn deliver(&self, body: Bytes) {
         let mut pauses = RETRY_DELAYS_MS.into_iter().map(Duration::from_millis);
         while let Err(error) = self.post(&body).await {
             match pauses.next() {
@@ -165,7 +102,7 @@ impl Receiver {
         if status.is_success() { Ok(()) } else { Err(DeliveryError::Rejected(status)) }
     }
 
-    fn give_up(&self, cause: &str) {
+    pub(super) fn give_up(&self, cause: &str) {
         self.lost.fetch_add(1, Relaxed);
         if self.loss_log.should_log() {
             tracing::warn!("gave up a webhook: {cause}");

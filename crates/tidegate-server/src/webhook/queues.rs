@@ -1,0 +1,162 @@
+//! The deliveries that are waiting.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tidegate::supervise::{supervise, supervise_thread};
+use tidegate::{Action, AuditEntry};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::outbox::{Left, Outbox};
+use super::receiver::{Receiver, TIMEOUT, WebhookError};
+use crate::config::WebhookSettings;
+use crate::log_throttle::LogThrottle;
+use crate::random::random_token;
+
+const MAX_PENDING: u32 = 10_000;
+/// Each subject always uses the same queue, so that its ban and its unban arrive in order.
+const QUEUES: usize = 8;
+
+/// The queues of deliveries to the webhook's receiver.
+pub(crate) struct Webhook {
+    /// A thread takes the deliveries from here, saves them in the outbox, and passes them on.
+    unsaved: std::sync::mpsc::Sender<Waiting>,
+    capacity: Arc<Semaphore>,
+    receiver: Arc<Receiver>,
+}
+
+struct Waiting {
+    subject: String,
+    body: Bytes,
+    /// Its file in the outbox, if it has one.
+    file: Option<PathBuf>,
+    _place: OwnedSemaphorePermit,
+}
+
+#[derive(Serialize)]
+struct Delivery<'e> {
+    /// An id that stays the same in every retry, so that a receiver can drop duplicates.
+    id: String,
+    #[serde(flatten)]
+    entry: &'e AuditEntry,
+}
+
+/// The part of a saved [`Delivery`] that picks its queue.
+#[derive(Deserialize)]
+struct SavedDelivery {
+    subject: String,
+}
+
+impl Webhook {
+    /// Starts with the deliveries that were left in `state_folder`. Without one, none outlasts the process.
+    pub(crate) fn start(
+        settings: &WebhookSettings,
+        state_folder: Option<&Path>,
+    ) -> Result<Self, WebhookError> {
+        let (unsaved, arriving) = std::sync::mpsc::channel();
+        let webhook = Self {
+            unsaved,
+            capacity: Arc::new(Semaphore::new(MAX_PENDING as usize)),
+            receiver: Arc::new(Receiver::new(settings)?),
+        };
+        let (mut outbox, left) = state_folder.and_then(open_outbox).unzip();
+        for Left { file, body } in left.into_iter().flatten() {
+            match serde_json::from_slice(&body) {
+                Ok(SavedDelivery { subject }) => webhook.queue(subject, body, Some(file)),
+                Err(error) => {
+                    webhook.receiver.give_up(&format!("{} is damaged: {error}", file.display()));
+                    drop(std::fs::remove_file(file));
+                }
+            }
+        }
+        let queues: Vec<_> = (0..QUEUES).map(|_| start_queue(webhook.receiver.clone())).collect();
+        let (hasher, failure_log) = (RandomState::new(), LogThrottle::default());
+        let save_and_pass_on = move || {
+            for mut waiting in &arriving {
+                if let (None, Some(outbox)) = (&waiting.file, &mut outbox) {
+                    match outbox.add(&waiting.body) {
+                        Ok(file) => waiting.file = Some(file),
+                        Err(error) if failure_log.should_log() => {
+                            tracing::warn!(
+                                "cannot save a webhook, so a restart would lose it: {error}"
+                            );
+                        }
+                        Err(_) => {}
+                    }
+                }
+                // A queue closes only as the process ends.
+                let _ = queues[hasher.hash_one(&waiting.subject) as usize % QUEUES].send(waiting);
+            }
+        };
+        std::thread::Builder::new()
+            .name("tidegate-outbox".into())
+            .spawn(move || supervise_thread("webhook outbox", save_and_pass_on))
+            .map_err(WebhookError::Thread)?;
+        Ok(webhook)
+    }
+
+    /// Queues `entry` for delivery if it is a ban or an unban.
+    pub(crate) fn send(&self, entry: &AuditEntry) {
+        if matches!(entry.action, Action::Ban | Action::Unban) {
+            let body = serde_json::to_vec(&Delivery { id: random_token(), entry })
+                .expect("an entry has only string keys");
+            self.queue(entry.subject.clone(), body.into(), None);
+        }
+    }
+
+    /// Returns how many deliveries have been given up.
+    pub(crate) fn lost(&self) -> u64 {
+        self.receiver.lost()
+    }
+
+    /// Waits up to five seconds for the queued deliveries.
+    pub(crate) async fn finish(&self) {
+        if timeout(TIMEOUT, self.capacity.acquire_many(MAX_PENDING)).await.is_err() {
+            tracing::warn!(
+                "stopping with webhooks not delivered; those in the state folder go after the next start"
+            );
+        }
+    }
+
+    fn queue(&self, subject: String, body: Bytes, file: Option<PathBuf>) {
+        match self.capacity.clone().try_acquire_owned() {
+            // The thread ends only with the process.
+            Ok(place) => drop(self.unsaved.send(Waiting { subject, body, file, _place: place })),
+            // One that has a file stays in it until the next start.
+            Err(_) if file.is_some() => {}
+            Err(_) => self.receiver.give_up("too many are waiting"),
+        }
+    }
+}
+
+fn open_outbox(state_folder: &Path) -> Option<(Outbox, Vec<Left>)> {
+    let log = |error: &std::io::Error| {
+        let folder = state_folder.display();
+        tracing::warn!(
+            "cannot keep webhooks in {folder}, so a restart loses those that are waiting: {error}"
+        );
+    };
+    Outbox::open(state_folder).inspect_err(log).ok()
+}
+
+/// Starts a task that makes deliveries one after another.
+fn start_queue(receiver: Arc<Receiver>) -> mpsc::UnboundedSender<Waiting> {
+    let (queue, waiting) = mpsc::unbounded_channel::<Waiting>();
+    let state = (receiver, Arc::new(Mutex::new(waiting)));
+    tokio::spawn(supervise("webhook", state, |(receiver, waiting)| async move {
+        let mut waiting = waiting.lock().await;
+        while let Some(Waiting { body, file, _place, .. }) = waiting.recv().await {
+            receiver.deliver(body).await;
+            if let Some(file) = file {
+                // If the file stays, the receiver gets a duplicate after the next start.
+                drop(spawn_blocking(|| std::fs::remove_file(file)).await);
+            }
+        }
+    }));
+    queue
+}
