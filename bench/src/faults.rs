@@ -1,6 +1,6 @@
 //! Each fault of Redis, under steady load and with the default timeout.
 
-use tidegate_testkit::{DRILL_LIMIT, DRILL_NODES, Fault, drill};
+use tidegate_testkit::{DRILL_LIMIT, DRILL_NODES, Fault, drill, drill_bound};
 
 use crate::measure;
 
@@ -15,13 +15,11 @@ pub(crate) fn run() {
     );
     for fault in Fault::ALL {
         let result = drill(fault, "100ms");
-        let (slowest, recovery, bound) = (
-            result.slowest.as_millis(),
-            result.recovery.as_millis(),
-            fault.bound(DRILL_LIMIT, DRILL_NODES),
-        );
+        let (slowest, recovery, bound) =
+            (result.slowest.as_millis(), result.recovery.as_millis(), drill_bound(fault));
         println!("| {} | {slowest} | {} | {bound} | {recovery} |", label(fault), result.admitted.1);
     }
+    crate::short_pauses::run();
 }
 
 fn label(fault: Fault) -> &'static str {

@@ -12,6 +12,8 @@ mod pauses;
 mod peers;
 mod redis;
 mod replay;
+mod saving;
+mod short_pauses;
 mod traffic;
 mod wide;
 
@@ -26,6 +28,7 @@ fn main() {
         ("tower", layer::run),
         ("wide", wide::run),
         ("pauses", pauses::run),
+        ("saving", saving::run),
         ("live", live::run),
         ("http", http::run),
         ("grpc", grpc::run),

@@ -58,6 +58,37 @@ pub(crate) fn run() {
             },
         );
     }
+    println!(
+        "\nLoops that decide nothing, one on each core:\n\n| loop | longest pause, ms |\n| --- | --- |"
+    );
+    idle_loops("reading the clock", |_| {});
+    idle_loops("also writing to 100 MB of new memory a second", |memory| {
+        memory.push(vec![1; 1 << 16]);
+    });
+}
+
+/// Prints the longest that either core stands still in a loop that calls `now_and_then` 1,500 times a second.
+fn idle_loops(case: &str, now_and_then: fn(&mut Vec<Vec<u8>>)) {
+    let longest_pause = |core| {
+        measure::pin_this_thread(core);
+        let started = Instant::now();
+        let (mut memory, mut last, mut calls, mut longest) =
+            (Vec::new(), started, 0, Duration::ZERO);
+        while last < started + Duration::from_secs(20) {
+            if last > started + Duration::from_secs(calls) / 1_500 {
+                now_and_then(&mut memory);
+                calls += 1;
+            }
+            let now = Instant::now();
+            (longest, last) = (longest.max(now - last), now);
+        }
+        longest
+    };
+    let longest = std::thread::scope(|scope| {
+        let loops = [SUBJECT_CORE, OTHER_CORE].map(|core| scope.spawn(move || longest_pause(core)));
+        loops.map(|one| one.join().unwrap()).into_iter().max().unwrap_or_default()
+    });
+    println!("| {case} | {:.1} |", longest.as_secs_f64() * 1e3);
 }
 
 async fn set_and_list(limiter: &Limiter) {

@@ -18,6 +18,7 @@ pub const DRILL_NODES: u64 = 2;
 /// Enough to meet every server of a cluster.
 const KEYS: usize = 32;
 const CALLERS: usize = 8;
+/// What each key has used before the fault, through the nodes in turn.
 const USED_BEFORE: u64 = 10;
 const DECISIONS_PER_STEP: u64 = 3_000;
 
@@ -40,6 +41,12 @@ struct Tally {
     over: AtomicBool,
 }
 
+/// The most that a drill may admit for one key through `fault`.
+pub fn drill_bound(fault: Fault) -> u64 {
+    // One node has not seen each key's last hit.
+    fault.bound(DRILL_LIMIT, DRILL_NODES, DRILL_LIMIT - (USED_BEFORE - 1))
+}
+
 /// Runs one, with this store timeout.
 pub fn drill(fault: Fault, timeout: &str) -> Drill {
     let (mut stage, runtime, tally) =
@@ -59,8 +66,8 @@ pub fn drill(fault: Fault, timeout: &str) -> Drill {
             == Reason::Banned
     };
     eventually("the ban has spread", || is_banned("before"));
-    for key in (0..KEYS).cycle().take(KEYS * USED_BEFORE as usize) {
-        runtime.block_on(tally.decide(&nodes[key % 2], key));
+    for node in nodes.iter().cycle().take(USED_BEFORE as usize) {
+        (0..KEYS).for_each(|key| runtime.block_on(tally.decide(node, key)));
     }
 
     // Half of each limit is left, so that the load meets it during the fault and not before.

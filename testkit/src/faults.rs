@@ -55,9 +55,9 @@ impl Fault {
         Self::ScriptFlush,
     ];
 
-    /// The most that a fleet may admit in a period that spans the fault.
-    pub fn bound(self, limit: u64, nodes: u64) -> u64 {
-        let shares = nodes * limit.div_ceil(nodes);
+    /// The most that a fleet may admit in a period that spans the fault, if no node saw more than `left` of the limit unused.
+    pub(crate) fn bound(self, limit: u64, nodes: u64, left: u64) -> u64 {
+        let shares = nodes * left.div_ceil(nodes);
         match self {
             Self::Resharding | Self::ScriptFlush => limit,
             Self::RestartEmpty

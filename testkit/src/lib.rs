@@ -9,7 +9,7 @@ mod redis;
 mod relay;
 mod topology;
 
-pub use drill::{DRILL_LIMIT, DRILL_NODES, Drill, drill};
+pub use drill::{DRILL_LIMIT, DRILL_NODES, Drill, drill, drill_bound};
 pub use faults::Fault;
 pub use fuzz::{fuzz, mutants};
 pub use nginx::Nginx;

@@ -114,8 +114,10 @@ impl Redis {
     /// How many counters and chunks of counters Tidegate has stored.
     pub fn counter_fields(&self) -> usize {
         let keys: Vec<String> = self.query(&["KEYS", "*:counters:*"]);
-        let fields = keys.iter().flat_map(|key| self.query::<Vec<Vec<u8>>>(&["HKEYS", key]));
-        fields.filter(|field| [14, 18].contains(&field.len())).count()
+        let fields =
+            keys.iter().flat_map(|key| self.query::<Vec<(Vec<u8>, Vec<u8>)>>(&["HGETALL", key]));
+        let is_fence = |value: &[u8]| value[6..].iter().all(|byte| *byte == 0);
+        fields.filter(|(field, value)| [14, 18].contains(&field.len()) && !is_fence(value)).count()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Every fault of Redis, on real processes: limits bind throughout, and recovery needs no help.
 
-use tidegate_testkit::{DRILL_LIMIT, DRILL_NODES, Fault, drill};
+use tidegate_testkit::{DRILL_LIMIT, Fault, drill, drill_bound};
 
 macro_rules! drills {
     ($($test:ident: $fault:ident),* $(,)?) => {$(
@@ -9,7 +9,7 @@ macro_rules! drills {
             // Long enough that a busy test machine is not taken for an outage.
             let result = drill(Fault::$fault, "1s");
             let (least, most) = result.admitted;
-            assert!(DRILL_LIMIT <= least && most <= Fault::$fault.bound(DRILL_LIMIT, DRILL_NODES), "{result:?}");
+            assert!(DRILL_LIMIT <= least && most <= drill_bound(Fault::$fault), "{result:?}");
         }
     )*};
 }

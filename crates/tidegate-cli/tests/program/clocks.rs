@@ -34,7 +34,8 @@ impl FakeClock {
     fn new() -> Self {
         let folder = folder(&[("offset", "+0")]);
         let environment = [
-            ("LD_PRELOAD", faketime_library()),
+            // Redis's own allocator reads the clock as it starts, which hangs the library. So libc's goes first.
+            ("LD_PRELOAD", format!("{} libc.so.6", faketime_library())),
             ("FAKETIME_TIMESTAMP_FILE", folder.path().join("offset").display().to_string()),
             ("FAKETIME_NO_CACHE", "1".into()),
             ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),

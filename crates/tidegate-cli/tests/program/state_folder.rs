@@ -67,7 +67,9 @@ async fn a_damaged_file_shows_in_the_log_the_status_and_the_metrics() {
     for said in [gate.log(), gate.operate(&["status"]).1] {
         assert!(said.contains("tidegate.redb.damaged-") && !said.contains("panic"), "{said}");
     }
-    assert!(get(gate.listener("metrics"), "/metrics").await.text.contains("state_file_damaged 1"));
+    assert!(
+        get(gate.listener("metrics"), "/metrics").await.text.contains("state_file_damaged 1\n")
+    );
 }
 
 #[tokio::test]
@@ -77,7 +79,7 @@ async fn a_full_disk_shows_and_what_it_did_not_take_is_written_once_there_is_roo
     let folder = folder(&[("tidegate.toml", &policy)]);
     let operate = |arguments: &[&str]| run(folder.path(), arguments);
     let is_failing =
-        async || get(metrics, "/metrics").await.text.contains("state_folder_failing 1");
+        async || get(metrics, "/metrics").await.text.contains("state_folder_failing 1\n");
     let gate = serve_with_files_of("unlimited", folder.path());
     allow_files_of("0", &gate);
     assert_eq!(operate(&["ban", "add", "192.0.2.1"]).0, 1);

@@ -135,7 +135,11 @@ fn rules(rng: &mut Rng) -> [RulePlan; 5] {
         period,
         settings,
     };
-    let algorithm = |name: &str| format!("algorithm = '{name}'\n");
+    // A reload that changes the width of a sliding window's slices can cost a refund, so none does here.
+    let buckets = pick(rng, &["buckets = 1\n", "buckets = 1000\n"]);
+    let algorithm = |name: &str| {
+        format!("algorithm = '{name}'\n{}", if name == "sliding-window" { buckets } else { "" })
+    };
     let quota = |rng: &mut Rng, name, paths, most| {
         let settings =
             algorithm(if rng.usize(..5) == 0 { "token-bucket" } else { pick(rng, &WINDOWS) });

@@ -211,8 +211,7 @@ async fn a_key_of_the_wrong_type_affects_only_its_own_shard_and_is_named() {
 
     // These requests are new to the node, so it cannot repeat a refusal.
     node.reload("rule = [{ name = 'r', limit = '3/1h' }]");
-    let passed = crowd(&node).await;
-    assert_eq!(passed.iter().filter(|passed| **passed == 1).count(), 200 - in_shard);
+    assert_eq!(crowd(&node).await, [1; 200]);
     assert_eq!(node.limiter.health().local_decisions, 5 * in_shard as u64);
     for node in [&node, &Rig::open(&policy).await] {
         assert!(

@@ -86,10 +86,8 @@ async fn a_flood_on_one_rule_costs_no_other_rule_anything() {
         for wave in 0..5u32 {
             rig.at(u64::from(wave) * 1_000);
             for address in wave * 10_000..(wave + 1) * 10_000 {
-                rig.limiter
-                    .check(&Request::new().ip(address.to_be_bytes()).path("/flood"))
-                    .await
-                    .unwrap();
+                let flood = Request::new().ip(address.to_be_bytes()).path("/flood");
+                drop(rig.limiter.check(&flood).await.unwrap());
             }
             let newcomers = 2_000 + u64::from(wave) * 200;
             customers(newcomers..newcomers + 200, 1).await;

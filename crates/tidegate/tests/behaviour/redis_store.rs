@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tidegate::{Limiter, Request};
+use tidegate::{CounterName, Limiter, Request};
 use tidegate_testkit::{Redis, eventually};
 
 use crate::rig::{ALGORITHMS, Rig, client, headers, wait};
@@ -134,23 +134,24 @@ async fn a_flushed_script_is_loaded_again_and_counts_once() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn while_redis_is_frozen_memory_decides_and_no_backlog_is_charged() {
+async fn while_redis_is_frozen_memory_decides_and_each_hit_is_charged_once() {
     let redis = Redis::start_freezable();
     let limiter = impatient_node(&redis).await;
     assert_eq!(remaining(&limiter).await, Some(2));
 
     redis.process.signal("STOP");
-    for expected in [Some(2), Some(1), Some(0), None] {
+    for expected in [Some(1), Some(0), None, None] {
         assert_eq!(
             tokio::time::timeout(Duration::from_secs(10), remaining(&limiter)).await.unwrap(),
             expected
         );
     }
-    eventually("all four calls have failed", || limiter.health().store_errors == 4);
+    eventually("all four calls have failed", || limiter.health().store_errors >= 4);
     eventually("the outage is known", || limiter.health().outage.is_some());
     redis.process.signal("CONT");
-    eventually("Redis is used again", || limiter.health().outage.is_none());
-    assert_eq!(remaining(&limiter).await, Some(1));
+    eventually("Redis has the local usage", || limiter.health().unsent_counters == 0);
+    let counter = CounterName { rule: "r".into(), key: vec!["203.0.113.7".into()], ip: None };
+    assert_eq!(limiter.usage(&counter).await.unwrap().used, 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -162,8 +163,8 @@ async fn a_node_starts_without_redis_and_joins_when_it_can() {
     assert_eq!([remaining(&limiter).await, remaining(&limiter).await], [Some(2), Some(1)]);
 
     redis.restart();
-    eventually("Redis is used", || limiter.health().outage.is_none());
-    assert_eq!((remaining(&limiter).await, redis.counter_fields()), (Some(2), 1));
+    eventually("Redis has the local usage", || limiter.health().unsent_counters == 0);
+    assert_eq!((remaining(&limiter).await, redis.counter_fields()), (Some(0), 1));
 }
 
 #[tokio::test(flavor = "multi_thread")]

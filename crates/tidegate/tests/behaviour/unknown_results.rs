@@ -96,7 +96,7 @@ async fn on_a_cluster_the_retry_finishes_a_report_whichever_part_has_timed_out()
     let node = open(rules, &cluster.url()).await;
     let mut timeouts = 0;
     for server in &cluster.nodes {
-        let ticket = node.ticket(client().attr("user", "alice")).await;
+        let ticket = node.ticket(client().attr("user", "bob")).await;
         server.query::<()>(&["CLIENT", "PAUSE", "60000", "WRITE"]);
         let mut answer = node.report(&ticket, Report::Success).await;
         timeouts += usize::from(answer.is_err());
@@ -107,7 +107,7 @@ async fn on_a_cluster_the_retry_finishes_a_report_whichever_part_has_timed_out()
         assert_eq!(answer, Ok(None));
         node.catch_up().await;
         assert_eq!(node.usage_of("address", &["203.0.113.7"]).await, Some((0, 0)));
-        assert_eq!(node.usage_of("account", &["alice"]).await, Some((0, 0)));
+        assert_eq!(node.usage_of("account", &["bob"]).await, Some((0, 0)));
         assert_eq!(node.report(&ticket, Report::Success).await, Err(Error::AlreadySettled));
     }
     assert_eq!(timeouts, 2, "the two keys are on different servers");

@@ -18,6 +18,8 @@ pub(super) struct Pressure {
     rules: HashMap<RuleTag, RulePressure>,
     /// A rule whose exhausted counters have given way to another rule's. It may not take that room back.
     barred: Option<RuleTag>,
+    /// When to look again whether the table can be halved.
+    next_halving: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -87,6 +89,38 @@ impl Pressure {
             table.insert_unique(entry.id.hash, entry, Entry::hash);
         }
         table.len() < before
+    }
+
+    /// Returns the rule that has grown most, if that is much more than `rule` has.
+    pub(super) fn flooder(&self, rule: RuleTag) -> Option<RuleTag> {
+        let (most_grown, pressure) =
+            self.rules.iter().max_by_key(|(rule, own)| (own.growth, **rule))?;
+        (self.of(rule).growth < pressure.growth / 2).then_some(*most_grown)
+    }
+
+    /// Evicts enough counters of `flooder` for the rest to fit a table of half the size, if it has so many.
+    pub(super) fn halve(
+        &mut self,
+        table: &mut HashTable<Entry>,
+        flooder: RuleTag,
+        now: u64,
+        budget: &Budget,
+    ) {
+        if (now + 1..=now + EVICTION_PAUSE).contains(&self.next_halving) {
+            return;
+        }
+        self.next_halving = now + EVICTION_PAUSE;
+        let surplus = table.len().saturating_sub(table.capacity() * 7 / 16);
+        if table.iter().filter(|entry| entry.rule == flooder).count() >= surplus {
+            let mut own: Vec<Entry> = table.extract_if(|entry| entry.rule == flooder).collect();
+            drop_least_used(&mut own, surplus, budget);
+            let mut halved = HashTable::with_capacity(table.len() + own.len());
+            for entry in table.drain().chain(own) {
+                halved.insert_unique(entry.id.hash, entry, Entry::hash);
+            }
+            budget.resized(table.allocation_size(), halved.allocation_size());
+            (*table, self.barred) = (halved, Some(flooder));
+        }
     }
 
     /// Returns the rule that has grown most, of those that have a fair part of `entries`.

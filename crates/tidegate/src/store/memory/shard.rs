@@ -12,6 +12,8 @@ use crate::store::state_folder::CounterPiece;
 
 /// How many overflow counters a rule has in each shard.
 const OVERFLOW_SLOTS: u64 = 16;
+/// While another rule is flooded, a rule may go over the cap by one part in so many.
+const OVERDRAFT: usize = 16;
 
 pub(super) struct Shard {
     table: HashTable<Entry>,
@@ -158,9 +160,16 @@ impl Shard {
     #[inline(never)]
     fn make_up_for(&mut self, rule: RuleTag, grown: isize, now: u64, budget: &Budget) {
         self.pressure.note_growth(rule, grown, budget);
-        let allowed = budget.cap().max(budget.used().saturating_sub_signed(grown));
+        let mut allowed = budget.cap().max(budget.used().saturating_sub_signed(grown));
+        if budget.used() > budget.cap()
+            && let Some(flooder) = self.pressure.flooder(rule)
+        {
+            // A flood's counters are small, and free no memory until their table is smaller. If this
+            // shard has too few of them, another will make up for it.
+            self.pressure.halve(&mut self.table, flooder, now, budget);
+            allowed = allowed.max(budget.cap() + budget.cap() / OVERDRAFT);
+        }
         while budget.used() > allowed && self.pressure.evict(&mut self.table, rule, now, budget) {
-            // Counters with one bucket free no memory until their table is smaller.
             self.shrink_to(0, budget);
         }
     }

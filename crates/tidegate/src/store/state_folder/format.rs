@@ -59,17 +59,16 @@ impl SecretName {
     }
 }
 
-/// Starts a transaction that is committed in two steps. Damage to the latest one is then an error, where
-/// it would otherwise pass for a crash and be rolled back.
-pub(super) fn begin_write(database: &Database) -> Result<WriteTransaction, DiskError> {
-    let mut transaction = database.begin_write()?;
-    transaction.set_two_phase_commit(true);
-    Ok(transaction)
+/// Commits `transaction`, and then an empty one. redb takes damage to the latest commit for a crash, and
+/// goes back to the one before in silence. That one then has the same data.
+pub(super) fn commit(database: &Database, transaction: WriteTransaction) -> Result<(), DiskError> {
+    transaction.commit()?;
+    Ok(database.begin_write()?.commit()?)
 }
 
 /// Brings `database` to the present format, with all its tables.
 pub(super) fn prepare(database: &Database) -> Result<(), DiskError> {
-    let transaction = begin_write(database)?;
+    let transaction = database.begin_write()?;
     let found =
         transaction.open_table(META)?.insert("format", FORMAT)?.map(|format| format.value());
     match found {
@@ -87,7 +86,7 @@ pub(super) fn prepare(database: &Database) -> Result<(), DiskError> {
     transaction.open_table(COUNTERS)?;
     transaction.open_table(TRAFFIC)?;
     transaction.open_table(SECRETS)?;
-    Ok(transaction.commit()?)
+    commit(database, transaction)
 }
 
 /// Format 1 has counters only after a graceful stop, and does not say which rule each is of.

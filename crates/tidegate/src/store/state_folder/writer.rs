@@ -10,9 +10,7 @@ use tidegate_core::records::{Record, RecordId};
 use tokio::sync::oneshot;
 
 use super::disk::Disk;
-use super::format::{
-    AUDIT, COUNTERS, DiskError, RECORDS, SECRETS, SecretName, TRAFFIC, begin_write,
-};
+use super::format::{AUDIT, COUNTERS, DiskError, RECORDS, SECRETS, SecretName, TRAFFIC, commit};
 use crate::entries::AuditEntry;
 use crate::stats::history::TrafficRow;
 use crate::store::error::StoreError;
@@ -127,7 +125,7 @@ impl Unwritten {
     }
 
     fn write_all(&self, database: &Database) -> Result<(), DiskError> {
-        let transaction = begin_write(database)?;
+        let transaction = database.begin_write()?;
         let mut records = transaction.open_table(RECORDS)?;
         let mut audit = transaction.open_table(AUDIT)?;
         let mut traffic = transaction.open_table(TRAFFIC)?;
@@ -167,6 +165,6 @@ impl Unwritten {
             }
         }
         drop((records, audit, traffic, counters));
-        Ok(transaction.commit()?)
+        commit(database, transaction)
     }
 }

@@ -56,7 +56,8 @@ if #news == 2 then
   return made
 end
 
-local oldest = string.format('%.0f', clock(0, estimate) - CHANGES_KEPT)
+-- The id of the change before this one starts with its time.
+local oldest = string.format('%.0f', math.max((meta[2] or '0'):match('%d+') - CHANGES_KEPT, 0))
 local head = call('XADD', CHANGES, 'MINID', '~', oldest, '*', unpack(news))
 call('HSET', RECORDS, 'format', FORMAT, 'head', head)
 call('HSETNX', RECORDS, 'generation', head)

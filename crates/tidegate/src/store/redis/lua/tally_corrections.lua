@@ -67,7 +67,7 @@ end
 ---@return string
 local function with_buckets(value, used, searched, stamps, amounts, before)
   local expires, newest = read(SHORT, value)
-  local oldest, first, skip, _ = 0, 0, 0, nil
+  local oldest, first, skip, _ = 0, 0, 0, nil ---@type number, integer, integer, any
   if #value > SHORT_BYTES then
     _, oldest, _, first, _, skip = read(MORE, value, SHORT_BYTES + 1)
   end
@@ -103,7 +103,7 @@ local function insert(value, slice, cost, since, shard, field)
     searched = limit
     while searched > math.max(first, limit - SEARCHED_TO_BACKDATE)
       and buckets.last_stamp(shard, field, searched - 1) >= slice_start do
-      searched = searched - 1
+      searched = searched - 1 --[[@as integer]]
     end
     stamps, amounts, before = list(value, searched, shard, field)
     buckets.drop_chunks(shard, field, searched, limit)
