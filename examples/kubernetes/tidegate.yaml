@@ -26,6 +26,7 @@ data:
     listen = "0.0.0.0:9090"
 
     [store]
+    state_dir = "/var/lib/tidegate"
     url = "redis://redis:6379"
     prefix = "site"
 
@@ -76,7 +77,11 @@ spec:
           volumeMounts:
             # The whole folder, with no subPath, so that the gate follows changes.
             - { name: policy, mountPath: /etc/tidegate, readOnly: true }
+            - { name: state, mountPath: /var/lib/tidegate }
       volumes:
+        # It gives a container that restarts during an outage of Redis its bans.
+        - name: state
+          emptyDir: {}
         - name: policy
           configMap: { name: tidegate }
 ---

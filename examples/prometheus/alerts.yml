@@ -15,6 +15,25 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the calls from {{ $labels.instance }} to Redis fail."
 
+      - alert: TidegateStateFolderFailing
+        expr: tidegate_state_folder_failing == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its state folder. `tidegate status` names the cause."
+
+      - alert: TidegateStateFileDamaged
+        expr: tidegate_state_file_damaged == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has started without its bans and counts. `tidegate status` says what to do."
+
+      - alert: TidegateClockJumped
+        expr: increase(tidegate_clock_jumps_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The clock of {{ $labels.instance }}, or of its Redis, has jumped. Its log says which."
+
       - alert: TidegatePolicyNotInForce
         expr: tidegate_policy_stale == 1
         for: 5m
