@@ -78,7 +78,7 @@ impl RunningGate {
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let start_webhook = |settings| Webhook::start(settings, policy.store.state_dir.as_deref());
+        let start_webhook = |settings| Webhook::start(settings, &policy.store);
         let webhook = server.webhook.as_ref().map(start_webhook).transpose()?.map(Arc::new);
         // Operators can store bans and overrides through the admin API.
         policy.store.needs_state_dir |= server.admin.is_some();

@@ -3,13 +3,11 @@
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
-use crate::engine::Engine;
+use crate::engine::{ClockWatch, Engine};
 use crate::fleet::start_fleet_tasks;
 use crate::stats::{BEAT, measured_signals};
-use crate::steady_time::SetBack;
 use crate::store::StoreError;
 use crate::supervise::supervise_thread;
 
@@ -37,10 +35,10 @@ impl Background {
         });
         let own_engine = engine.clone();
         let keep_tidying = move || {
-            let mut mended = None;
+            let mut clock_watch = ClockWatch::default();
             for tick in ticks.by_ref() {
                 tidy(&own_engine, tick);
-                mend_penalties(&own_engine, &mut mended);
+                clock_watch.tidy(&own_engine, tick);
             }
         };
         let thread = thread::Builder::new()
@@ -62,32 +60,6 @@ impl Drop for Background {
     }
 }
 
-/// Moves back the bans and throttles that began in the future: at the start, and whenever a clock has been
-/// set back. `mended` is `None` until the first time, and then has the latest jump that was dealt with.
-fn mend_penalties(engine: &Arc<Engine>, mended: &mut Option<Option<SetBack>>) {
-    let store = &engine.store;
-    let set_back = store.clock_jumps().set_back;
-    // During an outage the node may know only its own clock.
-    if *mended == Some(set_back)
-        || store.clock.manual_now().is_some()
-        || store.status().outage.is_some()
-    {
-        return;
-    }
-    *mended = Some(set_back);
-    let changes = engine.penalties_moved_back(set_back.map_or(0, |set_back| set_back.by));
-    if changes.is_empty() {
-        return;
-    }
-    let own_engine = engine.clone();
-    // A failure is logged by the store. In memory, the first poll makes the changes.
-    let commit = async move { drop(own_engine.store.commit(changes).await) };
-    match &store.fleet {
-        Some(fleet) => drop(fleet.runtime().spawn(commit)),
-        None => drop(commit.now_or_never()),
-    }
-}
-
 /// Does the work of one tick. There are four in a second.
 fn tidy(engine: &Engine, tick: usize) {
     let Engine { store, heartbeat, traffic, .. } = engine;
@@ -103,7 +75,7 @@ fn tidy(engine: &Engine, tick: usize) {
     if tick % TICKS_PER_COUNTER_SAVE == TICKS_PER_COUNTER_SAVE - 1 {
         store.save_counters();
     }
-    store.free_expired(tick);
+    store.memory.sweep(tick);
 
     // Alone, a node is the whole fleet. Its measured signals are not worth writing to disk.
     if !store.is_shared() && tick % 2 == 1 {

@@ -68,7 +68,8 @@ impl Replay {
         }
         self.requests += 1;
         if self.requests.is_multiple_of(REQUESTS_PER_SWEEP) {
-            engine.store.free_expired((self.requests / REQUESTS_PER_SWEEP) as usize);
+            engine.store.memory.sweep((self.requests / REQUESTS_PER_SWEEP) as usize);
+            engine.store.free_expired_records();
         }
 
         let mut ticket = None;

@@ -31,6 +31,8 @@ pub(crate) struct SteadyTime {
 pub(crate) struct Jumps {
     /// How often it has jumped. Coming back from a jump that was being ignored does not count.
     pub count: u64,
+    /// Whether a jump is being ignored now.
+    pub is_ignoring: bool,
     /// The latest jump back that was followed.
     pub set_back: Option<SetBack>,
 }
@@ -93,7 +95,8 @@ impl SteadyTime {
     }
 
     pub(crate) fn jumps(&self) -> Jumps {
-        self.state.lock().jumps
+        let state = self.state.lock();
+        Jumps { is_ignoring: state.ignored.is_some(), ..state.jumps }
     }
 
     /// Notes that the clock showed `time` at some moment between `asked` and `answered`.
@@ -202,7 +205,11 @@ impl Offsets {
 impl Jumps {
     /// What this clock and `other` have done together.
     pub(crate) fn and(self, other: Self) -> Self {
-        Self { count: self.count + other.count, set_back: self.set_back.max(other.set_back) }
+        Self {
+            count: self.count + other.count,
+            is_ignoring: self.is_ignoring || other.is_ignoring,
+            set_back: self.set_back.max(other.set_back),
+        }
     }
 }
 
@@ -241,7 +248,7 @@ mod tests {
             assert!(!time.is_in_step());
             assert_eq!([read(&time, 60, 0), read(&time, 200, 0)], [0, 0]);
             assert!(time.is_in_step());
-            assert_eq!(time.jumps(), Jumps { count: 1, set_back: None });
+            assert_eq!(time.jumps(), Jumps { count: 1, ..Jumps::default() });
         }
     }
 

@@ -91,7 +91,8 @@ async fn waiting_deliveries_are_made_in_order_after_a_crash() {
     for command in ["add", "remove"] {
         assert_eq!(gate.operate(&["ban", command, "192.0.2.1"]).0, 0);
     }
-    let outbox = gate.folder.path().join("state/webhooks-1");
+    let mut fleets = std::fs::read_dir(gate.folder.path().join("state/webhooks-1")).unwrap();
+    let outbox = fleets.next().unwrap().unwrap().path();
     let waiting = || {
         let files = std::fs::read_dir(outbox.join("0")).unwrap().flatten();
         files.filter(|file| file.metadata().is_ok_and(|file| file.len() > 0)).count()

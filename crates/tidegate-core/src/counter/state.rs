@@ -118,7 +118,9 @@ impl Counter {
         let mut cost = cost.min(MAX_COUNT - reading.used);
         let stamp = match terms.shape {
             Shape::Tokens { .. } => {
-                cost = cost.saturating_sub(terms.refilled_in(reading.stamp - at));
+                // A debt would refuse for longer than if the hits had been refused at their time.
+                let tokens_left = terms.capacity.saturating_sub(reading.used);
+                cost = cost.saturating_sub(terms.refilled_in(reading.stamp - at)).min(tokens_left);
                 reading.stamp
             }
             Shape::Calendar(calendar) if at < calendar.window(now).start => return,

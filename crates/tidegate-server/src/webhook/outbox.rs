@@ -1,16 +1,18 @@
 //! The deliveries that are waiting, as files in the state folder, so that they outlast the process.
 //!
 //! Each process locks one numbered folder. At its start it also takes over the files in any other folder
-//! that no process has locked, so nodes can share a state folder.
+//! of its fleet that no process has locked, so nodes can share a state folder.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
+use tidegate_core::policy::StoreSettings;
 
-/// The folder of the numbered folders, with the format's version.
+/// The folder of all fleets' folders, with the format's version.
 const FOLDER: &str = "webhooks-1";
 
 /// One process's folder of deliveries. Each is a file with its body, and their names sort by age.
@@ -22,15 +24,19 @@ pub(super) struct Outbox {
 }
 
 /// A delivery that an earlier process left.
-pub(super) struct Left {
+pub(super) struct SavedDelivery {
     pub file: PathBuf,
     pub body: Bytes,
 }
 
 impl Outbox {
     /// Opens an outbox in the state folder. Returns it, and the deliveries that were left, oldest first.
-    pub(super) fn open(state_folder: &Path) -> io::Result<(Self, Vec<Left>)> {
-        let all = state_folder.join(FOLDER);
+    pub(super) fn open(
+        state_folder: &Path,
+        store: &StoreSettings,
+    ) -> io::Result<(Self, Vec<SavedDelivery>)> {
+        let fleet = digest(&SHA256, format!("{} {}", store.prefix, store.url).as_bytes());
+        let all = state_folder.join(FOLDER).join(hex::encode(&fleet.as_ref()[..8]));
         let mut number = 0;
         let (folder, lock) = loop {
             let folder = all.join(number.to_string());
@@ -50,7 +56,8 @@ impl Outbox {
         let files = children(&folder)?;
         let number_of = |file: &PathBuf| file.file_stem()?.to_str()?.parse().ok();
         let last_number = files.iter().filter_map(number_of).max().unwrap_or(0);
-        let left = files.into_iter().map(|file| Ok(Left { body: fs::read(&file)?.into(), file }));
+        let left =
+            files.into_iter().map(|file| Ok(SavedDelivery { body: fs::read(&file)?.into(), file }));
         Ok((Self { folder, _lock: lock, last_number }, left.collect::<io::Result<_>>()?))
     }
 

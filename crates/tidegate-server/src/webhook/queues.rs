@@ -1,18 +1,19 @@
 //! The deliveries that are waiting.
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tidegate::supervise::{supervise, supervise_thread};
 use tidegate::{Action, AuditEntry};
+use tidegate_core::policy::StoreSettings;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::outbox::{Left, Outbox};
+use super::outbox::{Outbox, SavedDelivery};
 use super::receiver::{Receiver, TIMEOUT, WebhookError};
 use crate::config::WebhookSettings;
 use crate::log_throttle::LogThrottle;
@@ -48,15 +49,15 @@ struct Delivery<'e> {
 
 /// The part of a saved [`Delivery`] that picks its queue.
 #[derive(Deserialize)]
-struct SavedDelivery {
+struct Addressed {
     subject: String,
 }
 
 impl Webhook {
-    /// Starts with the deliveries that were left in `state_folder`. Without one, none outlasts the process.
+    /// Starts with the deliveries that were left in the state folder of `store`. Without one, none outlasts the process.
     pub(crate) fn start(
         settings: &WebhookSettings,
-        state_folder: Option<&Path>,
+        store: &StoreSettings,
     ) -> Result<Self, WebhookError> {
         let (unsaved, arriving) = std::sync::mpsc::channel();
         let webhook = Self {
@@ -64,10 +65,10 @@ impl Webhook {
             capacity: Arc::new(Semaphore::new(MAX_PENDING as usize)),
             receiver: Arc::new(Receiver::new(settings)?),
         };
-        let (mut outbox, left) = state_folder.and_then(open_outbox).unzip();
-        for Left { file, body } in left.into_iter().flatten() {
+        let (mut outbox, left) = open_outbox(store).unzip();
+        for SavedDelivery { file, body } in left.into_iter().flatten() {
             match serde_json::from_slice(&body) {
-                Ok(SavedDelivery { subject }) => webhook.queue(subject, body, Some(file)),
+                Ok(Addressed { subject }) => webhook.queue(subject, body, Some(file)),
                 Err(error) => {
                     webhook.receiver.give_up(&format!("{} is damaged: {error}", file.display()));
                     drop(std::fs::remove_file(file));
@@ -134,14 +135,15 @@ impl Webhook {
     }
 }
 
-fn open_outbox(state_folder: &Path) -> Option<(Outbox, Vec<Left>)> {
+fn open_outbox(store: &StoreSettings) -> Option<(Outbox, Vec<SavedDelivery>)> {
+    let state_folder = store.state_dir.as_ref()?;
     let log = |error: &std::io::Error| {
         let folder = state_folder.display();
         tracing::warn!(
             "cannot keep webhooks in {folder}, so a restart loses those that are waiting: {error}"
         );
     };
-    Outbox::open(state_folder).inspect_err(log).ok()
+    Outbox::open(state_folder, store).inspect_err(log).ok()
 }
 
 /// Starts a task that makes deliveries one after another.

@@ -12,5 +12,6 @@ mod state;
 
 pub use attempt::{Attempt, Slots};
 pub(crate) use caller::Caller;
+pub(crate) use clock_jumps::ClockWatch;
 pub(crate) use pipeline::{poll_once, unless_malformed};
 pub(crate) use state::Engine;

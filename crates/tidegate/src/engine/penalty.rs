@@ -7,7 +7,7 @@ use tidegate_core::decide::{BanTrigger, Plan, Verdict, banned_verdict};
 use tidegate_core::policy::Policy;
 use tidegate_core::records::{Ban, Record};
 
-use super::clock_jumps::may_be_the_clocks_doing;
+use super::clock_jumps::may_result_from_set_back;
 use super::state::Engine;
 use crate::entries::{AuditEntry, LimitEntry};
 use crate::store::Change;
@@ -59,7 +59,7 @@ impl Engine {
         let now = self.store.now();
         triggers.retain(|trigger| {
             !self.store.replica.read().is_full(Some(trigger.rule().name()), now)
-                && !may_be_the_clocks_doing(trigger, self.store.clock_jumps().set_back)
+                && !may_result_from_set_back(trigger, self.store.clock_jumps().set_back)
         });
         triggers
     }

@@ -1,6 +1,6 @@
 //! Settling what a request has reserved, once its outcome is known.
 
-use tidegate_core::charge::StoreReply;
+use tidegate_core::charge::{Op, StoreReply};
 use tidegate_core::decide::{LocalTicket, Plan, Ticket, Verdict};
 use tidegate_core::policy::{Ending, Policy};
 use tidegate_core::request::Request;
@@ -64,7 +64,11 @@ impl Engine {
         let plan = self.with_request(request, |request, context| {
             settle::correction_plan(&policy, request, true_cost, context)
         })?;
-        self.store.settle(&policy, &plan.charges).await;
+        // A further cost can be taken back if its call fails, so the node can count it during an outage.
+        let (mut costs, refunds): (Vec<_>, Vec<_>) =
+            plan.charges.into_iter().partition(|charge| charge.op == Op::Force);
+        self.store.apply(&mut costs).await;
+        self.store.settle(&policy, &refunds).await;
         Ok(())
     }
 

@@ -12,7 +12,10 @@ use super::clients::{Visit, user_name};
 use super::fleet::{Fleet, TICK};
 use super::scenario::{Arrival, Event, RATE_PERIOD, RulePlan, USERS};
 use crate::engine::Caller;
-use crate::store::simulated::TIMEOUT;
+use crate::store::simulated::{Fault, TIMEOUT};
+
+/// For how long a node may still have work to do for a visit, or after a fault.
+const AFTERMATH: Duration = TIMEOUT.saturating_mul(3);
 
 /// One counter, and the visits that its rule has matched.
 struct Counted<'s> {
@@ -84,6 +87,12 @@ impl Counted<'_> {
             (least, most) = (least + range.start(), most + range.end());
             in_doubt += u64::from(self.is_in_doubt(visit) || visit.is_admitted.is_none());
         }
+        // Local usage fills a bucket no further than its burst.
+        if self.rule.is_a_bucket && !self.fleet.scenario.faults.is_empty() {
+            let charged: u64 =
+                self.visits.iter().map(|visit| self.reserved(visit).max(self.kept(visit))).sum();
+            least *= u64::from(self.rule.counts.iter().all(|count| charged <= *count));
+        }
         let server = &self.fleet.server.counters;
         let used = server.apply_now(&[self.look(CounterKind::Usage)]).readings[0].used;
         assert!(
@@ -119,7 +128,15 @@ impl Counted<'_> {
             let earned = if self.rule.name == "rate" {
                 // A call that has timed out can still arrive when a pause ends.
                 let counts_until = |visit: &Visit| self.latest_arrival(visit) + RATE_PERIOD + TICK;
-                earlier.filter(|visit| *at <= counts_until(visit)).count() as u64 - 1
+                // A refused request counts only until it is taken back.
+                let may_count = |visit: &Visit| {
+                    visit.is_admitted != Some(false)
+                        || self.meets_a_fault(visit)
+                        || *at <= visit.decided + TICK
+                };
+                earlier.filter(|visit| *at <= counts_until(visit) && may_count(visit)).count()
+                    as u64
+                    - 1
             } else {
                 earlier
                     .map(|visit| self.kept(visit) * u64::from(visit.is_admitted == Some(true)))
@@ -143,14 +160,15 @@ impl Counted<'_> {
 
     /// Whether a node has crashed that may still have had work to do for `visit`.
     fn is_in_doubt(&self, visit: &Visit) -> bool {
-        let margin = 3 * TIMEOUT;
-        let meets_a_fault = self.fleet.scenario.faults.iter().any(|fault| {
-            visit.arrival.at < fault.during.end + margin
-                && fault.during.start < visit.ended + margin
-        });
         let all_nodes = self.fleet.all_nodes.lock();
         let mut crashes = visit.nodes.iter().filter_map(|id| *all_nodes[*id].crashed_at.lock());
-        crashes.any(|crash| meets_a_fault || crash < visit.ended + margin)
+        crashes.any(|crash| self.meets_a_fault(visit) || crash < visit.ended + AFTERMATH)
+    }
+
+    fn meets_a_fault(&self, visit: &Visit) -> bool {
+        self.fleet.scenario.faults.iter().any(|Fault { during, .. }| {
+            visit.arrival.at < during.end + AFTERMATH && during.start < visit.ended + AFTERMATH
+        })
     }
 
     /// The latest that the store can have recorded `visit`.

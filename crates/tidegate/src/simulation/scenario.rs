@@ -37,6 +37,7 @@ pub(super) struct RulePlan {
     pub on_outage: &'static str,
     /// Whether it takes the true cost from the response, and refunds a 500.
     pub settles_costs: bool,
+    pub is_a_bucket: bool,
     period: &'static str,
     settings: String,
 }
@@ -132,6 +133,7 @@ fn rules(rng: &mut Rng) -> [RulePlan; 5] {
         counts: [(); 2].map(|()| rng.u64(most / 4 + 1..=most)),
         on_outage: pick(rng, &["local", "local", "local", "local", "allow", "deny"]),
         settles_costs: false,
+        is_a_bucket: settings.contains("token-bucket"),
         period,
         settings,
     };

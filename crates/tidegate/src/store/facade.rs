@@ -150,9 +150,8 @@ impl Store {
         self.fleet.as_ref().map(|fleet| fleet.status()).unwrap_or_default()
     }
 
-    /// Frees some of the expired counters, and all expired records. `tick` counts the calls.
-    pub(crate) fn free_expired(&self, tick: usize) {
-        self.memory.sweep(tick);
+    /// Frees all expired records.
+    pub(crate) fn free_expired_records(&self) {
         self.replica.prune(self.now(), |expired| {
             if let Some(folder) = &self.folder {
                 drop(folder.write(expired.iter().map(|id| Write::Record(*id, None)).collect()));

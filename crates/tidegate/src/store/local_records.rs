@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 
 use super::counters::BoxFuture;
@@ -90,7 +91,16 @@ impl RecordStore for LocalRecords {
 
     fn commit_penalty(&self, change: Change) -> BoxFuture<'_, ()> {
         // The folder's thread logs a failure, and tries again.
-        Box::pin(async { drop(self.commit(&[change]).await) })
+        Box::pin(async {
+            let changes = [change];
+            let commit = self.commit(&changes);
+            if self.folder.as_ref().is_some_and(|folder| folder.trouble().is_some()) {
+                // The first poll makes the change. No request waits for a disk that is failing.
+                drop(commit.now_or_never());
+            } else {
+                drop(commit.await);
+            }
+        })
     }
 
     fn catch_up(&self) -> BoxFuture<'_, ()> {

@@ -25,7 +25,7 @@ pub(crate) use counters::BoxFuture;
 pub(crate) use error::StoreError;
 pub(crate) use facade::Store;
 pub(crate) use fleet::{Fleet, InboxHandler};
-pub(crate) use memory::Extent;
+pub(crate) use memory::{Extent, SWEEP_TICKS};
 pub(crate) use open::{open_store, validate_store};
 pub(crate) use records::{Change, Listener};
 pub(crate) use shared::Settlement;

@@ -25,13 +25,16 @@ use crate::clock::Clock;
 /// How many reports that have failed a node keeps, so that it knows them when they are sent again.
 const MOST_FAILED_REPORTS: usize = 10_000;
 
+/// The settlement of a report that has failed. A retry takes it out once it has ended.
+type FailedReport = Arc<tokio::sync::Mutex<Option<Settlement>>>;
+
 /// A fleet's counters, as one node uses them.
 pub(crate) struct SharedCounters {
     pub counters: Arc<dyn AnyCounterStore>,
     /// What decides during an outage.
     pub local: Arc<LocalCounting>,
     /// The settlements whose callers were told to try again, by the tag of their ticket's marker.
-    failed_reports: Mutex<BTreeMap<u128, Settlement>>,
+    failed_reports: Mutex<BTreeMap<u128, FailedReport>>,
     timeout: Duration,
     runtime: Handle,
 }
@@ -87,24 +90,29 @@ impl SharedCounters {
         charges: &[Charge<'_>],
     ) -> Result<StoreReply, Unavailable> {
         let ticket = charges[0].tag();
-        let earlier = self.failed_reports.lock().remove(&ticket);
-        let (settlement, reply) = if let Some(mut earlier) = earlier {
-            let mut reply = timeout(self.timeout, &mut earlier.task).await.ok().map(flatten);
-            if let Some(Ok(reply)) = &mut reply {
+        let earlier = self.failed_reports.lock().get(&ticket).cloned();
+        if let Some(earlier) = earlier {
+            let ending = async {
+                let mut earlier = earlier.lock().await;
+                let ended = flatten((&mut earlier.as_mut()?.task).await);
+                *earlier = None;
+                self.failed_reports.lock().remove(&ticket);
+                Some(ended)
+            };
+            // Otherwise another retry has had that answer, and this one finds the ticket settled.
+            if let Some(ended) = timeout(self.timeout, ending).await.map_err(|_| Unavailable)? {
+                let mut reply = ended?;
                 reply.readings.truncate(1);
+                return Ok(reply);
             }
-            (earlier, reply)
-        } else {
-            let mut settlement = self.settle(policy, charges);
-            let reply = (&mut settlement).await;
-            (settlement, reply)
-        };
-        reply.unwrap_or_else(|| {
+        }
+        let mut settlement = self.settle(policy, charges);
+        (&mut settlement).await.unwrap_or_else(|| {
             let mut failed_reports = self.failed_reports.lock();
             if failed_reports.len() >= MOST_FAILED_REPORTS {
                 failed_reports.pop_first();
             }
-            failed_reports.insert(ticket, settlement);
+            failed_reports.insert(ticket, Arc::new(Some(settlement).into()));
             Err(Unavailable)
         })
     }

@@ -95,6 +95,26 @@ async fn what_is_settled_before_or_after_it_is_sent_counts_as_settled() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn what_was_allowed_leaves_a_bucket_no_debt_and_a_corrected_cost_uses_the_share() {
+    let mut redis = Redis::start();
+    let rules = "rule = [
+        { name = 'open', match.path = '/open', algorithm = 'token-bucket', limit = '10/10s', on_outage = 'allow' },
+        { name = 'r', match.path = '/r', limit = '1000/1h', true_cost = 'x-cost' }]";
+    let [node, _other] = fleet(&redis, rules).await;
+    kill_and_keep_the_data(&mut redis);
+    for _ in 0..100 {
+        assert!(node.allows(client().path("/open")).await);
+    }
+    assert!(node.limiter.check_unreserved(&client().path("/r")).await.unwrap().is_allowed());
+    node.limiter.correct_cost(&client().path("/r"), 500).await.unwrap();
+    assert!(!node.allows(client().path("/r")).await);
+    redis.restart();
+    node.catch_up().await;
+    assert_eq!(node.usage().await, (500, 0));
+    assert!(node.at(1_000).allows(client().path("/open")).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_flood_of_keys_loses_only_its_own_rules_hits_and_is_counted() {
     let mut redis = Redis::start();
     let policy = format!(

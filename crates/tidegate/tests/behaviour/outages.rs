@@ -132,6 +132,16 @@ async fn a_node_that_restarts_during_an_outage_keeps_its_records_and_the_fleets_
     eventually("Redis has all three", || {
         redis.query::<u32>(&["HLEN", "shop:{live}:records"]) == 3 + 3
     });
+
+    // A ban that Redis never got is also sent by a node that finds Redis up.
+    let [node, other] = nodes;
+    drop(other);
+    redis.kill();
+    assert_eq!(node.reason(from("192.0.2.4").path("/trap")).await, Reason::Banned);
+    node.limiter.close().await.unwrap();
+    drop(node);
+    redis.restart();
+    assert_eq!(open().await.reason(from("192.0.2.4")).await, Reason::Banned);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use tempfile::TempDir;
-use tidegate::{CounterName, Report, Trail};
+use tidegate::{CounterName, Report, Request, Trail};
 
 use crate::rig::{ALGORITHMS, Rig, client, from, until};
 
@@ -60,6 +60,47 @@ async fn a_crash_keeps_the_usage_of_long_periods_and_nothing_that_was_in_flight(
     node.limiter.operator("ana").reset(&counter).await.unwrap();
     let (next, _folder) = after_a_crash(&rules, &folder).await;
     assert_eq!(next.usage().await, (0, 0), "a reset is on disk when it is answered");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_crash_after_a_flood_keeps_the_quotas_of_other_rules() {
+    let rules = "rule = [{ name = 'flooded', match.path = '/flood', limit = '5/1h' },
+                         { name = 'r', match.path = '/r', key = 'attr.k', limit = '1000/1mo' }]";
+    let folder = TempDir::new().unwrap();
+    let open_capped = async |folder: &Path| {
+        Rig::open(&format!(
+            "{rules}\n[store]\nmax_memory = '1MiB'\nstate_dir = '{}'",
+            folder.display()
+        ))
+        .await
+    };
+    let node = open_capped(folder.path()).await;
+    let customers = || (0..200).map(|customer| customer.to_string());
+    for wave in 1..=2u32 {
+        for address in wave << 16..(wave << 16) + 20_000 {
+            assert!(
+                node.limiter
+                    .check(&Request::new().ip(address.to_be_bytes()).path("/flood"))
+                    .await
+                    .is_ok()
+            );
+        }
+        for customer in customers() {
+            assert!(node.allows(client().path("/r").attr("k", &customer)).await);
+        }
+        until("every customer's usage is on disk", async || {
+            let copy = TempDir::new().unwrap();
+            fs::copy(folder.path().join(FILE), copy.path().join(FILE)).unwrap();
+            let next = open_capped(copy.path()).await;
+            for customer in customers() {
+                if next.usage_of("r", &[&customer]).await != Some((wave.into(), 0)) {
+                    return false;
+                }
+            }
+            true
+        })
+        .await;
+    }
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ const EVICTION_PAUSE: u64 = 1_000;
 pub(super) struct Pressure {
     rules: HashMap<RuleTag, RulePressure>,
     /// A rule whose exhausted counters have given way to another rule's. It may not take that room back.
-    barred: Option<RuleTag>,
+    evicted_rule: Option<RuleTag>,
     /// When to look again whether the table can be halved.
     next_halving: u64,
 }
@@ -47,21 +47,21 @@ impl Pressure {
     /// Whether `rule` may add a counter to `table` as large as that is.
     pub(super) fn leaves_room(&self, table: &HashTable<Entry>, rule: RuleTag) -> bool {
         let kept_free =
-            if self.barred == Some(rule) { table.capacity() / EVICTED_SHARE } else { 0 };
+            if self.evicted_rule == Some(rule) { table.capacity() / EVICTED_SHARE } else { 0 };
         table.len() + kept_free < table.capacity()
     }
 
-    /// Makes room in `table` for the rule `needy`. Expired counters go first, and then the least used of
+    /// Makes room in `table` for the rule `requester`. Expired counters go first, and then the least used of
     /// the rule that has grown most. Its exhausted ones go only for a rule that has grown much less.
     /// Returns false if none went.
     pub(super) fn evict(
         &mut self,
         table: &mut HashTable<Entry>,
-        needy: RuleTag,
+        requester: RuleTag,
         now: u64,
         budget: &Budget,
     ) -> bool {
-        if (now + 1..=now + EVICTION_PAUSE).contains(&self.of(needy).next_eviction) {
+        if (now + 1..=now + EVICTION_PAUSE).contains(&self.of(requester).next_eviction) {
             return false;
         }
         let before = table.len();
@@ -77,10 +77,10 @@ impl Pressure {
             let wanted = surplus.min(own.len().div_ceil(2));
             let mut going =
                 wanted.min(own.iter().filter(|entry| entry.fullness != EXHAUSTED).count());
-            if going < wanted && self.of(needy).growth < self.of(victim).growth / 2 {
-                (going, self.barred) = (wanted, Some(victim));
+            if going < wanted && self.of(requester).growth < self.of(victim).growth / 2 {
+                (going, self.evicted_rule) = (wanted, Some(victim));
             } else if going < wanted {
-                self.rules.entry(needy).or_default().next_eviction = now + EVICTION_PAUSE;
+                self.rules.entry(requester).or_default().next_eviction = now + EVICTION_PAUSE;
             }
             drop_least_used(&mut own, going, budget);
             kept.append(&mut own);
@@ -99,28 +99,31 @@ impl Pressure {
     }
 
     /// Evicts enough counters of `flooder` for the rest to fit a table of half the size, if it has so many.
+    /// Returns whether it has.
     pub(super) fn halve(
         &mut self,
         table: &mut HashTable<Entry>,
         flooder: RuleTag,
         now: u64,
         budget: &Budget,
-    ) {
+    ) -> bool {
         if (now + 1..=now + EVICTION_PAUSE).contains(&self.next_halving) {
-            return;
+            return false;
         }
         self.next_halving = now + EVICTION_PAUSE;
         let surplus = table.len().saturating_sub(table.capacity() * 7 / 16);
-        if table.iter().filter(|entry| entry.rule == flooder).count() >= surplus {
-            let mut own: Vec<Entry> = table.extract_if(|entry| entry.rule == flooder).collect();
-            drop_least_used(&mut own, surplus, budget);
-            let mut halved = HashTable::with_capacity(table.len() + own.len());
-            for entry in table.drain().chain(own) {
-                halved.insert_unique(entry.id.hash, entry, Entry::hash);
-            }
-            budget.resized(table.allocation_size(), halved.allocation_size());
-            (*table, self.barred) = (halved, Some(flooder));
+        if table.iter().filter(|entry| entry.rule == flooder).count() < surplus {
+            return false;
         }
+        let mut own: Vec<Entry> = table.extract_if(|entry| entry.rule == flooder).collect();
+        drop_least_used(&mut own, surplus, budget);
+        let mut halved = HashTable::with_capacity(table.len() + own.len());
+        for entry in table.drain().chain(own) {
+            halved.insert_unique(entry.id.hash, entry, Entry::hash);
+        }
+        budget.resized(table.allocation_size(), halved.allocation_size());
+        (*table, self.evicted_rule) = (halved, Some(flooder));
+        true
     }
 
     /// Returns the rule that has grown most, of those that have a fair part of `entries`.

@@ -29,6 +29,8 @@ pub(super) struct Journal {
     /// Whether there is a state folder.
     pub is_kept: bool,
     has_changes: bool,
+    /// Whether counters have gone that the folder may still have. A restart must not load those too.
+    has_evicted: bool,
     /// How many entries the folder has for the shard, outdated ones included.
     saved_entries: usize,
 }
@@ -50,6 +52,12 @@ impl Journal {
         }
     }
 
+    /// Notes that counters have been dropped before they expired.
+    pub(super) fn note_eviction(&mut self) {
+        self.has_evicted = self.saved_entries > 0;
+        self.has_changes |= self.has_evicted;
+    }
+
     /// Encodes the counters of `table`, which is that of `shard`. Returns `None` if there is nothing to save.
     pub(super) fn save(
         &mut self,
@@ -60,7 +68,10 @@ impl Journal {
         if !std::mem::take(&mut self.has_changes) && extent == Extent::Changes {
             return None;
         }
-        if extent == Extent::Changes && self.saved_entries > 2 * table.len() + SPARE_ENTRIES {
+        let is_mostly_outdated = self.saved_entries > 2 * table.len() + SPARE_ENTRIES;
+        if (std::mem::take(&mut self.has_evicted) || is_mostly_outdated)
+            && extent == Extent::Changes
+        {
             extent = Extent::Durable;
         }
         let list: Vec<_> = table.iter().filter_map(|entry| saved(entry, table, extent)).collect();

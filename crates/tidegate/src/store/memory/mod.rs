@@ -24,7 +24,7 @@ use shard::Shard;
 
 /// A full shard is about this large, so that growing or sweeping one is a short pause.
 const SHARD_BYTES: usize = 1 << 20;
-const SWEEP_TICKS: usize = 20;
+pub(crate) const SWEEP_TICKS: usize = 20;
 
 pub(crate) struct MemoryStore {
     shards: Box<[Padded]>,
@@ -190,10 +190,21 @@ impl MemoryStore {
 
     /// Frees the expired counters of some shards: of each, once in `SWEEP_TICKS` calls.
     pub(crate) fn sweep(&self, tick: usize) {
-        for shard in self.shards.iter().skip(tick % SWEEP_TICKS).step_by(SWEEP_TICKS) {
+        for shard in self.shards_of(tick) {
             shard.0.lock().sweep(self.clock.now(), &self.budget);
         }
         self.budget.report(tick);
+    }
+
+    /// Frees the counters that are dated ahead, in the same shards as [`sweep`](Self::sweep).
+    pub(crate) fn drop_dated_ahead(&self, tick: usize) {
+        for shard in self.shards_of(tick) {
+            shard.0.lock().drop_dated_ahead(self.clock.now(), &self.budget);
+        }
+    }
+
+    fn shards_of(&self, tick: usize) -> impl Iterator<Item = &Padded> {
+        self.shards.iter().skip(tick % SWEEP_TICKS).step_by(SWEEP_TICKS)
     }
 }
 

@@ -99,9 +99,23 @@ impl Shard {
         if let Ok(earlier) = self.table.find_entry(entry.id.hash, |other| other.id == entry.id) {
             earlier.remove().0.clear(budget);
         }
-        if !entry.is_expired(now) && self.make_room(entry.rule, now, budget) {
+        if entry.is_expired(now) {
+            return;
+        }
+        self.pressure.note_growth(entry.rule, entry.bytes().cast_signed(), budget);
+        if self.make_room(entry.rule, now, budget) {
             budget.resized(0, entry.counter.heap_bytes());
             self.table.insert_unique(entry.id.hash, entry, Entry::hash);
+        } else {
+            budget.note_evicted(1);
+        }
+    }
+
+    /// Drops the counters that are dated ahead of `now`.
+    pub(super) fn drop_dated_ahead(&mut self, now: u64, budget: &Budget) {
+        for mut entry in self.table.extract_if(|entry| entry.counter.is_dated_ahead(now)) {
+            entry.clear(budget);
+            self.journal.note_eviction();
         }
     }
 
@@ -131,10 +145,13 @@ impl Shard {
         if let (Op::TakeBack(_), Some(shared)) = (charge.op, self.overflow.get_mut(&slot)) {
             return shared.step(charge, now, true, budget).0;
         }
+        // A key that an overflow counter refuses has asked for room too.
+        if charge.records(&reading) || reading.used > 0 {
+            self.pressure.note_growth(rule, size_of::<Entry>().cast_signed(), budget);
+        }
         if !charge.records(&reading) {
             return reading;
         }
-        self.pressure.note_growth(rule, size_of::<Entry>().cast_signed(), budget);
         if self.make_room(rule, now, budget) {
             // The key may have used its overflow counter, and must not start afresh.
             let inherited =
@@ -166,10 +183,12 @@ impl Shard {
         {
             // A flood's counters are small, and free no memory until their table is smaller. If this
             // shard has too few of them, another will make up for it.
-            self.pressure.halve(&mut self.table, flooder, now, budget);
+            if self.pressure.halve(&mut self.table, flooder, now, budget) {
+                self.journal.note_eviction();
+            }
             allowed = allowed.max(budget.cap() + budget.cap() / OVERDRAFT);
         }
-        while budget.used() > allowed && self.pressure.evict(&mut self.table, rule, now, budget) {
+        while budget.used() > allowed && self.evict(rule, now, budget) {
             self.shrink_to(0, budget);
         }
     }
@@ -181,7 +200,7 @@ impl Shard {
         }
         let before = self.table.allocation_size();
         if !budget.has_room_for(before.max(8 * size_of::<Entry>())) {
-            self.pressure.evict(&mut self.table, rule, now, budget);
+            self.evict(rule, now, budget);
             return self.pressure.leaves_room(&self.table, rule);
         }
         // While memory is plentiful, expired counters are left to the sweep. If they went here, what a
@@ -195,15 +214,18 @@ impl Shard {
     }
 
     fn drop_expired(&mut self, now: u64, budget: &Budget) {
-        let has_real_clock = self.has_real_clock;
-        self.table.retain(|entry| {
-            let goes =
-                entry.is_expired(now) || (entry.counter.is_dated_ahead(now) && has_real_clock);
-            if goes {
-                self.pressure.note_expired(entry, budget);
-            }
-            !goes
-        });
+        for entry in self.table.extract_if(|entry| entry.is_expired(now)) {
+            self.pressure.note_expired(&entry, budget);
+        }
+    }
+
+    /// Returns false if no counter could be evicted.
+    fn evict(&mut self, rule: RuleTag, now: u64, budget: &Budget) -> bool {
+        let has_evicted = self.pressure.evict(&mut self.table, rule, now, budget);
+        if has_evicted {
+            self.journal.note_eviction();
+        }
+        has_evicted
     }
 
     fn shrink_to(&mut self, capacity: usize, budget: &Budget) {

@@ -18,7 +18,7 @@ use super::layout::Layout;
 use super::receipts::Receipts;
 use super::router::Router;
 use super::saved_copy::SavedCopy;
-use super::saving::keep_saving;
+use super::saving::{keep_saving, restore_pending_writes};
 use super::sweeper::{join_fleet, keep_sweeping};
 use crate::clock::Clock;
 use crate::store::error::StoreError;
@@ -113,6 +113,7 @@ pub(super) async fn connect(
             cluster.keep_current().await;
         }
     }));
+    restore_pending_writes(&client).await;
     tasks.spawn(supervise("records", client.clone(), keep_following));
     let has_joined = join_fleet(&client).await.is_ok();
     tasks.spawn(supervise("sweeper", client.clone(), move |client| {

@@ -19,12 +19,12 @@ pub(super) struct Receipts {
     /// Random, and so differs from that of every other node.
     node: [u8; 8],
     next_call: AtomicU64,
-    lanes: Vec<Arc<Mutex<Places>>>,
+    lanes: Vec<Arc<Mutex<Numbers>>>,
 }
 
-/// The places for receipts that one lane has used.
+/// The numbers of the receipt fields that one lane has used.
 #[derive(Default)]
-struct Places {
+struct Numbers {
     free: Vec<u32>,
     count: u32,
 }
@@ -34,8 +34,8 @@ pub(super) struct CallId {
     /// The field of the call's fence, which also starts its receipt.
     pub fence: Field,
     pub receipt: ReceiptField,
-    place: u32,
-    places: Arc<Mutex<Places>>,
+    receipt_number: u32,
+    numbers: Arc<Mutex<Numbers>>,
 }
 
 impl Receipts {
@@ -49,11 +49,11 @@ impl Receipts {
 
     /// Returns the names for a new call in `lane`.
     pub(super) fn next_call(&self, lane: usize) -> CallId {
-        let places = self.lanes[lane].clone();
-        let place = places.lock().take();
-        let number = self.next_call.fetch_add(1, Relaxed);
-        let in_lane = (lane as u64) << 32 | u64::from(place);
-        CallId { fence: self.name(number), receipt: self.name(in_lane), place, places }
+        let numbers = self.lanes[lane].clone();
+        let receipt_number = numbers.lock().take();
+        let fence = self.name(self.next_call.fetch_add(1, Relaxed));
+        let receipt = self.name((lane as u64) << 32 | u64::from(receipt_number));
+        CallId { fence, receipt, receipt_number, numbers }
     }
 
     fn name<const N: usize>(&self, number: u64) -> [u8; N] {
@@ -62,7 +62,7 @@ impl Receipts {
     }
 }
 
-impl Places {
+impl Numbers {
     fn take(&mut self) -> u32 {
         self.free.pop().unwrap_or_else(|| {
             self.count += 1;
@@ -73,6 +73,6 @@ impl Places {
 
 impl Drop for CallId {
     fn drop(&mut self) {
-        self.places.lock().free.push(self.place);
+        self.numbers.lock().free.push(self.receipt_number);
     }
 }

@@ -77,7 +77,7 @@ impl SavedCopy {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => {
                 tracing::warn!(
-                    "cannot use {}: {error}; this node has no bans or overrides until Redis is back",
+                    "cannot use {}: {error}; this node has only the bans and overrides that Redis gives it",
                     self.file.display()
                 );
                 None

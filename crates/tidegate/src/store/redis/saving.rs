@@ -38,12 +38,16 @@ pub(super) async fn save(client: &Arc<Client>) {
     let _ = spawn_blocking(write).await;
 }
 
+/// Takes on the writes that were saved because Redis had yet to get them.
+pub(super) async fn restore_pending_writes(client: &Arc<Client>) {
+    let writes = read(client).await.into_iter().flat_map(|saved| saved.pending_writes);
+    let changes = writes.map(|write| Change::put(write.record, write.yields_after, write.entry));
+    client.pending_writes.lock().extend(changes);
+}
+
 /// Gives a node that has had nothing from Redis what it last saved. Returns whether there was anything.
 pub(super) async fn restore(client: &Arc<Client>) -> bool {
-    let reader = client.clone();
-    let Ok(Some(saved)) = spawn_blocking(move || reader.saved_copy.as_ref()?.read()).await else {
-        return false;
-    };
+    let Some(saved) = read(client).await else { return false };
     tracing::info!(
         "starting without {}, with the {} records and the fleet size of {} that were saved",
         client.name,
@@ -54,11 +58,12 @@ pub(super) async fn restore(client: &Arc<Client>) -> bool {
     client.replica.update(|records| {
         saved.records.into_iter().for_each(|record| records.set(record.id(), Some(record)));
     });
-    let pending_writes = saved.pending_writes.into_iter();
-    client.pending_writes.lock().extend(
-        pending_writes.map(|write| Change::put(write.record, write.yields_after, write.entry)),
-    );
     true
+}
+
+async fn read(client: &Arc<Client>) -> Option<Contents> {
+    let client = client.clone();
+    spawn_blocking(move || client.saved_copy.as_ref()?.read()).await.ok()?
 }
 
 fn contents(client: &Client) -> Contents {

@@ -39,8 +39,8 @@ impl StateFolder {
         })
     }
 
-    /// Starts to make the queued writes. Call it when all has been read: a write that fails closes the
-    /// database, and a start that fails leaves the folder as it was.
+    /// Starts to make the queued writes. Call it when all has been read, since a write that fails closes the
+    /// database.
     pub(crate) fn start_writing(&self) -> Result<(), StoreError> {
         let Some(jobs) = self.queued.lock().take() else { return Ok(()) };
         let (disk, has_counters) = (self.disk.clone(), self.has_unwritten_counters.clone());

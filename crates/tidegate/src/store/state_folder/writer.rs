@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redb::{Database, ReadableTable};
 use tidegate_core::records::{Record, RecordId};
@@ -101,6 +101,7 @@ impl Unwritten {
         has_counters: &AtomicBool,
     ) {
         let mut is_closed = false;
+        let mut failed: Option<Instant> = None;
         while !is_closed {
             let first = jobs.recv_timeout(RETRY_PAUSE);
             is_closed = matches!(first, Err(RecvTimeoutError::Disconnected));
@@ -109,10 +110,16 @@ impl Unwritten {
                 writes.into_iter().for_each(|write| self.add(write));
                 waiting.push(done);
             }
+            // A try after a failure checks the whole file, so it waits its turn unless someone waits for it.
+            let is_too_soon = failed.is_some_and(|failed| failed.elapsed() < RETRY_PAUSE);
+            if is_too_soon && !is_closed && waiting.iter().all(oneshot::Sender::is_closed) {
+                continue;
+            }
             let mut result = Ok(());
             if !self.writes.is_empty() {
                 result = disk.write(|database| self.write_all(database));
             }
+            failed = result.is_err().then(Instant::now);
             if result.is_ok() {
                 self.writes.clear();
                 has_counters.store(false, Relaxed);

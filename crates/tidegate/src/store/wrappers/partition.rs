@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use tidegate_core::charge::{Charge, CounterKind, Op, StoreReply};
 use tidegate_core::counter::Reading;
 use tidegate_core::key::Key;
 use tokio::sync::Notify;
 use tokio::task::coop::unconstrained;
 
+use super::refusals::blank_reply;
 use crate::store::counters::{CallOptions, CounterStore, OnFailure, Unavailable};
 
 /// Splits a list of charges into parts that the store inside can each apply in one step: those on
@@ -49,6 +51,8 @@ impl<S: CounterStore, F: Fn(&Key) -> usize + Send + Sync> CounterStore for Parti
         };
         if charges[1..].iter().all(is_with_first) {
             self.inner.apply(charges, options).await
+        } else if matches!(options.on_failure, OnFailure::KeepTrying(_)) {
+            Box::pin(self.settle_in_parts(charges, options)).await
         } else {
             Box::pin(self.apply_in_parts(charges, options)).await
         }
@@ -61,11 +65,10 @@ impl<S: CounterStore, F: Fn(&Key) -> usize> Partition<S, F> {
         charges: &mut [Charge<'_>],
         options: CallOptions<'_>,
     ) -> Result<StoreReply, Unavailable> {
-        let mut whole =
-            StoreReply { now: 0, readings: charges.iter().map(|_| Reading::default()).collect() };
+        let mut whole = blank_reply(charges);
         let mut charged = Charged { store: &self.inner, parts: Vec::new() };
         let mut is_refused = false;
-        for (number, mut part) in self.split(charges).into_iter().enumerate() {
+        for mut part in self.split(charges) {
             // After a refusal the rest are still read, since one of them may have a longer wait.
             if is_refused {
                 for charge in &mut part.charges {
@@ -73,15 +76,7 @@ impl<S: CounterStore, F: Fn(&Key) -> usize> Partition<S, F> {
                 }
             }
             let reply = self.inner.apply(&mut part.charges, options).await?;
-            if number == 0 {
-                whole.now = reply.now;
-            }
-            for ((index, charge), reading) in
-                part.indexes.iter().zip(&part.charges).zip(&reply.readings)
-            {
-                charges[*index] = charge.clone();
-                whole.readings[*index] = reading.moved(reply.now, whole.now);
-            }
+            part.write_back(&reply, charges, &mut whole);
             is_refused |= !reply.admits(&part.charges);
             if !is_refused {
                 charged.parts.push((part, reply));
@@ -92,6 +87,34 @@ impl<S: CounterStore, F: Fn(&Key) -> usize> Partition<S, F> {
             unconstrained(give_back(&self.inner, refunds(part, &reply))).await;
         }
         charged.parts.clear();
+        Ok(whole)
+    }
+
+    /// Applies the parts of a settlement. Only the claim of its ticket can refuse. That goes first, and the
+    /// rest together, so that a shard which is down holds up no other.
+    async fn settle_in_parts<'p>(
+        &self,
+        charges: &mut [Charge<'p>],
+        options: CallOptions<'_>,
+    ) -> Result<StoreReply, Unavailable> {
+        let mut whole = blank_reply(charges);
+        let mut parts = self.split(charges);
+        if matches!(charges[0].op, Op::Claim(_)) {
+            let mut claim = parts.remove(0);
+            let reply = self.inner.apply(&mut claim.charges, options).await?;
+            claim.write_back(&reply, charges, &mut whole);
+            if !reply.admits(&claim.charges) {
+                return Ok(whole);
+            }
+        }
+        // The claim may have taken long.
+        let options = CallOptions::new(options.on_failure);
+        let replies =
+            join_all(parts.iter_mut().map(|part| self.inner.apply(&mut part.charges, options)))
+                .await;
+        for (part, reply) in parts.iter().zip(replies) {
+            part.write_back(&reply?, charges, &mut whole);
+        }
         Ok(whole)
     }
 
@@ -120,6 +143,22 @@ impl<S: CounterStore, F: Fn(&Key) -> usize> Partition<S, F> {
             )
         });
         parts
+    }
+}
+
+impl<'p> Part<'p> {
+    /// Copies the part's charges as they were applied, and its `reply`, to their places in the whole
+    /// list. The first part to do so gives that its time.
+    fn write_back(&self, reply: &StoreReply, charges: &mut [Charge<'p>], whole: &mut StoreReply) {
+        if whole.now == 0 {
+            whole.now = reply.now;
+        }
+        for ((index, charge), reading) in
+            self.indexes.iter().zip(&self.charges).zip(&reply.readings)
+        {
+            charges[*index] = charge.clone();
+            whole.readings[*index] = reading.moved(reply.now, whole.now);
+        }
     }
 }
 

@@ -348,10 +348,10 @@ impl Refusal {
     }
 }
 
-/// A reply in which every charge fits. A refusal shows only the rules that refuse, so the other
+/// A reply in which every counter is empty. A refusal shows only the rules that refuse, so the other
 /// readings do not matter.
 #[inline]
-fn blank_reply(charges: &[Charge<'_>]) -> StoreReply {
+pub(super) fn blank_reply(charges: &[Charge<'_>]) -> StoreReply {
     let mut reply = StoreReply::default();
     for _ in charges {
         reply.readings.push(Reading::default());

@@ -6,11 +6,22 @@ local layout, store = require('layout'), require('shard')
 
 local given, estimate, shard_count, slack, fence = struct.unpack('<ddHI4c14', ARGV[1])
 local reply_start = layout.EXPIRY_BYTES + #fence + 1
-for _, key in ipairs(KEYS) do
-  local receipt = redis.call('HGET', key, ARGV[2])
-  if receipt and receipt:sub(layout.EXPIRY_BYTES + 1, reply_start - 1) == fence then
+local can_fence = true
+for index, key in ipairs(KEYS) do
+  local receipt = redis.pcall('HGET', key, ARGV[2])
+  if type(receipt) == 'table' then
+    if not receipt.err:find('^WRONGTYPE') then
+      return receipt
+    end
+    -- A key of the wrong type stops the call as a fence does.
+    can_fence = can_fence and index > 1
+  elseif receipt and receipt:sub(layout.EXPIRY_BYTES + 1, reply_start - 1) == fence then
     return receipt:sub(reply_start)
   end
+end
+
+if not can_fence then
+  return false
 end
 
 local now = require('clock')(given, estimate)

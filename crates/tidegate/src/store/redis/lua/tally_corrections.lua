@@ -101,9 +101,11 @@ local function insert(value, slice, cost, since, shard, field)
   if #value > SHORT_BYTES then
     local _, _, _, first, limit = read(MORE, value, SHORT_BYTES + 1)
     searched = limit
-    while searched > math.max(first, limit - SEARCHED_TO_BACKDATE)
-      and buckets.last_stamp(shard, field, searched - 1) >= slice_start do
-      searched = searched - 1 --[[@as integer]]
+    for index = limit - 1, math.max(first, limit - SEARCHED_TO_BACKDATE), -1 do
+      if buckets.last_stamp(shard, field, index) < slice_start then
+        break
+      end
+      searched = index --[[@as integer]]
     end
     stamps, amounts, before = list(value, searched, shard, field)
     buckets.drop_chunks(shard, field, searched, limit)

@@ -85,7 +85,7 @@ local function still_owed(terms, cost, since, stamp)
   return math.max(cost - back, 0)
 end
 
--- Records a cost as of `since`, less what has come back since then.
+-- Records a cost as of `since`, less what has come back since then. It makes no debt.
 ---@param value string|false
 ---@param terms Terms
 ---@param cost number
@@ -93,8 +93,8 @@ end
 ---@param now number
 ---@return string|false
 function M.backdate(value, terms, cost, since, now)
-  local _, stamp = M.step(value, terms, 0, now)
-  local owed = still_owed(terms, cost, since, stamp)
+  local used, stamp = M.step(value, terms, 0, now)
+  local owed = math.min(still_owed(terms, cost, since, stamp), terms.capacity - used)
   return owed > 0 and M.force(value, terms, owed, now) or value
 end
 

@@ -147,7 +147,9 @@ impl LastSeen {
             forget_least_full(&mut table, now);
         }
         table.insert_unique(hash, entry, |entry| entry.hash);
-        self.has_any.store(true, Relaxed);
+        if !self.has_any.load(Relaxed) {
+            self.has_any.store(true, Relaxed);
+        }
     }
 
     fn hash_of(&self, charge: &Charge<'_>) -> u64 {

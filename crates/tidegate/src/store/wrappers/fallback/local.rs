@@ -135,6 +135,8 @@ impl LocalCounting {
             OnOutage::Deny if can_refuse => {
                 return Allowance::Refused(Reading { unavailable: true, ..Reading::default() });
             }
+            // It refuses nobody, and what does not fit a share would be lost.
+            _ if charge.op == Op::Try => return Allowance::Whole,
             _ => {}
         }
         let nodes = self.fleet_size.load(Relaxed);

@@ -43,7 +43,7 @@ impl LocalCounting {
                 skew = measured;
             }
             if sending.len() < MOST_WAITING {
-                let turns = self.unsent.lock().take_turns(COUNTERS_PER_ROUND, now);
+                let turns = self.unsent.lock().next_to_send(COUNTERS_PER_ROUND, now);
                 sending.extend(
                     turns.into_iter().map(|name| self.send(name, counters, policy(), skew)),
                 );

@@ -130,7 +130,7 @@ impl Locked<'_> {
 
     /// Returns up to `most` counters whose turn it is to be sent, and marks them so. It drops the
     /// expired ones that it passes.
-    pub(super) fn take_turns(&mut self, most: usize, now: u64) -> Vec<CounterName> {
+    pub(super) fn next_to_send(&mut self, most: usize, now: u64) -> Vec<CounterName> {
         let Counters { by_name, last_turn, .. } = &mut *self.counters;
         let (mut turns, mut expired) = (Vec::new(), Vec::new());
         let rest = by_name.range_mut((last_turn.take().map_or(Unbounded, Excluded), Unbounded));
