@@ -126,15 +126,21 @@ impl Counted<'_> {
         for (at, _) in own {
             let earlier = self.visits.iter().filter(|visit| visit.arrival.at <= *at);
             let earned = if self.rule.name == "rate" {
+                // A ban starts once all shards have answered or timed out, which may be well after its reading.
+                let faults = &self.fleet.scenario.faults;
+                let is_late = faults.iter().any(|Fault { during, .. }| {
+                    (during.start..during.end + AFTERMATH).contains(at)
+                });
+                let read_from = at.saturating_sub(if is_late { AFTERMATH } else { TICK });
                 // A call that has timed out can still arrive when a pause ends.
                 let counts_until = |visit: &Visit| self.latest_arrival(visit) + RATE_PERIOD + TICK;
                 // A refused request counts only until it is taken back.
                 let may_count = |visit: &Visit| {
                     visit.is_admitted != Some(false)
                         || self.meets_a_fault(visit)
-                        || *at <= visit.decided + TICK
+                        || read_from <= visit.decided
                 };
-                earlier.filter(|visit| *at <= counts_until(visit) && may_count(visit)).count()
+                earlier.filter(|visit| read_from <= counts_until(visit) && may_count(visit)).count()
                     as u64
                     - 1
             } else {

@@ -19,7 +19,7 @@ use clients::Visit;
 use fleet::Fleet;
 use scenario::{LENGTH, Scenario};
 
-const USUAL_SEEDS: Range<u64> = 0..150;
+const USUAL_SEEDS: Range<u64> = 0..200;
 
 /// Runs the scenario of `seed`, checks it, and returns what its clients saw.
 fn simulate(seed: u64) -> Vec<Visit> {

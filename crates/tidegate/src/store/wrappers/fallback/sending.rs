@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tidegate_core::charge::{Charge, CounterKind, Op};
+use tidegate_core::counter::Shape;
 use tidegate_core::policy::Policy;
 use tokio::time::sleep;
 
@@ -80,7 +81,7 @@ impl LocalCounting {
             let charge =
                 |op, cost| Charge::new(rule, CounterKind::Usage, name.1.clone(), op, cost, count);
             let mut charges: Vec<_> =
-                steps.iter().map(|(op, cost)| charge(on_store_clock(*op, skew), *cost)).collect();
+                steps.iter().map(|(op, cost)| on_store_clock(charge(*op, *cost), skew)).collect();
             // With nothing left to send, the node looks at the sum. It shares out the rest in the next outage.
             if steps.is_empty() {
                 charges.push(charge(Op::Read, 0));
@@ -101,11 +102,16 @@ impl LocalCounting {
     }
 }
 
-fn on_store_clock(op: Op, skew: i64) -> Op {
-    match op {
-        Op::TAKE_BACK_NEWEST => op,
-        Op::TakeBack(at) => Op::TakeBack(at.saturating_add_signed(skew)),
-        Op::Backdate(at) => Op::Backdate(at.saturating_add_signed(skew)),
-        _ => op,
-    }
+fn on_store_clock(charge: Charge<'_>, skew: i64) -> Charge<'_> {
+    let moved = |at: u64| at.saturating_add_signed(skew);
+    let op = match (charge.op, charge.terms.shape) {
+        (Op::TAKE_BACK_NEWEST, _) => charge.op,
+        // The refund of an earlier hit may have cancelled this one before it was sent. The store then
+        // has that earlier hit of the slice in its place.
+        (Op::TakeBack(at), Shape::Sliding { slice }) => Op::TakeBack(moved(at) / slice * slice),
+        (Op::TakeBack(at), _) => Op::TakeBack(moved(at)),
+        (Op::Backdate(at), _) => Op::Backdate(moved(at)),
+        (op, _) => op,
+    };
+    Charge { op, ..charge }
 }
