@@ -1,5 +1,6 @@
 //! What must hold at the end of every simulation.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -10,9 +11,9 @@ use tidegate_core::request::Request;
 
 use super::clients::{Visit, user_name};
 use super::fleet::{Fleet, TICK};
-use super::scenario::{Arrival, Event, RATE_PERIOD, RulePlan, USERS};
+use super::scenario::{Arrival, Event, RATE_PERIOD, RulePlan, Scenario, USERS};
 use crate::engine::Caller;
-use crate::store::simulated::{Fault, TIMEOUT};
+use crate::store::simulated::{Fault, FaultKind, TIMEOUT};
 
 /// For how long a node may still have work to do for a visit, or after a fault.
 const AFTERMATH: Duration = TIMEOUT.saturating_mul(3);
@@ -38,6 +39,7 @@ pub(super) async fn check_all(fleet: &Fleet, visits: &[Visit]) {
             let visits = visits.iter().filter(|visit| matches(&visit.arrival)).collect();
             let counted = Counted { fleet, policy, rule, user, visits };
             counted.admissions_keep_to_the_bound();
+            counted.a_node_that_is_cut_off_admits_only_its_share();
             counted.each_hit_is_counted_once_and_nothing_leaks();
             counted.bans_wait_for_the_whole_count();
         }
@@ -75,6 +77,34 @@ impl Counted<'_> {
             _ => admitted().map(|visit| self.reserved(visit).min(self.kept(visit))).sum(),
         };
         assert!(most <= bound, "{} admitted {most}, over the bound of {bound}", self.name());
+    }
+
+    fn a_node_that_is_cut_off_admits_only_its_share(&self) {
+        let Scenario { faults, nodes, .. } = &self.fleet.scenario;
+        let is_plain_quota = matches!(self.rule.name, "quota" | "site") && !self.rule.settles_costs;
+        // The end of a pause lets calls through, even during another fault.
+        if !is_plain_quota
+            || self.rule.on_outage == "allow"
+            || faults.iter().any(|fault| fault.kind == FaultKind::Pause)
+        {
+            return;
+        }
+        let share = self.rule.counts.iter().max().unwrap().div_ceil(*nodes as u64).max(2);
+        for Fault { during, node, .. } in faults.iter().filter(|fault| fault.shard.is_none()) {
+            let mut admitted = BTreeMap::<usize, u64>::new();
+            for visit in self.visits.iter().filter(|visit| visit.is_admitted == Some(true)) {
+                let is_cut_off = node.is_none_or(|node| node == visit.arrival.node)
+                    && during.start + TIMEOUT <= visit.arrival.at
+                    && visit.decided < during.end;
+                *admitted.entry(visit.nodes[0]).or_default() +=
+                    self.kept(visit) * u64::from(is_cut_off);
+            }
+            assert!(
+                admitted.values().all(|own| *own <= share),
+                "{} admitted {admitted:?}, over {share}",
+                self.name()
+            );
+        }
     }
 
     fn each_hit_is_counted_once_and_nothing_leaks(&self) {
