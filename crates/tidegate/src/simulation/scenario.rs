@@ -142,7 +142,8 @@ fn rules(rng: &mut Rng) -> [RulePlan; 5] {
     let algorithm = |name: &str| {
         format!("algorithm = '{name}'\n{}", if name == "sliding-window" { buckets } else { "" })
     };
-    let quota = |rng: &mut Rng, name, paths, most| {
+    let quota = |rng: &mut Rng, name, paths, most: u64| {
+        let most = most / pick(rng, &[1, 4]);
         let settings =
             algorithm(if rng.usize(..5) == 0 { "token-bucket" } else { pick(rng, &WINDOWS) });
         RulePlan { settles_costs: rng.bool(), ..rule(rng, name, paths, most, "/1w", settings) }
@@ -165,8 +166,9 @@ fn rules(rng: &mut Rng) -> [RulePlan; 5] {
 
 fn fault(rng: &mut Rng, nodes: usize, shards: usize) -> Fault {
     use FaultKind::{Down, DropsCalls, LosesReplies, Pause};
-    let start = moment(rng);
-    let length = Duration::from_millis(pick(rng, &[20, 80, 150, 300, 1_500]));
+    // An early fault finds the counts unused, so the shares decide.
+    let start = moment(rng) / pick(rng, &[1, 1, 10]);
+    let length = Duration::from_millis(pick(rng, &[20, 80, 150, 300, 1_500, 4_000]));
     Fault {
         kind: pick(rng, &[Down, DropsCalls, LosesReplies, LosesReplies, Pause]),
         during: start..LENGTH.min(start + length),
