@@ -137,7 +137,10 @@ impl SteadyTime {
             ),
             Some(News::CameBack) => tracing::info!("{name} shows the old time again"),
             Some(News::Followed(size)) => {
-                tracing::warn!("{name} has stayed {}, so Tidegate now goes by it", in_words(size));
+                tracing::warn!(
+                    "{name} is still {}, and Tidegate now takes that time for right",
+                    in_words(size)
+                );
             }
             None => {}
         }

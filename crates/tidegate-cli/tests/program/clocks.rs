@@ -97,4 +97,16 @@ async fn the_clock_of_redis_jumps() {
     let redis = Redis::start_in(&clock.environment());
     let gate = Gate::serve(&format!("{POLICY}\n{}", redis.store_table("shop")));
     nobody_is_banned_or_locked_out(&gate, &clock).await;
+
+    // The clock is an hour behind. What is written now must not expire when it comes back.
+    for client in 0..20 {
+        assert_eq!(check(&gate, &format!("198.51.101.{client}"), "/hourly").await["allowed"], true);
+    }
+    clock.set("+1m");
+    for client in 0..20 {
+        assert_eq!(
+            check(&gate, &format!("198.51.101.{client}"), "/hourly").await["allowed"],
+            false
+        );
+    }
 }

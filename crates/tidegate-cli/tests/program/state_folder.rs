@@ -82,7 +82,8 @@ async fn a_full_disk_shows_and_what_it_did_not_take_is_written_once_there_is_roo
         async || get(metrics, "/metrics").await.text.contains("state_folder_failing 1\n");
     let gate = serve_with_files_of("unlimited", folder.path());
     allow_files_of("0", &gate);
-    assert_eq!(operate(&["ban", "add", "192.0.2.1"]).0, 1);
+    let (code, said) = operate(&["ban", "add", "192.0.2.1"]);
+    assert!(code == 1 && said.contains("is in force, but is not on disk yet"), "{said}");
     assert!(is_failing().await && operate(&["status"]).1.contains("cannot use the state folder"));
     allow_files_of("unlimited", &gate);
     until("the disk has taken it", async || !is_failing().await).await;

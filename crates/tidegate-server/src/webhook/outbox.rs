@@ -3,14 +3,18 @@
 //! Each process locks one numbered folder. At its start it also takes over the files in any other folder
 //! of its fleet that no process has locked, so nodes can share a state folder.
 
+use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, Weak};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
 use tidegate_core::policy::StoreSettings;
+
+use crate::log_throttle::LogThrottle;
 
 /// The folder of all fleets' folders, with the format's version.
 const FOLDER: &str = "webhooks-1";
@@ -21,6 +25,9 @@ pub(super) struct Outbox {
     _lock: File,
     /// The number in the last name that was given.
     last_number: u128,
+    /// The deliveries that the disk has not taken yet, oldest first.
+    unsaved: VecDeque<(Bytes, Weak<OnceLock<PathBuf>>)>,
+    failure_log: LogThrottle,
 }
 
 /// A delivery that an earlier process left.
@@ -58,11 +65,37 @@ impl Outbox {
         let last_number = files.iter().filter_map(number_of).max().unwrap_or(0);
         let left =
             files.into_iter().map(|file| Ok(SavedDelivery { body: fs::read(&file)?.into(), file }));
-        Ok((Self { folder, _lock: lock, last_number }, left.collect::<io::Result<_>>()?))
+        let (unsaved, failure_log) = Default::default();
+        Ok((
+            Self { folder, _lock: lock, last_number, unsaved, failure_log },
+            left.collect::<io::Result<_>>()?,
+        ))
     }
 
-    /// Stores a delivery's `body`, and returns its file.
-    pub(super) fn add(&mut self, body: &[u8]) -> io::Result<PathBuf> {
+    /// Takes a delivery's `body` to be saved. `file` then gets its path, unless that has been dropped.
+    pub(super) fn add(&mut self, body: Bytes, file: &Arc<OnceLock<PathBuf>>) {
+        self.unsaved.push_back((body, Arc::downgrade(file)));
+    }
+
+    /// Saves as many deliveries as the disk takes.
+    pub(super) fn save(&mut self) {
+        while let Some((body, file)) = self.unsaved.pop_front() {
+            let Some(waiting) = file.upgrade() else { continue };
+            match self.write(&body) {
+                Ok(path) => drop(waiting.set(path)),
+                Err(error) => {
+                    if self.failure_log.should_log() {
+                        tracing::warn!(
+                            "cannot save the webhooks that are waiting, so a restart would lose them: {error}"
+                        );
+                    }
+                    return self.unsaved.push_front((body, file));
+                }
+            }
+        }
+    }
+
+    fn write(&mut self, body: &[u8]) -> io::Result<PathBuf> {
         let now = jiff::Timestamp::now().as_nanosecond().unsigned_abs();
         self.last_number = now.max(self.last_number + 1);
         let file = self.folder.join(format!("{:020}.json", self.last_number));

@@ -2,7 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::mpsc::RecvTimeoutError;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -16,12 +18,13 @@ use tokio::time::timeout;
 use super::outbox::{Outbox, SavedDelivery};
 use super::receiver::{Receiver, TIMEOUT, WebhookError};
 use crate::config::WebhookSettings;
-use crate::log_throttle::LogThrottle;
 use crate::random::random_token;
 
 const MAX_PENDING: u32 = 10_000;
 /// Each subject always uses the same queue, so that its ban and its unban arrive in order.
 const QUEUES: usize = 8;
+/// How often the deliveries that the disk has not taken are offered to it again.
+const SAVE_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// The queues of deliveries to the webhook's receiver.
 pub(crate) struct Webhook {
@@ -35,7 +38,7 @@ struct Waiting {
     subject: String,
     body: Bytes,
     /// Its file in the outbox, if it has one.
-    file: Option<PathBuf>,
+    file: Arc<OnceLock<PathBuf>>,
     _place: OwnedSemaphorePermit,
 }
 
@@ -76,20 +79,21 @@ impl Webhook {
             }
         }
         let queues: Vec<_> = (0..QUEUES).map(|_| start_queue(webhook.receiver.clone())).collect();
-        let (hasher, failure_log) = (RandomState::new(), LogThrottle::default());
-        let save_and_pass_on = move || {
-            for mut waiting in &arriving {
-                if let (None, Some(outbox)) = (&waiting.file, &mut outbox) {
-                    match outbox.add(&waiting.body) {
-                        Ok(file) => waiting.file = Some(file),
-                        Err(error) if failure_log.should_log() => {
-                            tracing::warn!(
-                                "cannot save a webhook, so a restart would lose it: {error}"
-                            );
-                        }
-                        Err(_) => {}
-                    }
+        let hasher = RandomState::new();
+        let save_and_pass_on = move || loop {
+            let arrived = match arriving.recv_timeout(SAVE_RETRY_PAUSE) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                arrived => arrived.ok(),
+            };
+            if let Some(outbox) = &mut outbox {
+                if let Some(waiting) =
+                    arrived.as_ref().filter(|waiting| waiting.file.get().is_none())
+                {
+                    outbox.add(waiting.body.clone(), &waiting.file);
                 }
+                outbox.save();
+            }
+            if let Some(waiting) = arrived {
                 // A queue closes only as the process ends.
                 let _ = queues[hasher.hash_one(&waiting.subject) as usize % QUEUES].send(waiting);
             }
@@ -127,7 +131,10 @@ impl Webhook {
     fn queue(&self, subject: String, body: Bytes, file: Option<PathBuf>) {
         match self.capacity.clone().try_acquire_owned() {
             // The thread ends only with the process.
-            Ok(place) => drop(self.unsaved.send(Waiting { subject, body, file, _place: place })),
+            Ok(place) => {
+                let file = Arc::new(file.map_or_else(OnceLock::new, OnceLock::from));
+                drop(self.unsaved.send(Waiting { subject, body, file, _place: place }));
+            }
             // One that has a file stays in it until the next start.
             Err(_) if file.is_some() => {}
             Err(_) => self.receiver.give_up("too many are waiting"),
@@ -154,7 +161,7 @@ fn start_queue(receiver: Arc<Receiver>) -> mpsc::UnboundedSender<Waiting> {
         let mut waiting = waiting.lock().await;
         while let Some(Waiting { body, file, _place, .. }) = waiting.recv().await {
             receiver.deliver(body).await;
-            if let Some(file) = file {
+            if let Some(file) = file.get().cloned() {
                 // If the file stays, the receiver gets a duplicate after the next start.
                 drop(spawn_blocking(|| std::fs::remove_file(file)).await);
             }

@@ -61,6 +61,7 @@ pub(super) struct Receiver {
     key: hmac::Key,
     lost: AtomicU64,
     loss_log: LogThrottle,
+    retry_log: LogThrottle,
 }
 
 impl Receiver {
@@ -73,6 +74,7 @@ impl Receiver {
             key: hmac::Key::new(hmac::HMAC_SHA256, settings.secret.reveal().as_bytes()),
             lost: 0.into(),
             loss_log: LogThrottle::default(),
+            retry_log: LogThrottle::default(),
         })
     }
 
@@ -86,7 +88,14 @@ impl Receiver {
         let mut pauses = RETRY_DELAYS_MS.into_iter().map(Duration::from_millis);
         while let Err(error) = self.post(&body).await {
             match pauses.next() {
-                Some(pause) if error.is_worth_retrying() => sleep(pause).await,
+                Some(pause) if error.is_worth_retrying() => {
+                    if self.retry_log.should_log() {
+                        tracing::warn!(
+                            "a webhook was not delivered, and will be tried again: {error}"
+                        );
+                    }
+                    sleep(pause).await;
+                }
                 _ => return self.give_up(&error.to_string()),
             }
         }

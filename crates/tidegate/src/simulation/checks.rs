@@ -59,7 +59,8 @@ impl Counted<'_> {
             scenario.events.iter().filter(|(.., event)| matches!(event, Event::Restart)).count();
         let has_shares = self.rule.on_outage == "local" && !scenario.faults.is_empty();
         let shares = if has_shares { (scenario.nodes + restarts) as u64 } else { 0 };
-        let bound = count + shares * count.div_ceil(scenario.nodes as u64).max(2);
+        let sharing = if self.rule.name == "logins" { 1 } else { scenario.nodes as u64 };
+        let bound = count + shares * count.div_ceil(sharing).max(2);
 
         let admitted = || self.visits.iter().filter(|visit| visit.is_admitted == Some(true));
         let most_at_a_time = |together: &dyn Fn(&Visit, &Visit) -> bool| {
@@ -186,7 +187,7 @@ impl Counted<'_> {
     fn possible_usage(&self, visit: &Visit) -> RangeInclusive<u64> {
         let (reserved, kept) = (self.reserved(visit), self.kept(visit));
         match visit.is_admitted {
-            _ if self.is_in_doubt(visit) => 0..=reserved.max(kept),
+            _ if self.is_in_doubt(visit) => 0..=kept.max(reserved * visit.tries()),
             // A client that goes away keeps its charges, apart from its slots.
             None => 0..=if self.rule.name == "slots" { 0 } else { reserved },
             Some(true) => kept..=kept,

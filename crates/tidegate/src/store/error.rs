@@ -18,6 +18,9 @@ pub(crate) enum StoreError {
     /// The state folder cannot be read or written. Check its permissions and the free space.
     #[error("cannot use the state folder {} (store.state_dir): {cause}", path.display())]
     Folder { path: PathBuf, cause: Arc<dyn std::error::Error + Send + Sync> },
+    /// A change has been made in memory, and the state folder has not taken it.
+    #[error("the change is in force, but is not on disk yet: {0}")]
+    NotOnDisk(Box<Self>),
     /// The state folder's thread has ended, because the limiter is being dropped.
     #[error("the state folder is closed")]
     FolderClosed,

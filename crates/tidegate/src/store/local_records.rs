@@ -83,7 +83,7 @@ impl RecordStore for LocalRecords {
                 }
             }
             for written in on_disk {
-                written.await?;
+                written.await.map_err(|cause| StoreError::NotOnDisk(cause.into()))?;
             }
             Ok(())
         })

@@ -23,7 +23,8 @@ async fn each_node_enforces_its_share_known_refusals_stay_and_a_share_starts_no_
     let mut redis = Redis::start();
     let rules = ALGORITHMS.map(|name| format!("[[rule]]\nname = '{name}'\nmatch.path = '/{name}'\nalgorithm = '{name}'\nlimit = '9/1h'\n"));
     let login =
-        "[[rule]]\nname = 'r'\nmatch.path = '/login'\nfailure = true\nlimit = '5/10m'\nban = '1h'";
+        "[[rule]]\nname = 'r'\nmatch.path = '/login'\nfailure = true\nlimit = '5/10m'\nban = '1h'
+         [[rule]]\nname = 'fast'\nmatch.path = '/fast'\nlimit = '4/1h'\nban = '1h'";
     let [node, _other] = fleet(&redis, &(rules.concat() + login)).await;
     let exhausted = || from("192.0.2.1").path("/sliding-log");
     assert!(node.allows(exhausted().cost(9)).await && !node.allows(exhausted()).await);
@@ -41,11 +42,14 @@ async fn each_node_enforces_its_share_known_refusals_stay_and_a_share_starts_no_
             "a cost that fits the whole fits a share"
         );
     }
+    for expected in [Reason::Ok, Reason::Ok, Reason::Limited] {
+        assert_eq!(node.reason(client().path("/fast")).await, expected);
+    }
+    // Typos lock nobody out before the whole count.
+    node.fail(4, client().path("/login")).await;
     assert!(node.attempt(client().path("/login"), Report::Success).await.is_allowed());
-    node.fail(3, client().path("/login")).await;
-    assert_eq!(node.reason(client().path("/login")).await, Reason::Limited);
     assert_eq!(node.limiter.ban_count(), 0);
-    assert_eq!(node.limiter.health().local_decisions, 1 + 5 * 7 + 5);
+    assert_eq!(node.limiter.health().local_decisions, 1 + 5 * 7 + 3 + 5);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -16,6 +16,8 @@ use crate::store::wrappers::{BatchItem, BatchReply};
 pub(super) struct Times {
     /// The time to go by, in place of Redis's own.
     pub given: Option<u64>,
+    /// Whether the time is given because Redis's clock has jumped.
+    pub ignores_jump: bool,
     /// No later than the store's time now. A script goes by it if it may not ask for the time.
     pub now: u64,
     /// From then on, the call must write nothing.
@@ -120,7 +122,7 @@ pub(super) fn encode<'i>(
     }
     let mut head = Packer(Vec::new());
     head.doubles([times.given.unwrap_or(0), times.now, earliest, times.deadline]);
-    head.shorts([shard_count.into(), terms.len()]);
+    head.shorts([shard_count.into(), terms.len(), times.ignores_jump.into()]);
     invocation.arg([head.0, body.0, charges.0].concat()).arg(&id.receipt);
     invocation
 }

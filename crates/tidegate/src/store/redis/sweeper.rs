@@ -90,8 +90,8 @@ pub(super) async fn keep_sweeping(client: Arc<Client>, mut has_joined: bool) {
         if !found.was_swept && found.now < next.in_use_until {
             client.lost_shards.fetch_add(1, Relaxed);
             tracing::warn!(
-                "{} has lost {}, so the clients of that shard start afresh: it was evicted or flushed, or Redis \
-                 restarted without its data",
+                "{} has lost {}, so the clients of that shard start afresh: it was evicted or flushed, Redis \
+                 restarted without its data, or its clock jumped ahead",
                 client.name,
                 client.layout.key(shard)
             );

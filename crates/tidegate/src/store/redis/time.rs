@@ -42,9 +42,10 @@ impl StoreTime {
     pub(super) fn times(&self, deadline: Instant) -> Times {
         let now = self.now();
         if self.clock.manual_now().is_some() {
-            return Times { given: Some(now), now, deadline: now + 1 };
+            return Times { given: Some(now), ignores_jump: false, now, deadline: now + 1 };
         }
         let deadline = self.steady.at(deadline.into_std()).max(now) + 1;
-        Times { given: (!self.steady.is_in_step()).then_some(now), now, deadline }
+        let ignores_jump = !self.steady.is_in_step();
+        Times { given: ignores_jump.then_some(now), ignores_jump, now, deadline }
     }
 }

@@ -24,7 +24,7 @@ local ONE_CHARGE, ONE_CHARGE_BYTES = '<I4Hc14c14BBHHHd', 50
 ---@field is_time_read boolean whether the time is from Redis's clock, so that no hit can be later
 
 local call = ARGV[1]
-local given, estimate, earliest, deadline, shard_count, terms_count, at = read('<ddddHH', call)
+local given, estimate, earliest, deadline, shard_count, terms_count, ignores_jump, at = read('<ddddHHH', call)
 local now, is_time_read = require('clock')(given, estimate)
 local head = pack('<Bd', is_time_read and 1 or 0, now)
 if now < earliest or now >= deadline then
@@ -132,10 +132,12 @@ while at <= #call do
   end
 end
 
+-- Redis expires a hash by its own clock. If that is behind, the hash must still last until the time that it records.
+local expiry_from = ignores_jump == 1 and math.min(now, (require('clock')(0, estimate))) or now
 -- The receipt goes to the changed hash that lasts longest, and so outlives all that the call has changed.
 local receipt_key, latest = nil, 0 ---@type string?, number
 for index = 1, #shards do
-  local lasts_until = store.commit(shards[index], now, shard_count, slacks[index])
+  local lasts_until = store.commit(shards[index], expiry_from, shard_count, slacks[index])
   if lasts_until > latest then
     receipt_key, latest = KEYS[index], lasts_until
   end

@@ -7,7 +7,7 @@ use tidegate_core::charge::{Charge, CounterKind, Op, StoreReply};
 use tidegate_core::counter::Reading;
 use tidegate_core::policy::OnOutage;
 
-use super::last_seen::{LastSeen, Seen};
+use super::last_seen::LastSeen;
 use super::unsent::UnsentUsage;
 use crate::clock::Clock;
 use crate::store::memory::MemoryStore;
@@ -143,7 +143,15 @@ impl LocalCounting {
         let can_fit = (1..=whole.capacity).contains(&charge.wanted());
         let seen = can_fit.then(|| self.last_seen.get(charge, now)).flatten().unwrap_or_default();
         let left = whole.capacity.saturating_sub(seen.used);
-        let share = share_of(left, nodes, &seen, charge.cost);
+        // Other nodes may have admitted the client's last hits since this one saw it.
+        let may_be_spent = seen.uses_other_nodes && left <= seen.used;
+        // A share of a few tries would lock out someone who mistypes a password.
+        let nodes = if charge.rule.counts_failures() && !may_be_spent { 1 } else { nodes };
+        let share = match if may_be_spent { left / nodes } else { left.div_ceil(nodes) } {
+            0 => 0,
+            // A cost that fits what is left fits the share too.
+            share => share.max(charge.cost.min(left)),
+        };
         if can_refuse && can_fit && share < charge.cost {
             let ends = if left < charge.cost { seen.falls_at } else { now + WAIT_FOR_STORE };
             let used = seen.used.max(whole.capacity + 1 - charge.cost);
@@ -155,16 +163,5 @@ impl LocalCounting {
         } else {
             Allowance::Share { left }
         }
-    }
-}
-
-/// Returns one node's share of what is `left` of a limit. If there is any, a `cost` that fits what is
-/// left fits the share too.
-fn share_of(left: u64, nodes: u64, seen: &Seen, cost: u64) -> u64 {
-    // Other nodes may have admitted the client's last hits since this one saw it.
-    let may_be_spent = seen.uses_other_nodes && left <= seen.used;
-    match if may_be_spent { left / nodes } else { left.div_ceil(nodes) } {
-        0 => 0,
-        share => share.max(cost.min(left)),
     }
 }
