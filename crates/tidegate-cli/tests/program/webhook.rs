@@ -105,9 +105,13 @@ async fn waiting_deliveries_are_made_in_order_after_a_crash() {
 
     let _gate = gate.restart("KILL");
     let receiver = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
-    assert_eq!(receive(&receiver, 200).await, serde_json::from_str::<Value>(sample).unwrap());
-    for action in ["ban", "unban"] {
-        assert_eq!(receive(&receiver, 200).await["action"], action);
+    let mut received = Vec::new();
+    for _ in 0..3 {
+        received.push(receive(&receiver, 200).await);
     }
+    // Only the deliveries for one subject keep their order.
+    received.sort_by_key(|delivery| delivery["subject"].to_string());
+    assert_eq!([&received[0]["action"], &received[1]["action"]], ["ban", "unban"]);
+    assert_eq!(received[2], serde_json::from_str::<Value>(sample).unwrap());
     tidegate_testkit::eventually("their files are gone", || waiting() == 0);
 }

@@ -171,9 +171,9 @@ impl Counted<'_> {
                         || self.meets_a_fault(visit)
                         || read_from <= visit.decided
                 };
-                earlier.filter(|visit| read_from <= counts_until(visit) && may_count(visit)).count()
-                    as u64
-                    - 1
+                let counted =
+                    earlier.filter(|visit| read_from <= counts_until(visit) && may_count(visit));
+                counted.map(|visit| visit.tries()).sum::<u64>() - 1
             } else {
                 earlier
                     .map(|visit| self.kept(visit) * u64::from(visit.is_admitted == Some(true)))

@@ -133,7 +133,8 @@ while at <= #call do
 end
 
 -- Redis expires a hash by its own clock. If that is behind, the hash must still last until the time that it records.
-local expiry_from = ignores_jump == 1 and math.min(now, (require('clock')(0, estimate))) or now
+local shown = ignores_jump == 1 and require('clock')(0, estimate) or now
+local expiry_from = shown < now and shown or now
 -- The receipt goes to the changed hash that lasts longest, and so outlives all that the call has changed.
 local receipt_key, latest = nil, 0 ---@type string?, number
 for index = 1, #shards do
