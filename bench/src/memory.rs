@@ -151,7 +151,8 @@ fn ask(keys: &Keys, load: Load, time: Duration, allows: impl Fn(&String) -> bool
     Sample { per_second, details: Vec::new() }
 }
 
-#[inline]
+/// It is inlined as an `.await` is, however many callers it has.
+#[inline(always)]
 pub(crate) fn at_once<T>(future: impl Future<Output = T>) -> T {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(value) => value,

@@ -173,7 +173,7 @@ impl Counted<'_> {
                 };
                 let counted =
                     earlier.filter(|visit| read_from <= counts_until(visit) && may_count(visit));
-                counted.map(|visit| visit.tries()).sum::<u64>() - 1
+                counted.map(|visit| self.tries(visit)).sum::<u64>() - 1
             } else {
                 earlier
                     .map(|visit| self.kept(visit) * u64::from(visit.is_admitted == Some(true)))
@@ -187,7 +187,7 @@ impl Counted<'_> {
     fn possible_usage(&self, visit: &Visit) -> RangeInclusive<u64> {
         let (reserved, kept) = (self.reserved(visit), self.kept(visit));
         match visit.is_admitted {
-            _ if self.is_in_doubt(visit) => 0..=kept.max(reserved * visit.tries()),
+            _ if self.is_in_doubt(visit) => 0..=kept.max(reserved * self.tries(visit)),
             // A client that goes away keeps its charges, apart from its slots.
             None => 0..=if self.rule.name == "slots" { 0 } else { reserved },
             Some(true) => kept..=kept,
@@ -200,6 +200,16 @@ impl Counted<'_> {
         let all_nodes = self.fleet.all_nodes.lock();
         let mut crashes = visit.nodes.iter().filter_map(|id| *all_nodes[*id].crashed_at.lock());
         crashes.any(|crash| self.meets_a_fault(visit) || crash < visit.ended + AFTERMATH)
+    }
+
+    /// How many of the calls for `visit` can have timed out. Under `max_delay` it is decided more than once,
+    /// and each such call counts in the store until its node has resolved it.
+    fn tries(&self, visit: &Visit) -> u64 {
+        let mut rules = self.fleet.scenario.rules.iter();
+        let can_be_delayed =
+            rules.any(|rule| rule.delays() && rule.paths.contains(&visit.arrival.path));
+        let timeouts = (visit.decided - visit.arrival.at).as_millis() / TIMEOUT.as_millis();
+        if can_be_delayed && self.meets_a_fault(visit) { 1 + timeouts as u64 } else { 1 }
     }
 
     fn meets_a_fault(&self, visit: &Visit) -> bool {

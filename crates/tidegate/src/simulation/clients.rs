@@ -14,7 +14,6 @@ use super::fleet::{Fleet, Node};
 use super::scenario::{Arrival, Manner};
 use crate::engine::{Attempt, Caller};
 use crate::error::Error;
-use crate::store::simulated::TIMEOUT;
 
 /// What came of an [`Arrival`].
 #[derive(Clone, Debug, PartialEq)]
@@ -30,12 +29,6 @@ pub(super) struct Visit {
 }
 
 impl Visit {
-    /// How many of its calls can have timed out, at least 1. Under `max_delay` it is decided more than
-    /// once, and each such call counts in the store until its node has resolved it.
-    pub(super) fn tries(&self) -> u64 {
-        ((self.decided - self.arrival.at).as_millis() / TIMEOUT.as_millis()).max(1) as u64
-    }
-
     /// When the site was working on it, if it was admitted.
     pub(super) fn at_the_site(&self) -> Range<Duration> {
         self.decided..self.decided + self.arrival.lasts

@@ -117,6 +117,12 @@ impl Scenario {
     }
 }
 
+impl RulePlan {
+    pub(super) fn delays(&self) -> bool {
+        self.settings.contains("max_delay")
+    }
+}
+
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { nodes, shards, faults, events, .. } = self;

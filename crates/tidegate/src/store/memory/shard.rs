@@ -15,13 +15,15 @@ const OVERFLOW_SLOTS: u64 = 16;
 /// While another rule is flooded, a rule may go over the cap by one part in so many.
 const OVERDRAFT: usize = 16;
 
+/// What every charge reads comes first, so that it shares a cache line with the shard's lock.
+#[repr(C)]
 pub(super) struct Shard {
     table: HashTable<Entry>,
-    overflow: HashMap<(u128, u64), Entry>,
-    pressure: Box<Pressure>,
     pub journal: Journal,
     /// Whether the clock is the system's. A manual one may go back, and frees nothing by that.
     has_real_clock: bool,
+    overflow: HashMap<(u128, u64), Entry>,
+    pressure: Box<Pressure>,
 }
 
 impl Shard {
