@@ -37,8 +37,11 @@ pub(crate) fn run() {
         let rules = [format!("{rule}\nstore.state_dir = '{}'", folder.path().display()), rule]
             .map(|policy| at_once(Limiter::from_toml(&policy)).unwrap().rule("r").unwrap());
         measure::pin_this_thread(SUBJECT_CORE);
+        // With `&String` this would share its code with the rows beside `governor`, and stop that being inlined there.
         for rule in &rules {
-            assert!(keys.all().iter().all(|key| at_once(rule.check_key(key)).is_allowed()));
+            assert!(
+                keys.all().iter().all(|key| at_once(rule.check_key(key.as_str())).is_allowed())
+            );
         }
 
         let mut tallies = [Tally::default(), Tally::default()];
@@ -47,7 +50,7 @@ pub(crate) fn run() {
         while started.elapsed() < LENGTH {
             for (rule, tally) in rules.iter().zip(&mut tallies) {
                 tally.take_turn(|| {
-                    assert!(at_once(rule.check_key(keys.pick(&mut state))).is_allowed())
+                    assert!(at_once(rule.check_key(keys.pick(&mut state).as_str())).is_allowed())
                 });
             }
         }

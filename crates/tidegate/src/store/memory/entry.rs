@@ -104,7 +104,7 @@ impl Entry {
                 self.fullness = share(reading.used.saturating_sub(*cost), terms.capacity);
             }
             Op::Claim(_) | Op::Clear => self.counter = Counter::default(),
-            Op::Backdate(at) => self.counter.backdate(terms, *cost, at, now, &reading),
+            Op::Backdate(at) => self.backdate(charge, at, now),
             _ if charge.records(&reading) => {
                 self.counter.record(terms, *cost, now, &reading);
                 let used = reading.used + cost;
@@ -121,6 +121,13 @@ impl Entry {
         let after = self.counter.heap_bytes();
         budget.resized(before, after);
         (reading, after.wrapping_sub(before).cast_signed())
+    }
+
+    /// It reads the counter again, so that the usual steps can keep their reading in registers.
+    #[cold]
+    fn backdate(&mut self, Charge { terms, cost, .. }: &Charge<'_>, at: u64, now: u64) {
+        let reading = self.counter.read(terms, 0, now);
+        self.counter.backdate(terms, *cost, at, now, &reading);
     }
 
     /// Empties the counter, and gives its memory back to the budget.

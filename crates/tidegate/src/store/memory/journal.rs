@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use hashbrown::HashTable;
 use tidegate_core::charge::{Charge, CounterKind, Op};
-use tidegate_core::counter::{Counter, Reading};
+use tidegate_core::counter::Counter;
 
 use super::entry::{CounterId, Entry, Saving, rule_tag};
 use crate::store::state_folder::{CounterPiece, DURABLE_PERIOD, SavedCounter};
@@ -36,10 +36,10 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    /// Notes that `charge` has been applied to `entry`, and got `reading`.
+    /// Notes that `charge` has fitted `entry`. Call it only if the journal `is_kept`.
     #[inline(always)]
-    pub(super) fn note(&mut self, entry: &mut Entry, charge: &Charge<'_>, reading: &Reading) {
-        if !self.is_kept || charge.op == Op::Look || !charge.fits(reading) {
+    pub(super) fn note(&mut self, entry: &mut Entry, charge: &Charge<'_>) {
+        if charge.op == Op::Look {
             return;
         }
         let is_durable = charge.terms.period >= DURABLE_PERIOD

@@ -84,7 +84,9 @@ impl Shard {
             entry.clear(budget);
         }
         let (reading, grown) = entry.step(charge, now, true, budget);
-        self.journal.note(entry, charge, &reading);
+        if self.journal.is_kept && charge.fits(&reading) {
+            self.journal.note(entry, charge);
+        }
         if grown != 0 {
             self.make_up_for(rule_tag(charge), grown, now, budget);
         }
@@ -161,7 +163,9 @@ impl Shard {
             budget.resized(0, inherited.heap_bytes());
             let entry = Entry::new(id, inherited, rule);
             let entry = self.table.insert_unique(id.hash, entry, Entry::hash).into_mut();
-            self.journal.note(entry, charge, &reading);
+            if self.journal.is_kept {
+                self.journal.note(entry, charge);
+            }
             entry.step(charge, now, true, budget).0
         } else if matches!(charge.kind, CounterKind::Ticket(_)) {
             // Its ticket cannot be settled, so the attempt stays counted.
