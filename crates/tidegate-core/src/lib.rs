@@ -18,6 +18,7 @@ pub mod from_text;
 pub mod key;
 pub mod policy;
 pub mod records;
+pub mod redact;
 pub mod request;
 pub mod settle;
 mod suggestion;

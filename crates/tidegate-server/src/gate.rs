@@ -12,10 +12,12 @@ use tidegate_core::wording::counted;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::access_log::AccessLog;
 use crate::config::ServerSettings;
 use crate::http_error::HttpError;
 use crate::listen::Servers;
 use crate::log_throttle::LogThrottle;
+use crate::tls::Certificates;
 use crate::webhook::Webhook;
 
 /// The state that all the listeners of one gate share.
@@ -25,11 +27,13 @@ pub(crate) struct Gate {
     pub settings: ArcSwap<ServerSettings>,
     pub started: Instant,
     pub servers: Servers,
+    pub certificates: Certificates,
     /// Why some or all of the policy file has not been applied.
     pub reload_problem: Mutex<Option<String>>,
     pub successful_reloads: AtomicU64,
     pub failed_reloads: AtomicU64,
     pub webhook: Option<Arc<Webhook>>,
+    pub access_log: Option<Arc<AccessLog>>,
     /// Cancelled when the gate starts to shut down.
     pub draining: CancellationToken,
     /// Returns how many log lines could not be written.
@@ -51,6 +55,7 @@ impl Gate {
         limiter: Limiter,
         settings: ServerSettings,
         webhook: Option<Arc<Webhook>>,
+        access_log: Option<Arc<AccessLog>>,
         lost_log_lines: fn() -> u64,
     ) -> Self {
         Self {
@@ -58,10 +63,12 @@ impl Gate {
             settings: ArcSwap::from_pointee(settings),
             started: Instant::now(),
             servers: Servers::default(),
+            certificates: Certificates::default(),
             reload_problem: Mutex::default(),
             successful_reloads: AtomicU64::new(0),
             failed_reloads: AtomicU64::new(0),
             webhook,
+            access_log,
             draining: CancellationToken::new(),
             lost_log_lines,
             shadow_refusal_log: LogThrottle::default(),
@@ -95,6 +102,9 @@ impl Gate {
             ));
         }
         warnings.extend(self.reload_problem.lock().clone());
+        warnings.extend(self.access_log.iter().flat_map(|log| log.warnings()));
+        warnings.extend(self.certificates.warnings());
+        warnings.extend(self.servers.capacities().iter().flat_map(|capacity| capacity.warnings()));
         let still_untrusted = [&self.untrusted_private_peer, &self.untrusted_public_peer]
             .into_iter()
             .filter_map(OnceLock::get)

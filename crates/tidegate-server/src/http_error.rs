@@ -14,11 +14,13 @@ pub struct HttpError {
     pub(crate) message: Cow<'static, str>,
     /// The `Allow` header of a 405 response.
     pub(crate) allow: Option<HeaderValue>,
+    /// Whether the gate has no room for the request, so that a retry may soon pass.
+    pub(crate) is_busy: bool,
 }
 
 impl HttpError {
     pub(crate) fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, message: message.into(), allow: None }
+        Self { status, message: message.into(), allow: None, is_busy: false }
     }
 
     pub(crate) fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {
@@ -28,6 +30,11 @@ impl HttpError {
     /// Returns the error for a request that arrives, or is cut short, while the gate shuts down.
     pub(crate) fn stopping() -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the gate is stopping")
+    }
+
+    /// Returns the error for a request that the gate has no room for.
+    pub(crate) fn busy() -> Self {
+        Rejection::busy().into()
     }
 
     /// Returns a 405 error. `allow` lists the accepted methods, such as `GET, POST`.
@@ -41,7 +48,7 @@ impl HttpError {
 
 impl From<Rejection> for HttpError {
     fn from(rejection: Rejection) -> Self {
-        Self::new(rejection.status, rejection.message)
+        Self { is_busy: rejection.is_busy, ..Self::new(rejection.status, rejection.message) }
     }
 }
 

@@ -7,8 +7,9 @@ use serde::Deserialize;
 use tidegate_core::units::Size;
 
 use crate::body;
+use crate::capacity::Timeouts;
 use crate::http_error::HttpError;
-use crate::listen::{Request, Timeouts};
+use crate::listen::Request;
 use crate::reply::JSON;
 
 /// Buffers a body that is declared as JSON. Browsers send that content type to another site only

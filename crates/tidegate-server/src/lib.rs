@@ -17,11 +17,14 @@
 //! # }
 //! ```
 
+mod access_log;
 pub mod admin;
 pub mod api;
 mod body;
+mod capacity;
 pub mod config;
 mod envoy;
+mod file_stamp;
 mod gate;
 mod guard;
 mod http_error;
@@ -36,18 +39,21 @@ mod proxy;
 mod random;
 mod reload;
 mod reply;
+mod reply_body;
 mod running;
+mod socket;
 mod start_error;
 mod tls;
 mod upstream;
 mod webhook;
 mod wording;
 
+pub use access_log::AccessLogError;
 pub use http_error::HttpError;
 pub use listen::{BindError, Listener};
 pub use local::{LocalSite, RequestBody};
 pub use random::random_token;
-pub use running::{RunningGate, StartOptions, check_tls_files};
+pub use running::{RunningGate, StartOptions, check_proxy_files};
 pub use start_error::StartError;
 pub use tls::TlsError;
 pub use upstream::{FetchError, Upstream};

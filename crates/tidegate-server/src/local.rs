@@ -1,14 +1,14 @@
 //! A site and simulated clients that run in the gate's own process, as in `tidegate demo`.
 
 use bytes::Bytes;
-use hyper::body::Incoming;
 use tidegate_core::units::Size;
 
-use crate::body::{self, Body};
+use crate::body::{self, Upload};
+use crate::capacity::Timeouts;
 use crate::http_error::HttpError;
-use crate::listen::{Handler, Peer, Request, Timeouts};
+use crate::listen::{Handler, Peer, Request};
 use crate::proxy::Proxy;
-use crate::reply::Response;
+use crate::reply::{Body, Response};
 
 /// A small website for [`RunningGate::serve_site`](crate::RunningGate::serve_site).
 pub trait LocalSite: Send + Sync + 'static {
@@ -20,7 +20,7 @@ pub trait LocalSite: Send + Sync + 'static {
 }
 
 /// The unread body of a request to a [`LocalSite`].
-pub struct RequestBody(Incoming);
+pub struct RequestBody(Upload);
 
 impl RequestBody {
     /// Buffers the body. Fails if it is larger than `max_size`, broken or too slow.

@@ -1,9 +1,5 @@
-//! Reloads the policy file when it changes, or on SIGHUP.
-//!
-//! The file is polled ten times a second, since file notifications miss some ways of replacing
-//! it, such as Kubernetes' swap of a symlink.
+//! Reloads the policy file and the certificates when they change, or on SIGHUP.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,6 +10,7 @@ use tidegate::supervise::supervise_thread;
 use tokio::signal::unix::Signal;
 
 use crate::config::{self, Config, ServerSettings};
+use crate::file_stamp::{Stamps, stamps};
 use crate::gate::Gate;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -23,22 +20,10 @@ const EMPTY_POLICY_DELAY: Duration = Duration::from_secs(3);
 /// How often an invalid policy is loaded again. It may only lack a file that is not watched.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The stamp of the policy file, followed by those of the files that it names. A missing file has
-/// `None`.
-type Stamps = Vec<Option<Stamp>>;
-/// The metadata that changes whenever a file is edited or replaced.
-#[derive(PartialEq)]
-struct Stamp {
-    inode: u64,
-    size: u64,
-    changed_seconds: i64,
-    changed_nanos: i64,
-}
-
 struct Watcher {
     gate: Arc<Gate>,
     file: PathBuf,
-    /// The stamps at the last poll.
+    /// The stamps of the policy file, and then of the files that it names, at the last poll.
     polled_stamps: Stamps,
     /// When a poll last found that the stamps had changed.
     changed_at: Instant,
@@ -62,7 +47,9 @@ pub(crate) fn watch(gate: Arc<Gate>, file: &Path, mut hangup: Signal) -> std::io
     std::thread::Builder::new().name("tidegate-reload".into()).spawn(move || {
         supervise_thread("reload", || {
             loop {
-                match signals.recv_timeout(POLL_INTERVAL) {
+                let signal = signals.recv_timeout(POLL_INTERVAL);
+                watcher.gate.certificates.follow(signal.is_ok());
+                match signal {
                     Ok(()) => watcher.reload(true),
                     Err(RecvTimeoutError::Timeout) => watcher.poll(),
                     Err(RecvTimeoutError::Disconnected) => return,
@@ -158,16 +145,7 @@ impl Watcher {
     }
 
     fn stamps(&self) -> Stamps {
-        let stamp = |path: &PathBuf| {
-            let file = path.metadata().ok()?;
-            Some(Stamp {
-                inode: file.ino(),
-                size: file.size(),
-                changed_seconds: file.ctime(),
-                changed_nanos: file.ctime_nsec(),
-            })
-        };
-        [&self.file].into_iter().chain(&self.gate.settings.load().named_files).map(stamp).collect()
+        stamps([&self.file].into_iter().chain(&self.gate.settings.load().named_files))
     }
 }
 

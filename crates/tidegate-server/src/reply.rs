@@ -1,17 +1,17 @@
-//! The responses that Tidegate makes itself.
+//! Responses, and those that Tidegate makes itself.
 
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::header::{ALLOW, WWW_AUTHENTICATE};
+use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tidegate::http::{Audience, Rejection};
 pub(crate) use tidegate::http::{HTML, JSON};
 
-use crate::body::Body;
 use crate::http_error::HttpError;
+pub(crate) use crate::reply_body::Body;
 
 pub(crate) type Response = http::Response<Body>;
 
@@ -44,7 +44,8 @@ impl HttpError {
 
     /// Builds the response of [`to_response`](Self::to_response), with its body as bytes.
     pub(crate) fn to_page(&self, audience: Audience) -> http::Response<Bytes> {
-        audience.rejection(&Rejection::new(self.status, self.message.clone()))
+        let rejection = Rejection::new(self.status, self.message.clone());
+        audience.rejection(&Rejection { is_busy: self.is_busy, ..rejection })
     }
 
     /// Builds the response for a caller of a JSON API: `{"error": "..."}`.
@@ -52,6 +53,9 @@ impl HttpError {
         let mut response = json(self.status, &ErrorReply { error: self.message });
         if let Some(allow) = self.allow {
             response.headers_mut().insert(ALLOW, allow);
+        }
+        if self.is_busy {
+            response.headers_mut().insert(RETRY_AFTER, Rejection::BUSY_WAIT_SECONDS.into());
         }
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

@@ -9,19 +9,21 @@ use tidegate_core::request::printable;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use crate::access_log::{self, AccessLog};
 use crate::admin::Admin;
 use crate::api::Api;
+use crate::capacity::{ListenerLimits, Timeouts};
 use crate::config::{Config, Listen, ServerSettings};
 use crate::envoy::Envoy;
 use crate::gate::Gate;
-use crate::listen::{Listener, Timeouts};
+use crate::listen::{Listener, ServeOptions};
 use crate::local::{LocalSite, SimulatedClients, SiteHandler};
 use crate::log_throttle::LogThrottle;
 use crate::metrics::Metrics;
 use crate::proxy::{Proxy, Sites};
 use crate::reload;
 use crate::start_error::StartError;
-use crate::tls::TlsError;
+use crate::tls::Certificates;
 use crate::webhook::Webhook;
 use crate::wording::describe_change;
 
@@ -52,12 +54,15 @@ enum StopSignal {
     Interrupt,
 }
 
-/// Checks the certificates and keys that `server` names for the proxy, without using the network.
-pub fn check_tls_files(server: &ServerSettings) -> Result<(), TlsError> {
+/// Checks the certificates, the keys and the access log that `server` names for the proxy, without
+/// using the network. Returns a warning for each certificate that expires soon.
+pub fn check_proxy_files(server: &ServerSettings) -> Result<Vec<String>, StartError> {
+    let certificates = Certificates::default();
     if let Some(settings) = &server.proxy {
-        Sites::prepare(settings)?;
+        Sites::prepare(settings, &certificates)?;
+        settings.access_log.as_deref().map(access_log::check_folder).transpose()?;
     }
-    Ok(())
+    Ok(certificates.warnings())
 }
 
 impl RunningGate {
@@ -80,6 +85,8 @@ impl RunningGate {
         }
         let start_webhook = |settings| Webhook::start(settings, &policy.store);
         let webhook = server.webhook.as_ref().map(start_webhook).transpose()?.map(Arc::new);
+        let log_file = server.proxy.as_ref().and_then(|proxy| proxy.access_log.as_deref());
+        let access_log = log_file.map(AccessLog::start).transpose()?;
         // Operators can store bans and overrides through the admin API.
         policy.store.needs_state_dir |= server.admin.is_some();
         let limiter = Limiter::builder(policy)
@@ -88,7 +95,8 @@ impl RunningGate {
             .open()
             .await?;
 
-        let gate = Arc::new(Gate::new(limiter, server, webhook, options.lost_log_lines));
+        let gate =
+            Arc::new(Gate::new(limiter, server, webhook, access_log, options.lost_log_lines));
         let mut running = Self { gate, proxy: None, admin: None, terminate, interrupt };
         if let Err(error) = running.listen(watched).await {
             // Opening the limiter left only the durable counters in the state folder. Put the others back.
@@ -111,7 +119,8 @@ impl RunningGate {
 
     /// Serves `site` on `listener` until the gate stops. No rules apply on that listener.
     pub fn serve_site(&self, listener: Listener, site: impl LocalSite) {
-        self.gate.servers.serve(listener, None, Timeouts::default(), SiteHandler(site));
+        let limits = ListenerLimits::of_process(&self.gate.settings.load()).proxy;
+        self.gate.servers.serve(listener, ServeOptions::plain("site", limits), SiteHandler(site));
     }
 
     /// Serves the proxy on `listener` too, where each request names its own client address in
@@ -122,14 +131,11 @@ impl RunningGate {
         header: &'static str,
     ) -> Result<(), StartError> {
         let server = self.gate.settings.load();
-        let sites = Arc::new(Sites::prepare(server.proxy.as_ref().ok_or(StartError::NoProxy)?)?);
+        let settings = server.proxy.as_ref().ok_or(StartError::NoProxy)?;
+        let sites = Arc::new(Sites::prepare(settings, &self.gate.certificates)?);
         let proxy = Proxy::new(self.gate.clone(), sites);
-        self.gate.servers.serve(
-            listener,
-            None,
-            Timeouts::default(),
-            SimulatedClients { proxy, header },
-        );
+        let options = ServeOptions::plain("simulated", ListenerLimits::of_process(&server).proxy);
+        self.gate.servers.serve(listener, options, SimulatedClients { proxy, header });
         Ok(())
     }
 
@@ -144,8 +150,12 @@ impl RunningGate {
         let policy = gate.limiter.policy();
         let server = gate.settings.load_full();
         let servers = &gate.servers;
+        let limits = ListenerLimits::of_process(&server);
         if let Some(settings) = &server.proxy {
-            let sites = Arc::new(Sites::prepare(settings)?);
+            let sites = Arc::new(Sites::prepare(settings, &gate.certificates)?);
+            for warning in gate.certificates.warnings() {
+                tracing::warn!("{warning}");
+            }
             let tls = sites.acceptor()?;
             let scheme = if tls.is_some() { "https" } else { "http" };
             let listener = bind("proxy", settings.listen)?;
@@ -159,30 +169,41 @@ impl RunningGate {
                 client: settings.client_timeout.duration(),
                 idle: settings.idle_timeout.duration(),
             };
-            servers.serve(listener, tls, timeouts, Proxy::new(gate.clone(), sites));
+            let proxy_protocol = settings.proxy_protocol;
+            let options =
+                ServeOptions { name: "proxy", limits: limits.proxy, timeouts, tls, proxy_protocol };
+            servers.serve(listener, options, Proxy::new(gate.clone(), sites));
         }
         if let Some(settings) = &server.api {
             let listener = bind("api", settings.listen)?;
             tracing::info!("api listening on http://{}", listener.address);
             let api = Api::new(gate.clone(), listener.address);
-            servers.serve(listener, None, Timeouts::default(), api);
+            servers.serve(listener, ServeOptions::plain("api", limits.decisions), api);
         }
         if let Some(settings) = &server.envoy {
             let listener = bind("envoy", settings.listen)?;
             tracing::info!("envoy listening on http://{}", listener.address);
-            servers.serve(listener, None, Timeouts::default(), Envoy::new(gate.clone()).await);
+            servers.serve(
+                listener,
+                ServeOptions::plain("envoy", limits.decisions),
+                Envoy::new(gate.clone()).await,
+            );
         }
         if let Some(settings) = &server.admin {
             let listener = bind("admin", settings.listen)?;
             let admin = Admin::new(gate.clone(), &policy, settings, listener.address)?;
             tracing::info!("admin listening on http://{}", listener.address);
             self.admin = Some(Listen(listener.address).reachable());
-            servers.serve(listener, None, Timeouts::default(), admin);
+            servers.serve(listener, ServeOptions::plain("admin", limits.operators), admin);
         }
         if let Some(settings) = &server.metrics {
             let listener = bind("metrics", settings.listen)?;
             tracing::info!("metrics listening on http://{}", listener.address);
-            servers.serve(listener, None, Timeouts::default(), Metrics(gate.clone()));
+            servers.serve(
+                listener,
+                ServeOptions::plain("metrics", limits.operators),
+                Metrics(gate.clone()),
+            );
         }
         if let Some((file, hangup)) = watched {
             reload::watch(gate.clone(), file, hangup)?;
@@ -213,6 +234,9 @@ impl RunningGate {
         let closed = gate.limiter.close().await;
         if let Some(webhook) = &gate.webhook {
             webhook.finish().await;
+        }
+        if let Some(access_log) = &gate.access_log {
+            access_log.flush();
         }
         tracing::info!("stopped");
         closed

@@ -4,6 +4,7 @@ use std::io;
 
 use tidegate::OpenError;
 
+use crate::access_log::AccessLogError;
 use crate::admin::token::TokenError;
 use crate::listen::BindError;
 use crate::tls::TlsError;
@@ -13,11 +14,10 @@ use crate::webhook::WebhookError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StartError {
-    /// The policy has nothing to serve.
+    /// The policy has nothing to serve. Add a listener's table, such as `[proxy]` or `[api]`.
     #[error(
         "the policy names no listener: add a [proxy] table with an `upstream`, or an [api] table"
     )]
-    /// The policy has nothing to serve. Add a listener's table, such as `[proxy]` or `[api]`.
     NoListener,
     /// Simulated clients need a proxy. Add a `[proxy]` table to the policy.
     #[error("the policy has no [proxy] table")]
@@ -36,6 +36,9 @@ pub enum StartError {
     /// A certificate or key of the proxy cannot be used. The source says what to correct.
     #[error(transparent)]
     Tls(#[from] TlsError),
+    /// The proxy's access log cannot be opened. The source says why.
+    #[error(transparent)]
+    AccessLog(#[from] AccessLogError),
     /// The generated admin token cannot be stored or read. Setting `admin.token` avoids the file.
     #[error(transparent)]
     AdminToken(#[from] TokenError),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tidegate::{Limiter, PolicyError};
 use tidegate_core::config::describe_rule;
 use tidegate_core::policy::StoreUrl;
-use tidegate_server::check_tls_files;
+use tidegate_server::check_proxy_files;
 use tidegate_server::config::{Config, notes, warnings};
 
 use super::policy_file::PolicyFile;
@@ -24,8 +24,10 @@ impl Check {
     pub(super) fn run(self, file: &PolicyFile) -> anyhow::Result<ExitCode> {
         let name = file.path().display();
         match (load(file), self.json) {
-            (Ok(config), false) => print_line(format!("{name} is valid.\n{}", in_words(&config)))?,
-            (Ok(config), true) => print_line(as_json(&config))?,
+            (Ok((config, warnings)), false) => {
+                print_line(format!("{name} is valid.\n{}", in_words(&config, &warnings)))?
+            }
+            (Ok((config, warnings)), true) => print_line(as_json(&config, &warnings))?,
             (Err(error), false) => return Err(error.into()),
             (Err(error), true) => {
                 print_line(
@@ -38,16 +40,17 @@ impl Check {
     }
 }
 
-/// Loads the policy, and runs all the checks of `serve` that need no network.
-fn load(file: &PolicyFile) -> Result<Config, PolicyError> {
+/// Loads the policy, and runs all the checks of `serve` that need no network. Also returns the warnings.
+fn load(file: &PolicyFile) -> Result<(Config, Vec<String>), PolicyError> {
     let config = file.load()?;
     let invalid = |error: anyhow::Error| PolicyError::new(Some(file.path()), format!("{error:#}"));
     Limiter::builder(config.policy.clone()).validate().map_err(|error| invalid(error.into()))?;
-    check_tls_files(&config.server).map_err(|error| invalid(error.into()))?;
-    Ok(config)
+    let mut warnings = warnings(&config.policy, &config.server);
+    warnings.extend(check_proxy_files(&config.server).map_err(|error| invalid(error.into()))?);
+    Ok((config, warnings))
 }
 
-fn in_words(config: &Config) -> String {
+fn in_words(config: &Config, warnings: &[String]) -> String {
     let Config { policy, server, .. } = config;
     let store = &policy.store;
     let mut lines = vec![String::new()];
@@ -59,6 +62,13 @@ fn in_words(config: &Config) -> String {
     });
     if let Some(proxy) = &server.proxy {
         lines.push(format!("proxy: {}, for {}", proxy.listen.0, proxy.sites_in_words()));
+        lines.push(format!("  with up to {} for connections and bodies", proxy.max_memory));
+        if proxy.proxy_protocol {
+            lines.push("  trusted proxies must send a PROXY header".into());
+        }
+        lines.extend(
+            proxy.access_log.iter().map(|file| format!("  access log: {}", file.display())),
+        );
     }
     if let Some(api) = &server.api {
         lines.push(format!("api: {}", api.listen.0));
@@ -89,12 +99,12 @@ fn in_words(config: &Config) -> String {
     lines.extend(policy.rules().iter().map(|rule| {
         format!("\nrule {}\n  {}", rule.name(), describe_rule(rule).replace(". ", ".\n  "))
     }));
-    lines.extend(warnings(policy, server).iter().map(|warning| format!("\nwarning: {warning}")));
+    lines.extend(warnings.iter().map(|warning| format!("\nwarning: {warning}")));
     lines.extend(notes(policy, server).iter().map(|note| format!("\nnote: {note}")));
     lines.join("\n")
 }
 
-fn as_json(config: &Config) -> Value {
+fn as_json(config: &Config, warnings: &[String]) -> Value {
     let Config { policy, server, .. } = config;
     let rules = policy.rules().iter().map(|rule| {
         json!({
@@ -106,5 +116,5 @@ fn as_json(config: &Config) -> Value {
             "description": describe_rule(rule),
         })
     });
-    json!({ "valid": true, "store": policy.store.url.to_string(), "rules": rules.collect::<Value>(), "warnings": warnings(policy, server), "notes": notes(policy, server) })
+    json!({ "valid": true, "store": policy.store.url.to_string(), "rules": rules.collect::<Value>(), "warnings": warnings, "notes": notes(policy, server) })
 }

@@ -110,6 +110,11 @@ impl Verdict {
         self.retry_after().map(|wait| (wait.as_millis() as u64).div_ceil(1000))
     }
 
+    /// When the store made the decision, in milliseconds since 1970, if it had a part in it.
+    pub fn decided_at(&self) -> Option<u64> {
+        (self.now > 0).then_some(self.now)
+    }
+
     /// What to report the request's outcome with, if it is allowed and a rule awaits that.
     pub fn ticket(&self) -> Option<&Ticket> {
         self.rare.as_ref()?.ticket.as_ref()

@@ -26,8 +26,8 @@ pub(crate) struct Part {
     pub secret: bool,
 }
 
-/// How the spellings of a value are reduced to one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// How the spellings of a value are reduced to one. Each way joins more of them than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Normalize {
     Exact,

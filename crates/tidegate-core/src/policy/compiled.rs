@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use smol_str::SmolStr;
 
 use super::index::RuleIndex;
 use super::matcher::Matcher;
+use super::read_fields::ReadFields;
 use super::rule::{Mode, Rule};
 use super::store::StoreSettings;
 use crate::key::KeySpec;
@@ -36,6 +37,8 @@ pub struct Policy {
     by_name: hashbrown::HashMap<String, usize>,
     /// The sources that any rule treats as secret.
     secrets: HashSet<Source>,
+    /// It is worked out when an access log first needs it.
+    read_fields: OnceLock<ReadFields>,
     can_delay: bool,
     can_penalize: bool,
 }
@@ -93,10 +96,15 @@ impl Policy {
             can_penalize: rules
                 .iter()
                 .any(|rule| rule.ban_policy.is_some() || rule.throttle.is_some()),
+            read_fields: OnceLock::new(),
             files,
             secrets,
             rules,
         }
+    }
+
+    pub(crate) fn read_fields(&self) -> &ReadFields {
+        self.read_fields.get_or_init(|| ReadFields::of(&self.rules))
     }
 
     /// Returns whether any rule has `max_delay`.

@@ -38,6 +38,8 @@ pub enum Report<'a> {
 pub struct Ending<'a> {
     pub(crate) report: Report<'a>,
     pub(crate) cost: Option<u64>,
+    /// Whether the site may have checked a password, although nobody knows with what result.
+    pub(crate) may_have_been_read: bool,
 }
 
 /// How a rule counts failures: its `failure`, `success`, `reserve`, `reset_on_success` and
@@ -86,13 +88,20 @@ pub(crate) enum AttemptOutcome {
 impl<'a> Report<'a> {
     /// Adds what the request really cost, for the rules with `true_cost`.
     pub fn costing(self, cost: u64) -> Ending<'a> {
-        Ending { report: self, cost: Some(cost) }
+        Ending { cost: Some(cost), ..self.into() }
     }
+}
+
+impl Ending<'_> {
+    /// The site may have read the request, and gave no answer. The attempt stays counted under a
+    /// failure rule, but starts no ban. To other rules it is [`Report::Unanswered`].
+    pub const ANSWER_LOST: Self =
+        Self { report: Report::Unanswered, cost: None, may_have_been_read: true };
 }
 
 impl<'a> From<Report<'a>> for Ending<'a> {
     fn from(report: Report<'a>) -> Self {
-        Self { report, cost: None }
+        Self { report, cost: None, may_have_been_read: false }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::key::written::split_parts;
 use crate::key::{Key, KeyError, KeySpec, Subject};
 use crate::records::{Amount, Ban, Bans, Override, RecordId, Scope, Tier};
 use crate::request::facts::Facts;
-use crate::request::{Range, RequestError, Source, parse_address};
+use crate::request::{Listing, Range, Request, RequestError, Source, parse_address};
 
 impl Policy {
     /// Returns the subjects that `text` can mean. It may be `203.0.113.7`, `203.0.113.0/24`,
@@ -71,6 +71,20 @@ impl Policy {
             .chain(by_rules)
             .map(|(tier, by)| Override { tier, by, ..template.clone() }.id())
             .collect()
+    }
+
+    /// Returns whether a ban or the deny list covers `request`.
+    pub fn blocks(&self, request: &Request<'_>, context: &DecisionContext<'_>) -> bool {
+        let mut facts = Facts::new(request, &self.clients);
+        match (self.clients.listing(facts.client), context.records) {
+            (Listing::Neither, Some(records)) => {
+                records.attrs().attach(&mut facts).is_ok()
+                    && self
+                        .covering_ban(records.bans(), &facts, None, context, &mut Vec::new())
+                        .is_ok_and(|ban| ban.is_some())
+            }
+            (listing, _) => listing == Listing::Denied,
+        }
     }
 
     /// Returns the active ban that covers a request and ends last. Adds to `banned_keys` each key

@@ -12,6 +12,7 @@ pub(crate) mod label;
 mod lookup;
 pub(crate) mod matcher;
 mod needs;
+pub(crate) mod read_fields;
 mod rule;
 mod secret;
 mod store;

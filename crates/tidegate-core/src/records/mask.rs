@@ -23,6 +23,7 @@ pub struct Mask {
     secret: [u8; 32],
     tag_key: [u8; 32],
     cipher_key: [u8; 32],
+    pseudonym_key: [u8; 32],
 }
 
 impl Mask {
@@ -31,6 +32,7 @@ impl Mask {
         Self {
             secret,
             tag_key: blake3::derive_key("Tidegate tag of a secret key 1", &secret),
+            pseudonym_key: blake3::derive_key("Tidegate pseudonym in a log 1", &secret),
             cipher_key: blake3::derive_key("Tidegate handle of a secret key 1", &secret),
         }
     }
@@ -45,6 +47,12 @@ impl Mask {
         subject.in_words(|digest| {
             format!("#{}", &blake3::keyed_hash(&self.tag_key, digest).to_hex()[..TAG_DIGITS])
         })
+    }
+
+    /// Returns a number that stands for `value`, and from which it cannot be worked out or guessed.
+    pub(crate) fn pseudonym(&self, value: &str) -> u64 {
+        let digest = blake3::keyed_hash(&self.pseudonym_key, value.as_bytes());
+        u64::from_le_bytes(*digest.as_bytes().first_chunk().expect("a digest has 32 bytes"))
     }
 
     /// Returns text that operators can give to name exactly this subject. It is encrypted if the

@@ -14,3 +14,7 @@ pub(crate) const REST_PREFIX: &str = "/wp-json";
 
 /// The query or form field in which WordPress also takes a REST path.
 pub(crate) const REST_FIELD: &str = "rest_route";
+
+/// The headers in which a request names a method.
+pub const METHOD_HEADERS: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];

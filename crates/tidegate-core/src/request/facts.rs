@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use super::body;
 use super::body::Fields;
 use super::clients::Clients;
-use super::conventions::{METHOD_FIELD, REST_FIELD, REST_PREFIX, TOKEN_FIELD};
+use super::conventions::{METHOD_FIELD, METHOD_HEADERS, REST_FIELD, REST_PREFIX, TOKEN_FIELD};
 use super::cookie::cookie_value;
 use super::credentials::{first_token, may_name_a_password, only_opens_handshake, tokens_in};
 use super::error::RequestError;
@@ -21,9 +21,6 @@ use super::path::{NormalPath, Target};
 use super::route::Routes;
 use super::source::Source;
 use super::text::{fold, lossless_text, normal_host};
-
-/// The headers in which a request names a method.
-const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
 /// A request as rules read it. Names passed to its methods must already be [folded](fold).
 pub(crate) struct Facts<'r> {

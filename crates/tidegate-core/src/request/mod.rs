@@ -26,6 +26,7 @@ pub(crate) mod text;
 pub use address::{counted_address, parse_address};
 pub use clients::Clients;
 pub(crate) use clients::Listing;
+pub use conventions::METHOD_HEADERS;
 pub use error::RequestError;
 pub(crate) use error::{MAX_CHARGES, MAX_VALUES};
 pub use glob::glob_text;

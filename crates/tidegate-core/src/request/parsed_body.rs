@@ -68,6 +68,13 @@ impl ParsedBody {
         Self { values: Err(error.clone()), error: Some(error), ..Self::partial(&[]) }
     }
 
+    /// Returns about how many bytes of memory its values take.
+    pub fn size(&self) -> usize {
+        let values = self.values.iter().flatten().flatten();
+        let texts = values.chain(self.fields.iter().map(|field| &field.value));
+        texts.map(|text| size_of::<String>() + text.capacity()).sum()
+    }
+
     /// Returns the values of the `form` or `json` key at `path`.
     pub(crate) fn values_at(&self, path: &[String]) -> Result<&[String], RequestError> {
         let values = self.values.as_ref().map_err(RequestError::clone)?;

@@ -98,6 +98,7 @@ fn reservations_plan<'p>(
         let Some(rule) = policy.rule_by_id(reservation.rule) else { continue };
         let receipt = receipts.map(|receipts| receipts[index]);
         let steps = match (reservation.awaited, &rule.failures) {
+            (Awaited::Failure { .. }, _) if ending.may_have_been_read => continue,
             (Awaited::Failure { reserved }, Some(failures)) => {
                 let outcome = attempt_outcome(rule, failures, reservations, index, ending);
                 failure_steps(rule, failures, reservation, receipt.filter(|_| reserved), outcome)

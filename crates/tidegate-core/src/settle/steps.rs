@@ -14,7 +14,7 @@ pub(super) type Step = (CounterKind, Op, u64);
 /// What the request cost in the end, unless the estimate stands.
 pub(super) fn true_cost(
     rule: &Rule,
-    Ending { report, cost }: Ending<'_>,
+    Ending { report, cost, .. }: Ending<'_>,
     spelling: Spelling,
     is_head: bool,
 ) -> Option<u64> {

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use tidegate_core::policy::Need;
 
+use super::gate::Handling;
 use super::scan::{address, unescaped};
 
 /// A synthetic header that records that the request had an `Authorization` header, whose value the
@@ -15,9 +16,9 @@ const METHOD: u16 = 0;
 const TARGET: u16 = 1;
 const STATUS: u16 = 2;
 const COST: u16 = u16::MAX;
-/// The size of an entry's fixed part: time, line, file, status, whether it has an address, and the
-/// address.
-const HEADER_BYTES: usize = 8 + 8 + 2 + 2 + 1 + 16;
+/// The size of an entry's fixed part: time, line, file, status, whether it has an address, the
+/// address, the gate's handling and the site's response time.
+const HEADER_BYTES: usize = 8 + 8 + 2 + 2 + 1 + 16 + 1 + 4;
 
 /// The fields to keep from each line. The method, the target and the status are always kept.
 #[derive(Clone)]
@@ -32,6 +33,8 @@ pub(crate) struct WantedFields {
 pub(super) struct Draft {
     pub time: Option<u64>,
     pub peer: Option<IpAddr>,
+    pub handling: Handling,
+    pub response_time: u32,
     status: u16,
     /// The kept fields, each encoded as its index in the wanted fields, its length and its bytes.
     parts: Vec<u8>,
@@ -47,6 +50,9 @@ pub(crate) struct Entry<'e> {
     pub file: u16,
     pub status: Option<u16>,
     pub peer: Option<IpAddr>,
+    pub handling: Handling,
+    /// How many milliseconds the site took to answer. Only the gate's own log tells.
+    pub response_time: u32,
     parts: &'e [u8],
 }
 
@@ -75,6 +81,8 @@ impl Draft {
         Self {
             time: None,
             peer: None,
+            handling: Handling::Unknown,
+            response_time: 0,
             status: 0,
             parts: Vec::new(),
             present: vec![false; wanted_fields.needs.len()],
@@ -86,6 +94,8 @@ impl Draft {
     pub(super) fn clear(&mut self) {
         self.time = None;
         self.peer = None;
+        self.handling = Handling::Unknown;
+        self.response_time = 0;
         self.status = 0;
         self.parts.clear();
     }
@@ -215,7 +225,9 @@ impl Draft {
         head[20..22].copy_from_slice(&file.to_le_bytes());
         head[22..24].copy_from_slice(&self.status.to_le_bytes());
         head[24] = self.peer.is_some().into();
-        head[25..].copy_from_slice(&address.octets());
+        head[25..41].copy_from_slice(&address.octets());
+        head[41] = self.handling as u8;
+        head[42..].copy_from_slice(&self.response_time.to_le_bytes());
         bytes.extend_from_slice(&head);
         bytes.extend_from_slice(&self.parts);
     }
@@ -245,6 +257,8 @@ impl<'e> Entry<'e> {
             file: u16::from_le_bytes(take(own)?),
             status: Some(u16::from_le_bytes(take(own)?)).filter(|status| *status > 0),
             peer: (take(own)? == [1]).then_some(Ipv6Addr::from(take::<16>(own)?).to_canonical()),
+            handling: Handling::from_index(u8::from_le_bytes(take(own)?))?,
+            response_time: u32::from_le_bytes(take(own)?),
             parts: own,
         })
     }

@@ -10,6 +10,7 @@ use tidegate_core::policy::Need;
 
 use super::entry::{Draft, HAS_PASSWORD};
 use super::fields::{Field, Line};
+use super::gate::Handling;
 use super::line_error::LineError;
 use super::scan::lossy;
 use super::text;
@@ -74,11 +75,31 @@ pub(super) fn parse(
         draft.mark_present(|need| matches!(need, Need::Header(name) | Need::ResponseHeader(name) if !REDACTED.contains(&name.as_str())));
     }
     gathered.finish(is_tidegate_format, time_parser, draft)?;
+    note_handling(&members, draft);
     // Tidegate's format lists every header, so a header that they leave out was not sent.
     draft.mark_present(|need| {
         is_tidegate_format && matches!(need, Need::Header(_)) && members.get("headers").is_some()
     });
     Ok(())
+}
+
+/// Reads what the gate did with a request, if the line is from its access log.
+fn note_handling(members: &Members<'_>, draft: &mut Draft) {
+    let Some(reason) = members.get("allowed").and(members.get("reason")).map(scalar) else {
+        return;
+    };
+    let upstream_status = members.get("upstream_status").map(scalar);
+    let upstream_error = members.get("upstream_error").map(scalar);
+    draft.handling = Handling::of(&reason, upstream_error.as_deref(), upstream_status.is_some());
+    if let Some(status) = upstream_status {
+        draft.status(&status);
+    }
+    let response_time = members.get("upstream_ms").and_then(|millis| millis.get().parse().ok());
+    draft.response_time = response_time.unwrap_or(0);
+    // The log has all that the gate's rules read, so what a line leaves out was not there.
+    draft.mark_present(|need| {
+        matches!(need, Need::Header(_) | Need::ResponseHeader(_) | Need::Body | Need::Host)
+    });
 }
 
 fn gather<'l>(members: &Members<'l>, line: &mut Line<'l>, draft: &mut Draft) {

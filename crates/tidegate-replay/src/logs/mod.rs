@@ -3,6 +3,7 @@
 mod common;
 mod entry;
 mod fields;
+mod gate;
 mod json;
 mod line_error;
 mod lines;
@@ -16,6 +17,7 @@ mod text;
 mod time;
 
 pub(crate) use entry::{Entry, HAS_PASSWORD, WantedFields};
+pub(crate) use gate::Handling;
 pub use reader::Logs;
 pub(crate) use report::ReadReport;
 pub(crate) use scan::lossy;

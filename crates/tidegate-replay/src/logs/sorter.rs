@@ -56,7 +56,7 @@ impl Sorter {
     }
 
     /// Calls `each` with the entries of all buckets that end by `time`, in order of time, file and
-    /// line.
+    /// line. In the gate's own log, the refusals of a millisecond come after its other requests.
     #[inline]
     pub(super) fn release(
         &mut self,
@@ -76,7 +76,8 @@ impl Sorter {
             let mut rest = &bytes[..];
             let mut entries: Vec<Entry<'_>> =
                 std::iter::from_fn(|| Entry::take(&mut rest)).collect();
-            entries.sort_by_key(|entry| (entry.time, entry.file, entry.line));
+            entries
+                .sort_by_key(|entry| (entry.time, entry.handling.rank(), entry.file, entry.line));
             entries.iter().try_for_each(&mut each)?;
             if self.spare.len() < MAX_SPARE_BUFFERS {
                 bytes.clear();

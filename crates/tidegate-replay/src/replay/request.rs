@@ -1,12 +1,16 @@
 //! Turns a log entry into a request that the limiter can decide.
 
+use std::borrow::Cow;
+
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use tidegate::replay::Past;
-use tidegate::{Policy, Report, Request};
+use tidegate::replay::{Outcome, Past};
+use tidegate::{Ending, Policy, Report, Request};
 use tidegate_core::policy::Need;
+use tidegate_core::redact::restore_listed_secrets;
+use tidegate_core::request::METHOD_HEADERS;
 
-use crate::logs::{Entry, HAS_PASSWORD, WantedFields, lossy};
+use crate::logs::{Entry, HAS_PASSWORD, Handling, WantedFields, lossy};
 
 /// The header maps that a request borrows from. They are reused for each entry.
 #[derive(Default)]
@@ -32,8 +36,15 @@ pub(super) fn fields_read_by<'p>(policies: impl Iterator<Item = &'p Policy>) -> 
                 Need::ResponseHeader("www-authenticate".into()),
                 Need::Header(HAS_PASSWORD.into()),
                 Need::Header("content-length".into()),
+                Need::ResponseHeader("location".into()),
+                Need::Body,
             ]);
         }
+    }
+    if needs.contains(&Need::Method) || needs.contains(&Need::Target) {
+        // A field of a form may stand for the method, or for a field of the query.
+        needs.extend(METHOD_HEADERS.map(|name| Need::Header(name.into())));
+        needs.push(Need::Body);
     }
     if needs.contains(&Need::Body) {
         needs.push(Need::Header("content-type".into()));
@@ -42,12 +53,14 @@ pub(super) fn fields_read_by<'p>(policies: impl Iterator<Item = &'p Policy>) -> 
 }
 
 impl RequestBuffers {
-    /// Calls `then` with the request that `entry` describes, and with how that request ended.
+    /// Calls `then` with the request that `entry` describes, and with how that request ended. The
+    /// gate's own log names some secrets by their places in its `policy`.
     #[inline]
     pub(super) fn with_request<T>(
         &mut self,
         entry: &Entry<'_>,
         wanted_fields: &WantedFields,
+        policy: &Policy,
         then: impl FnOnce(&Request<'_>, &Past<'_>) -> T,
     ) -> T {
         let Self { headers, response_headers, forwarded } = self;
@@ -60,16 +73,26 @@ impl RequestBuffers {
         let mut host = None;
         let mut target = None;
         let mut attrs = Vec::new();
-        let mut body = &[][..];
+        let mut body = Cow::Borrowed(&[][..]);
         let mut cost = None;
         let mut duration = None;
+        let is_from_gate = entry.handling != Handling::Unknown;
+        let restored = |value, is_encoded| with_secrets(policy, value, is_encoded);
         for (need, value) in entry.parts(wanted_fields) {
             match need {
                 Some(Need::Method | Need::Target) if !wanted_fields.needs_request_line => {}
                 Some(Need::Method) => method = Some(lossy(value)),
                 Some(Need::Host) => host = Some(lossy(value)),
+                Some(Need::Target) if is_from_gate => target = Some(restored(value, true)),
+                Some(Need::Body) if is_from_gate => {
+                    body =
+                        restored(value, !value.starts_with(b"{")).into_owned().into_bytes().into()
+                }
+                Some(Need::Header(name)) if is_from_gate => {
+                    append(headers, name, restored(value, false).as_bytes())
+                }
                 Some(Need::Target) => target = Some(lossy(value)),
-                Some(Need::Body) => body = value,
+                Some(Need::Body) => body = value.into(),
                 Some(Need::Attr(name)) => attrs.push((name, lossy(value))),
                 Some(Need::Header(name)) => append(headers, name, value),
                 Some(Need::ResponseHeader(name)) => append(response_headers, name, value),
@@ -85,8 +108,8 @@ impl RequestBuffers {
             // Logs leave the credentials themselves out.
             headers.entry(AUTHORIZATION).or_insert(HeaderValue::from_static("Basic hidden"));
         }
-        let may_have_form = is_challenge && method.as_deref() == Some("POST");
-        let mut request = Request::new().headers(headers).body(body).streaming(may_have_form);
+        let may_have_form = is_challenge && method.as_deref() == Some("POST") && !is_from_gate;
+        let mut request = Request::new().headers(headers).body(&body).streaming(may_have_form);
         if let Some(peer) = entry.peer {
             request = request.ip(peer);
         }
@@ -106,10 +129,35 @@ impl RequestBuffers {
             request = request.attr(name, value);
         }
         let status = entry.status.and_then(|status| StatusCode::from_u16(status).ok());
-        let report =
-            status.map_or(Report::Untold, |status| Report::Response(status, response_headers));
-        then(&request, &Past { time: entry.time, duration: duration.unwrap_or(0), report })
+        let no_response = |report: Report<'static>| Outcome::NoResponse(report.into());
+        let outcome = match (entry.handling, status) {
+            (Handling::NotSent, _) => no_response(Report::Unanswered),
+            (Handling::NoAnswer, _) => Outcome::NoResponse(Ending::ANSWER_LOST),
+            (Handling::BrokenOff, _) => Outcome::Unsettled,
+            (
+                Handling::Unknown | Handling::Answered | Handling::AnsweredThenRefused,
+                Some(status),
+            ) => Outcome::Response(status, &*response_headers),
+            _ => no_response(Report::Untold),
+        };
+        // A last chance is settled at once, since its verdict depends on that.
+        let is_timed =
+            matches!(entry.handling, Handling::Answered | Handling::NotSent | Handling::NoAnswer);
+        let past = Past {
+            time: entry.time,
+            duration: duration.unwrap_or(0),
+            response_time: is_timed.then_some(entry.response_time.into()),
+            was_refused: entry.handling.was_refused_at_once(),
+            outcome,
+        };
+        then(&request, &past)
     }
+}
+
+/// Returns a `value` of the gate's own log, with the secrets that `policy` lists put back.
+fn with_secrets<'v>(policy: &Policy, value: &'v [u8], is_encoded: bool) -> Cow<'v, str> {
+    str::from_utf8(value)
+        .map_or_else(|_| lossy(value), |text| restore_listed_secrets(policy, text, is_encoded))
 }
 
 /// Appends a header. An invalid one is skipped, since no server would have accepted it.

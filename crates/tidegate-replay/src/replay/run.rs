@@ -9,7 +9,7 @@ use super::runner::{NamedPolicy, PolicyRunner};
 use super::summary::Summary;
 use super::tally::{Changes, Tally};
 use crate::error::Error;
-use crate::logs::Logs;
+use crate::logs::{Handling, Logs};
 
 /// One request of a log, and what the policy decided about it.
 #[derive(Debug)]
@@ -36,10 +36,14 @@ pub fn replay(
         request::fields_read_by([&policy].into_iter().chain(&other).map(|named| &named.policy));
     let mut buffers = RequestBuffers::default();
     let mut tally = Tally::default();
+    let logged_policy = policy.policy.clone();
     let mut runner = PolicyRunner::new(policy);
     let mut other = other.map(|other| (PolicyRunner::new(other), Changes::default()));
     let (read_report, lacking) = logs.read(&wanted_fields, |entry, present| {
-        buffers.with_request(entry, &wanted_fields, |request, past| {
+        if entry.handling == Handling::Undecided {
+            return Ok(());
+        }
+        buffers.with_request(entry, &wanted_fields, &logged_policy, |request, past| {
             let outcome = runner.decide(request, past, || wanted_fields.missing(present))?;
             tally.add(entry, &wanted_fields, &outcome);
             if let Some((other, changes)) = &mut other {

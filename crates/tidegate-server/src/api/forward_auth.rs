@@ -13,12 +13,11 @@ use tidegate::Verdict;
 use tidegate::http::{Audience, Language};
 use tidegate_core::request::parse_address;
 
-use crate::body::Body;
 use crate::gate::Gate;
 use crate::guard;
 use crate::http_error::HttpError;
 use crate::listen::Request;
-use crate::reply::{self, Response};
+use crate::reply::{self, Body, Response};
 
 const TOKEN: HeaderName = HeaderName::from_static("tidegate-token");
 const STATUS: HeaderName = HeaderName::from_static("tidegate-status");

@@ -1,30 +1,31 @@
-//! The limits on the bodies that the gate buffers.
+//! Reads a client's body whole, within its listener's memory.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::body::Incoming;
-use tidegate::http::{BodyLimits, read_body};
+use tidegate::http::{BodyLimits, BodyMemory, read_body};
 use tidegate_core::units::Size;
-use tokio::sync::Semaphore;
 
-use super::source::Source;
-use crate::config::ProxySettings;
+use super::upload::Upload;
+use crate::capacity::Exchange;
 use crate::http_error::HttpError;
 
-/// The memory for all the bodies that are still arriving, with one permit for each byte.
-static MEMORY_BUDGET: Semaphore = Semaphore::const_new(ProxySettings::ALL_BODIES.0);
+/// Takes the memory for a body from its listener's budget, until the request ends.
+pub(crate) struct ExchangeMemory(pub Arc<Exchange>);
 
-/// Returns the limits for a body of at most `max_size` that must arrive within `timeout`.
-pub(crate) fn limits(max_size: Size, timeout: Duration) -> BodyLimits {
-    BodyLimits { size: max_size.0, time: Some(timeout), budget: Some(&MEMORY_BUDGET) }
+impl BodyMemory for ExchangeMemory {
+    fn reserve(&mut self, bytes: usize) -> bool {
+        self.0.reserve(bytes)
+    }
 }
 
 /// Buffers a body. Fails if it is larger than `max_size`, or takes longer than `timeout`.
 pub(crate) async fn read(
-    source: Incoming,
+    upload: Upload,
     max_size: Size,
     timeout: Duration,
 ) -> Result<Bytes, HttpError> {
-    Ok(read_body(Source::upload(source, true), limits(max_size, timeout)).await?)
+    let mut memory = ExchangeMemory(upload.exchange.clone());
+    Ok(read_body(upload, BodyLimits { size: max_size.0, time: timeout }, &mut memory).await?)
 }

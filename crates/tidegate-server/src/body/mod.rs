@@ -1,9 +1,11 @@
-//! Request and response bodies.
+//! The bodies of clients' requests, and of the requests that the gate sends.
 
 mod buffer;
-mod source;
-mod stream;
+mod error;
+mod outgoing;
+mod upload;
 
-pub(crate) use buffer::{limits, read};
-pub(crate) use source::Source;
-pub(crate) use stream::{Body, BodyError, Progress};
+pub(crate) use buffer::{ExchangeMemory, read};
+pub(crate) use error::BodyError;
+pub(crate) use outgoing::{OutgoingBody, Progress};
+pub(crate) use upload::Upload;

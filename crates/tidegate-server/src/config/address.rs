@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use http::Uri;
@@ -14,18 +15,23 @@ use super::address_error::AddressError;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listen(pub SocketAddr);
 
-/// The scheme, host and port of a site.
+/// Where a site listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Upstream {
-    /// `http` or `https`.
-    pub scheme: Scheme,
-    /// The host, and perhaps a port.
-    pub authority: Authority,
+pub enum Upstream {
+    /// A URL with no path.
+    Url {
+        /// `http` or `https`.
+        scheme: Scheme,
+        /// The host, and perhaps a port.
+        authority: Authority,
+    },
+    /// The path of a Unix socket that serves plain HTTP.
+    Unix(PathBuf),
 }
 
 deserialize_from_str! {
     Listen: "an address such as \"127.0.0.1:8080\"",
-    Upstream: "a URL such as \"http://127.0.0.1:3000\"",
+    Upstream: "a URL such as \"http://127.0.0.1:3000\", or \"unix:/run/app.sock\"",
 }
 
 impl Listen {
@@ -55,6 +61,14 @@ impl FromStr for Upstream {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
+        if let Some(path) = socket_path(text.trim()) {
+            // The path `/run/app.sock` is also written as the URL `unix:///run/app.sock`.
+            let path = path.strip_prefix("//").filter(|path| path.starts_with('/')).unwrap_or(path);
+            if path.is_empty() {
+                return Err(AddressError::UpstreamScheme);
+            }
+            return Ok(Self::Unix(path.into()));
+        }
         let uri: Uri =
             text.trim().to_ascii_lowercase().parse().map_err(|_| AddressError::UpstreamScheme)?;
         let scheme = uri.scheme().filter(|scheme| [Scheme::HTTP, Scheme::HTTPS].contains(scheme));
@@ -68,14 +82,27 @@ impl FromStr for Upstream {
         {
             return Err(AddressError::UpstreamHost(text.into()));
         }
-        Ok(Self { scheme: scheme.clone(), authority: authority.clone() })
+        Ok(Self::Url { scheme: scheme.clone(), authority: authority.clone() })
     }
 }
 
 impl fmt::Display for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.scheme, self.authority)
+        match self {
+            Self::Url { scheme, authority } => write!(f, "{scheme}://{authority}"),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
     }
+}
+
+/// Returns the path in `unix:PATH`, or in nginx's `http://unix:PATH:`.
+fn socket_path(text: &str) -> Option<&str> {
+    let nginx_form = text.strip_prefix("http://unix:").filter(|path| path.starts_with('/'));
+    if let Some(path) = nginx_form {
+        return Some(path.trim_end_matches(':'));
+    }
+    let (scheme, path) = text.split_once(':')?;
+    scheme.eq_ignore_ascii_case("unix").then(|| path.trim_start())
 }
 
 /// Returns the default address of a listener.

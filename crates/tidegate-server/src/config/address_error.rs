@@ -10,8 +10,11 @@ pub enum AddressError {
          or \"0.0.0.0:8080\" for all"
     )]
     Listen(String),
-    /// An upstream is not a URL. Start it with `http://` or `https://`.
-    #[error("an upstream is an http or https URL, such as \"http://127.0.0.1:3000\"")]
+    /// An upstream is not a URL. Start it with `http://`, `https://` or `unix:`.
+    #[error(
+        "an upstream is an http or https URL, such as \"http://127.0.0.1:3000\", or a socket, such \
+         as \"unix:/run/app.sock\""
+    )]
     UpstreamScheme,
     /// An upstream has a path, a query or a user. Leave that out.
     #[error("an upstream is a scheme, a host and a port, with no path or user")]

@@ -44,7 +44,8 @@ impl Config {
     fn from_document(document: &Document<'_>) -> Result<Self, PolicyError> {
         let server: ServerSettings = document.deserialize()?;
         let policy = compile_policy(document)?;
-        let server = server.checked(document).map_err(|error| document.locate(error))?;
+        let server =
+            server.checked(document, &policy.clients).map_err(|error| document.locate(error))?;
         Ok(Self { policy, server })
     }
 }

@@ -7,10 +7,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_core::config::{At, ConfigError, Document, List, one_or_many, parse_host};
 use tidegate_core::policy::TlsSettings;
-use tidegate_core::request::{glob_text, normal_host};
+use tidegate_core::request::{Clients, glob_text, normal_host};
 use tidegate_core::units::{Size, Span};
 
 use super::address::{Listen, Upstream, loopback};
+
+const MAX_KEY_BODY: Size = Size(64 << 20);
+const MIN_MEMORY: Size = Size(4 << 20);
 
 /// The `[proxy]` table.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -43,8 +46,16 @@ pub struct ProxySettings {
     #[serde(default = "seconds::<60>")]
     pub upstream_timeout: Span,
     /// The largest body that is read for a `form` or `json` key.
-    #[serde(default = "one_mebibyte")]
+    #[serde(default = "mebibytes::<1>")]
     pub max_key_body: Size,
+    /// The memory for all connections, streams and bodies together.
+    #[serde(default = "mebibytes::<256>")]
+    pub max_memory: Size,
+    /// Whether trusted proxies begin each connection with a PROXY header, of version 1 or 2.
+    #[serde(default)]
+    pub proxy_protocol: bool,
+    /// The file that gets a line of JSON for each request, or `-` for standard output.
+    pub access_log: Option<PathBuf>,
 }
 
 /// A `[[proxy.site]]` table.
@@ -67,9 +78,6 @@ pub struct SiteSettings {
 }
 
 impl ProxySettings {
-    /// The most memory that a gate uses for all the request bodies that it is reading whole.
-    pub const ALL_BODIES: Size = Size(64 << 20);
-
     /// Returns the index of the site for `host`: the one that names it exactly, or else the first
     /// whose pattern fits.
     pub fn site_of(&self, host: &str) -> Option<usize> {
@@ -87,7 +95,11 @@ impl ProxySettings {
         sites.chain(self.upstream.iter().map(Upstream::to_string)).collect::<Vec<_>>().join(" and ")
     }
 
-    pub(super) fn checked(mut self, document: &Document<'_>) -> Result<Self, ConfigError> {
+    pub(super) fn checked(
+        mut self,
+        document: &Document<'_>,
+        clients: &Clients,
+    ) -> Result<Self, ConfigError> {
         for (name, timeout) in [
             ("client_timeout", self.client_timeout),
             ("idle_timeout", self.idle_timeout),
@@ -97,12 +109,32 @@ impl ProxySettings {
                 return Err(format!("{name} must be longer than 0")).at(name);
             }
         }
-        if self.max_key_body.0 > Self::ALL_BODIES.0 {
-            return Err(format!("max_key_body may be at most {}", Self::ALL_BODIES))
-                .at("max_key_body");
+        if self.max_key_body.0 > MAX_KEY_BODY.0 {
+            return Err(format!("max_key_body may be at most {MAX_KEY_BODY}")).at("max_key_body");
         }
-        match &self.upstream {
-            Some(upstream) => check_not_own(upstream, self.listen.0)?,
+        if self.max_memory.0 < MIN_MEMORY.0 {
+            return Err(format!("max_memory must be at least {MIN_MEMORY}")).at("max_memory");
+        }
+        if self.max_memory.0 / 4 < self.max_key_body.0 {
+            let message = format!(
+                "max_memory must be at least four times max_key_body, which is {}",
+                self.max_key_body
+            );
+            return Err(message).at("max_memory");
+        }
+        if self.proxy_protocol && clients.trusted_proxies.is_empty() {
+            return Err("only a trusted proxy may send a PROXY header: put your load balancer in \
+                 trusted_proxies, under [clients]")
+            .at("proxy_protocol");
+        }
+        if let Some(file) = self.access_log.as_mut().filter(|file| file.as_os_str() != "-") {
+            if file.as_os_str().is_empty() {
+                return Err("give a file, or \"-\" for standard output").at("access_log");
+            }
+            *file = document.resolve_path(&file);
+        }
+        match &mut self.upstream {
+            Some(upstream) => check_upstream(upstream, self.listen.0, document)?,
             None if self.sites.is_empty() => {
                 return Err("this table needs `upstream`, or a [[proxy.site]]".into());
             }
@@ -141,13 +173,26 @@ impl SiteSettings {
             named.push(name.clone());
         }
         document.resolve_tls_paths(&mut self.tls, &mut self.upstream_ca);
-        check_not_own(&self.upstream, own)
+        check_upstream(&mut self.upstream, own, document)
     }
 }
 
-/// Fails if `upstream` is the proxy's `own` address, since requests would loop.
-fn check_not_own(upstream: &Upstream, own: SocketAddr) -> Result<(), ConfigError> {
-    let site = &upstream.authority;
+/// Resolves the path of a socket. Fails if `upstream` is the proxy's `own` address, since requests
+/// would loop.
+fn check_upstream(
+    upstream: &mut Upstream,
+    own: SocketAddr,
+    document: &Document<'_>,
+) -> Result<(), ConfigError> {
+    let site = match upstream {
+        Upstream::Url { authority, .. } => authority,
+        Upstream::Unix(path) => {
+            *path = document.resolve_path(&path);
+            let address = std::os::unix::net::SocketAddr::from_pathname(&path);
+            let problem = |error| format!("{} cannot be a socket: {error}", path.display());
+            return address.map(drop).map_err(problem).at("upstream");
+        }
+    };
     let is_here = ["localhost", "127.0.0.1"].contains(&site.host())
         && (own.ip().is_unspecified() || own.ip() == Ipv4Addr::LOCALHOST);
     if site.port_u16() == Some(own.port()) && (is_here || *site == *own.to_string()) {
@@ -165,6 +210,6 @@ fn yes() -> bool {
     true
 }
 
-fn one_mebibyte() -> Size {
-    Size(1 << 20)
+fn mebibytes<const COUNT: usize>() -> Size {
+    Size(COUNT << 20)
 }

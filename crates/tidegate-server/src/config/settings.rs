@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tidegate_core::config::{At, ConfigError, Document};
+use tidegate_core::request::Clients;
 
 use super::admin::AdminSettings;
 use super::api::ApiSettings;
@@ -52,9 +53,17 @@ impl ServerSettings {
     }
 
     /// Checks each table, and resolves the paths in it.
-    pub(super) fn checked(self, document: &Document<'_>) -> Result<Self, ConfigError> {
+    pub(super) fn checked(
+        self,
+        document: &Document<'_>,
+        clients: &Clients,
+    ) -> Result<Self, ConfigError> {
         Ok(Self {
-            proxy: self.proxy.map(|proxy| proxy.checked(document)).transpose().at("proxy")?,
+            proxy: self
+                .proxy
+                .map(|proxy| proxy.checked(document, clients))
+                .transpose()
+                .at("proxy")?,
             api: self.api.map(|api| api.checked(document)).transpose().at("api")?,
             envoy: self.envoy.map(|envoy| envoy.checked(document)).transpose().at("envoy")?,
             admin: self.admin.map(AdminSettings::checked).transpose().at("admin")?,

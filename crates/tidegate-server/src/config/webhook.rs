@@ -27,6 +27,7 @@ impl WebhookSettings {
             .scheme()
             .zip(url.authority())
             .and_then(|(scheme, host)| format!("{scheme}://{host}").parse().ok());
+        let origin = origin.filter(|origin| matches!(origin, Upstream::Url { .. }));
         Ok((origin.ok_or(AddressError::WebhookUrl)?, url))
     }
 

@@ -18,11 +18,13 @@ use tonic_health::server::{HealthReporter, HealthService};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 use tower_service::Service;
 
-use crate::body::{Body, BodyError};
+use crate::body::BodyError;
+use crate::capacity::Timeouts;
 use crate::gate::Gate;
 use crate::guard;
-use crate::listen::{Handler, Peer, Request, Timeouts};
-use crate::reply::Response;
+use crate::http_error::HttpError;
+use crate::listen::{Handler, Peer, Request};
+use crate::reply::{Body, Response};
 use messages::{Answer, Call};
 use service::RateLimitService;
 
@@ -79,6 +81,10 @@ impl Handler for Envoy {
         let answered =
             timeout(Timeouts::default().client, self.answer(request, peer.address)).await;
         answered.unwrap_or_else(|_| BodyError::Stalled.to_http_error().to_response(Audience::Grpc))
+    }
+
+    fn turn_away(&self, _request: Request, _peer: &Peer) -> Response {
+        HttpError::busy().to_response(Audience::Grpc)
     }
 }
 

@@ -1,16 +1,34 @@
 //! The trait that each kind of listener implements.
 
 use std::net::IpAddr;
+use std::pin::Pin;
 
-use hyper::body::Incoming;
+use parking_lot::Mutex;
 
+use crate::body::Upload;
+use crate::http_error::HttpError;
 use crate::reply::Response;
+use crate::socket::Upgraded;
 
-pub(crate) type Request = http::Request<Incoming>;
+pub(crate) type Request = http::Request<Upload>;
+
+/// Serves a connection that has switched protocols.
+pub(super) type Successor =
+    Box<dyn FnOnce(Upgraded) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send>;
 
 /// Answers the requests of one listener. `S` is what it remembers about each connection.
 pub(crate) trait Handler<S = ()>: Send + Sync + 'static {
     fn handle(&self, request: Request, peer: &Peer<S>) -> impl Future<Output = Response> + Send;
+
+    /// Answers a request for which the listener has no memory.
+    fn turn_away(&self, _request: Request, _peer: &Peer<S>) -> Response {
+        HttpError::busy().into_json()
+    }
+
+    /// Returns whether `peer` is a proxy that connects on behalf of other clients.
+    fn is_trusted_proxy(&self, _peer: IpAddr) -> bool {
+        false
+    }
 }
 
 /// A value that is created when a connection opens, and dropped when it closes.
@@ -22,10 +40,23 @@ impl<S: Default + Send + Sync + 'static> ConnectionState for S {}
 pub(crate) struct Peer<S = ()> {
     pub address: IpAddr,
     pub state: S,
+    successor: Mutex<Option<Successor>>,
 }
 
 impl<S: ConnectionState> Peer<S> {
     pub(crate) fn new(address: IpAddr) -> Self {
-        Self { address, state: S::default() }
+        Self { address, state: S::default(), successor: Mutex::default() }
+    }
+
+    /// Has `serve` take over the connection, once a `101 Switching Protocols` has been sent.
+    pub(crate) fn after_upgrade<F>(&self, serve: impl FnOnce(Upgraded) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        *self.successor.lock() = Some(Box::new(|upgraded| Box::pin(serve(upgraded))));
+    }
+
+    pub(super) fn take_successor(&self) -> Option<Successor> {
+        self.successor.lock().take()
     }
 }

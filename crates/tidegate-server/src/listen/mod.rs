@@ -1,11 +1,18 @@
 //! Listeners and their connections, whatever they serve.
 
+mod accept;
+mod client_socket;
+mod connection;
 mod handler;
+mod header_blocks;
+mod http1;
+mod http2;
 mod listener;
+mod proxy_protocol;
+mod request;
+mod response_body;
 mod servers;
-mod watchdog;
 
 pub(crate) use handler::{Handler, Peer, Request};
 pub use listener::{BindError, Listener};
-pub(crate) use servers::{KEEPALIVE, Servers};
-pub(crate) use watchdog::Timeouts;
+pub(crate) use servers::{ServeOptions, Servers};

@@ -1,11 +1,13 @@
 //! The metrics that a gate reports, and where their values come from.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus::proto::MetricFamily;
 use tidegate::{Policy, Totals};
 
 use super::family::{counter, gauge, histogram, labelled_counter, labelled_gauge};
+use crate::capacity::{Capacity, Load};
 use crate::gate::Gate;
 
 /// The `outcome` label for each of a rule's counts in [`Totals::rules`].
@@ -18,6 +20,8 @@ pub(super) fn families(gate: &Gate) -> Vec<MetricFamily> {
         families.extend(decisions(totals, &gate.limiter.policy()));
     }
     families.extend(health(gate));
+    families.extend(listeners(gate));
+    families.push(certificate_expiry(gate));
     families
 }
 
@@ -48,6 +52,68 @@ fn decisions(mut totals: Totals, policy: &Policy) -> Vec<MetricFamily> {
     ]
 }
 
+/// Returns the metrics on what each listener is using.
+fn listeners(gate: &Gate) -> Vec<MetricFamily> {
+    let capacities = gate.servers.capacities();
+    let series = |value: fn(&Capacity, Load) -> usize| {
+        capacities.iter().map(move |capacity| {
+            ([("listener", capacity.listener)], value(capacity, capacity.load()) as u64)
+        })
+    };
+    vec![
+        labelled_gauge(
+            "connections",
+            "Open connections; a WebSocket counts twice.",
+            series(|_, load| load.connections),
+        ),
+        labelled_gauge(
+            "connections_limit",
+            "The most connections.",
+            series(|capacity, _| capacity.limits.connections),
+        ),
+        labelled_gauge(
+            "upstream_sockets",
+            "Sockets to the site that carry a request.",
+            series(|_, load| load.upstream_sockets),
+        ),
+        labelled_gauge(
+            "listener_memory_bytes",
+            "Memory for connections, requests and bodies.",
+            series(|_, load| load.memory),
+        ),
+        labelled_gauge(
+            "listener_memory_limit_bytes",
+            "The budget for that memory.",
+            series(|capacity, _| capacity.limits.memory.0),
+        ),
+        labelled_counter(
+            "closed_for_room_total",
+            "Connections and streams closed to make room.",
+            series(|_, load| load.closed_for_room),
+        ),
+        labelled_counter(
+            "turned_away_total",
+            "Connections and requests that found no room.",
+            series(|_, load| load.turned_away),
+        ),
+    ]
+}
+
+fn certificate_expiry(gate: &Gate) -> MetricFamily {
+    let identities = gate.certificates.identities();
+    let by_file: BTreeMap<_, _> = identities
+        .iter()
+        .filter_map(|identity| {
+            Some((identity.file().to_str()?, identity.expiry()?.as_second().max(0) as u64))
+        })
+        .collect();
+    labelled_gauge(
+        "certificate_expiry_timestamp_seconds",
+        "When each certificate that is being served expires.",
+        by_file.into_iter().map(|(file, expiry)| ([("file", file)], expiry)),
+    )
+}
+
 /// Returns the metrics on the process and its store.
 fn health(gate: &Gate) -> Vec<MetricFamily> {
     let health = gate.limiter.health();
@@ -58,7 +124,11 @@ fn health(gate: &Gate) -> Vec<MetricFamily> {
     ];
     vec![
         labelled_counter("reloads_total", "Times that a changed policy file was read.", reloads),
-        labelled_gauge("build_info", "The version.", &[("version", env!("CARGO_PKG_VERSION"))], 1),
+        labelled_gauge(
+            "build_info",
+            "The version.",
+            [([("version", env!("CARGO_PKG_VERSION"))], 1)],
+        ),
         counter("store_calls_total", "Calls that carried decisions to Redis.", health.store_calls),
         counter("store_errors_total", "Calls to Redis that failed.", health.store_errors),
         counter(
@@ -106,6 +176,11 @@ fn health(gate: &Gate) -> Vec<MetricFamily> {
             "log_lines_lost_total",
             "Lines that could not be written to the log.",
             (gate.lost_log_lines)(),
+        ),
+        counter(
+            "access_log_lines_lost_total",
+            "Lines that could not be written to the access log.",
+            gate.access_log.as_ref().map_or(0, |log| log.lost_lines()),
         ),
         counter(
             "task_restarts_total",

@@ -28,21 +28,23 @@ pub(super) fn labelled_counter<'a, const LABELS: usize>(
 
 /// Returns a gauge with no labels.
 pub(super) fn gauge(name: &str, help: &str, value: u64) -> MetricFamily {
-    labelled_gauge(name, help, &[], value)
+    labelled_gauge(name, help, [([], value)])
 }
 
-/// Returns a gauge with one series, which has these labels.
-pub(super) fn labelled_gauge(
+/// Returns a gauge with one series for each set of labels.
+pub(super) fn labelled_gauge<'a, const LABELS: usize>(
     name: &str,
     help: &str,
-    labels: &[(&str, &str)],
-    value: u64,
+    series: impl IntoIterator<Item = ([(&'a str, &'a str); LABELS], u64)>,
 ) -> MetricFamily {
-    let mut gauge = Gauge::default();
-    gauge.set_value(value as f64);
-    let mut metric = with_labels(labels);
-    metric.set_gauge(gauge);
-    family(name, help, MetricType::GAUGE, vec![metric])
+    let metrics = series.into_iter().map(|(labels, value)| {
+        let mut gauge = Gauge::default();
+        gauge.set_value(value as f64);
+        let mut metric = with_labels(&labels);
+        metric.set_gauge(gauge);
+        metric
+    });
+    family(name, help, MetricType::GAUGE, metrics.collect())
 }
 
 /// Returns a histogram in seconds. The encoder adds the `+Inf` bucket.

@@ -18,7 +18,7 @@ use tidegate_core::request::forwarding::{
 };
 use tidegate_core::request::{Clients, is_header_named};
 
-use crate::body::Body;
+use crate::body::OutgoingBody;
 use crate::http_error::HttpError;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -95,6 +95,7 @@ pub(super) fn normalize_host(head: &mut Parts) -> Result<(), HttpError> {
 /// requests after an upgrade to `h2c` would not be counted.
 pub(super) fn wants_websocket(head: &Parts) -> bool {
     head.method == Method::GET
+        && head.version == Version::HTTP_11
         && has_token(&head.headers, &UPGRADE, "websocket")
         && has_token(&head.headers, &CONNECTION, "upgrade")
 }
@@ -104,7 +105,7 @@ pub(super) fn for_upstream(
     head: &mut Parts,
     hop: &Hop,
     verdict: &Verdict,
-    body: &Body,
+    body: &OutgoingBody,
     websocket: bool,
 ) {
     let headers = &mut head.headers;

@@ -51,7 +51,7 @@ impl PrivatePool {
         }
         let open = || {
             Arc::new(PrivateUpstream {
-                upstream: site.upstream.with_own_pool(),
+                upstream: site.upstream.with_private_pool(),
                 site: site.clone(),
                 client: hop.client,
             })

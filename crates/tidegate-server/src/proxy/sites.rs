@@ -1,5 +1,6 @@
 //! The sites behind the proxy, and their certificates.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,38 +14,49 @@ use tokio_rustls::TlsAcceptor;
 use crate::config;
 use crate::config::ProxySettings;
 use crate::http_error::HttpError;
-use crate::tls::{self, TlsError};
-use crate::upstream::Upstream;
+use crate::tls::{self, Certificates, Identity, TlsError};
+use crate::upstream::{Connector, Pool, Upstream};
 
 /// The sites that one proxy serves, selected by host.
-#[derive(Debug)]
 pub(crate) struct Sites {
     pub(super) settings: ProxySettings,
     /// One site for each entry of `settings.sites`, in the same order.
     named: Vec<Arc<Site>>,
     /// The site for any host that has no entry of its own.
     fallback: Option<Arc<Site>>,
-    identity: Option<Arc<CertifiedKey>>,
+    identity: Option<Arc<Identity>>,
 }
 
-#[derive(Debug)]
 pub(super) struct Site {
     pub upstream: Upstream,
     pub preserves_host: bool,
-    identity: Option<Arc<CertifiedKey>>,
+    identity: Option<Arc<Identity>>,
 }
 
 impl Sites {
-    /// Loads the certificates that `settings` name, and creates a client for each site.
-    pub(crate) fn prepare(settings: &ProxySettings) -> Result<Self, TlsError> {
-        let identity = |files: Option<&TlsSettings>| files.map(tls::identity).transpose();
+    /// Creates a client for each site, and loads the files that `settings` name into `certificates`.
+    pub(crate) fn prepare(
+        settings: &ProxySettings,
+        certificates: &Certificates,
+    ) -> Result<Self, TlsError> {
+        let identity = |files: Option<&TlsSettings>| {
+            let identity = files.map(Identity::load).transpose()?.map(Arc::new);
+            Ok::<_, TlsError>(
+                identity.inspect(|identity| certificates.add_identity(identity.clone())),
+            )
+        };
+        let pool = Arc::new(Pool::default());
         let site = |origin: &config::Upstream,
                     authorities: Option<&PathBuf>,
                     preserves_host: Option<bool>,
                     identity| {
             let authorities = authorities.or(settings.upstream_ca.as_ref()).map(PathBuf::as_path);
-            let upstream =
-                Upstream::new(origin.clone(), authorities, settings.upstream_timeout.duration())?;
+            let connector = Arc::new(Connector::new(origin.clone(), authorities)?);
+            if let Some(authorities) = &connector.authorities {
+                certificates.add_authorities(authorities.clone());
+            }
+            let timeout = settings.upstream_timeout.duration();
+            let upstream = Upstream { connector, pool: pool.clone(), timeout };
             Ok::<_, TlsError>(Arc::new(Site {
                 upstream,
                 preserves_host: preserves_host.unwrap_or(settings.preserve_host),
@@ -95,7 +107,13 @@ impl Sites {
 
 impl ResolvesServerCert for Sites {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let own = hello.server_name().and_then(|name| self.named(name)?.identity.clone());
-        own.or_else(|| self.identity.clone())
+        let own = hello.server_name().and_then(|name| self.named(name)?.identity.as_ref());
+        Some(own.or(self.identity.as_ref())?.certified_key())
+    }
+}
+
+impl fmt::Debug for Sites {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sites").field("settings", &self.settings).finish_non_exhaustive()
     }
 }

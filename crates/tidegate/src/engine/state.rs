@@ -140,7 +140,7 @@ impl Engine {
 
     /// Parses the body of `request`, if it has one. The records are not locked meanwhile.
     #[inline(always)]
-    pub(super) fn parse_body(&self, request: &Request<'_>) -> Option<Box<ParsedBody>> {
+    pub(crate) fn parse_body(&self, request: &Request<'_>) -> Option<Box<ParsedBody>> {
         request.has_unparsed_body().then(
             #[inline(never)]
             || Box::new(self.body_plan(request).parse(request)),

@@ -2,7 +2,7 @@
 //! for others.
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
@@ -10,7 +10,7 @@ use tidegate_core::decide::Verdict;
 use tidegate_core::policy::{Policy, RefusalPages};
 
 use super::rejection::Rejection;
-use super::wording::{Language, page};
+use super::wording::Language;
 
 /// The content type of a page.
 pub const HTML: &str = "text/html; charset=utf-8";
@@ -93,9 +93,11 @@ impl Audience {
             None if let Self::Browser(language) = self => {
                 whole(verdict.status(), HTML, language.refusal_page(verdict))
             }
-            None => {
-                self.answer(verdict.status(), &Language::English.refusal(verdict), Some(verdict))
-            }
+            None => self.for_program(
+                verdict.status(),
+                &Language::English.refusal(verdict),
+                Some(verdict),
+            ),
         };
         verdict.write_headers(response.headers_mut());
         response
@@ -103,48 +105,40 @@ impl Audience {
 
     /// Returns the answer to a request that gets no decision, or no response from the site.
     pub fn rejection(self, rejection: &Rejection) -> Response<Bytes> {
-        let mut detail = format!("{rejection}.");
-        if let Some(first_letter) = detail.get_mut(..1) {
-            first_letter.make_ascii_uppercase();
+        let mut response = if let Self::Browser(language) = self {
+            whole(rejection.status, HTML, language.error_page(rejection))
+        } else {
+            let mut detail = format!("{rejection}.");
+            if let Some(first_letter) = detail.get_mut(..1) {
+                first_letter.make_ascii_uppercase();
+            }
+            self.for_program(rejection.status, &detail, None)
+        };
+        if rejection.is_busy {
+            response.headers_mut().insert(RETRY_AFTER, Rejection::BUSY_WAIT_SECONDS.into());
         }
-        self.answer(rejection.status, &detail, None)
+        response
     }
 
-    /// Returns a response that tells `detail` in the form that this audience reads.
-    fn answer(
+    /// Returns a response that tells `detail` to a client that is no browser.
+    fn for_program(
         self,
         status: StatusCode,
         detail: &str,
         verdict: Option<&Verdict>,
     ) -> Response<Bytes> {
-        let title = status.canonical_reason().unwrap_or_default();
-        match self {
-            Self::Browser(_) => whole(
-                status,
-                HTML,
-                page(title, &format!("<p>{}</p>", html_escape::encode_text(detail))),
-            ),
-            Self::Grpc => grpc_status(status, detail, verdict),
-            Self::Program => {
-                let kind = if status == StatusCode::TOO_MANY_REQUESTS {
-                    QUOTA_EXCEEDED
-                } else {
-                    "about:blank"
-                };
-                let violated = verdict
-                    .iter()
-                    .flat_map(|verdict| verdict.standings())
-                    .map(|standing| standing.rule())
-                    .collect();
-                let problem =
-                    Problem { kind, title, status: status.as_u16(), detail, violated, verdict };
-                whole(
-                    status,
-                    PROBLEM,
-                    serde_json::to_vec(&problem).expect("a problem has only string keys"),
-                )
-            }
+        if self == Self::Grpc {
+            return grpc_status(status, detail, verdict);
         }
+        let title = status.canonical_reason().unwrap_or_default();
+        let kind =
+            if status == StatusCode::TOO_MANY_REQUESTS { QUOTA_EXCEEDED } else { "about:blank" };
+        let standings = verdict.iter().flat_map(|verdict| verdict.standings());
+        let violated = standings.map(|standing| standing.rule()).collect();
+        let problem = Problem { kind, title, status: status.as_u16(), detail, violated, verdict };
+        let mut body = Vec::with_capacity(512);
+        serde_json::to_writer(&mut body, &problem).expect("a problem has only string keys");
+        whole(status, PROBLEM, body)
     }
 }
 

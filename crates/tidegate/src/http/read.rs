@@ -11,14 +11,10 @@ use http::StatusCode;
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use tidegate_core::units::Size;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use super::rejection::Rejection;
-
-/// The first bytes of a body take nothing from the budget, so that slow uploads cannot keep a login
-/// out.
-const UNBUDGETED_BYTES: usize = 16 << 10;
 
 /// The limits on a body that is read whole.
 #[derive(Clone, Copy, Debug)]
@@ -26,14 +22,21 @@ pub struct BodyLimits {
     /// The largest size, in bytes. A larger body gets a 413.
     pub size: usize,
     /// How long the whole body may take to arrive. A slower one gets a 408.
-    pub time: Option<Duration>,
-    /// A permit for each byte that the bodies which are still arriving may take together, beyond
-    /// the first 16 KiB of each. When none is left, a body gets a 503.
-    pub budget: Option<&'static Semaphore>,
+    pub time: Duration,
 }
 
-/// Reads the whole of `body`, within `limits`.
-pub async fn read_body<B>(body: B, limits: BodyLimits) -> Result<Bytes, Rejection>
+/// One request's part of the memory that all bodies share. Dropping it gives that part back.
+pub trait BodyMemory: Send + 'static {
+    /// Takes `bytes` more. Returns false if there is no room, and the request then gets a 503.
+    fn reserve(&mut self, bytes: usize) -> bool;
+}
+
+/// Reads the whole of `body`, within `limits`, and takes the `memory` for it.
+pub async fn read_body<B>(
+    body: B,
+    limits: BodyLimits,
+    memory: &mut dyn BodyMemory,
+) -> Result<Bytes, Rejection>
 where
     B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>>,
 {
@@ -48,33 +51,44 @@ where
         Poll::Pending => Bytes::new(),
     };
     if body.is_end_stream() && first.len() <= limits.size {
-        return Ok(first);
+        return if memory.reserve(first.len()) { Ok(first) } else { Err(Rejection::busy()) };
     }
-    let reading = Box::pin(read_rest(first, body, limits));
-    let Some(time) = limits.time else { return reading.await };
+    let reading = Box::pin(read_rest(first, body, limits.size, memory));
+    // Another runtime has no timer to offer.
+    if Handle::try_current().is_err() {
+        return reading.await;
+    }
     let too_slow =
         |_| Rejection::new(StatusCode::REQUEST_TIMEOUT, "the request body did not arrive in time");
-    Box::pin(timeout(time, reading)).await.map_err(too_slow)?
+    Box::pin(timeout(limits.time, reading)).await.map_err(too_slow)?
 }
 
 /// Reads what remains of `body`, and returns it after the `data` that has been read.
 async fn read_rest<B>(
     mut data: Bytes,
     mut body: Pin<&mut B>,
-    limits: BodyLimits,
+    max_size: usize,
+    memory: &mut dyn BodyMemory,
 ) -> Result<Bytes, Rejection>
 where
     B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>>,
 {
     let mut whole = Vec::new();
-    let mut permits = None;
     loop {
         let length = whole.len() + data.len();
-        if length > limits.size {
-            return Err(too_large(limits.size));
+        if length > max_size {
+            return Err(too_large(max_size));
         }
-        if let Some(budget) = limits.budget {
-            take_permits(budget, length.saturating_sub(UNBUDGETED_BYTES), &mut permits)?;
+        if length > whole.capacity() {
+            // The buffer grows with what has arrived, since a client may announce more than it sends.
+            let announced = body.size_hint().upper().and_then(|rest| usize::try_from(rest).ok());
+            let largest =
+                announced.map_or(max_size, |rest| length.saturating_add(rest).min(max_size));
+            let capacity = (2 * whole.capacity()).clamp(length, largest);
+            if !memory.reserve(capacity - whole.capacity()) {
+                return Err(Rejection::busy());
+            }
+            whole.reserve_exact(capacity - whole.len());
         }
         whole.extend_from_slice(&data);
         // The data may keep a larger buffer alive, so it is dropped before the wait.
@@ -82,25 +96,6 @@ where
         let Some(frame) = body.frame().await else { return Ok(whole.into()) };
         data = data_of(frame)?;
     }
-}
-
-/// Adds permits of `budget` to those that are `taken`, until they are as many as `wanted`.
-fn take_permits<'b>(
-    budget: &'b Semaphore,
-    wanted: usize,
-    taken: &mut Option<SemaphorePermit<'b>>,
-) -> Result<(), Rejection> {
-    let more = wanted - taken.as_ref().map_or(0, SemaphorePermit::num_permits);
-    let Some(more) = u32::try_from(more).ok().and_then(|more| budget.try_acquire_many(more).ok())
-    else {
-        let message = "too many large request bodies are arriving at once; try again";
-        return Err(Rejection::new(StatusCode::SERVICE_UNAVAILABLE, message));
-    };
-    match taken {
-        Some(taken) => taken.merge(more),
-        None => *taken = Some(more),
-    }
-    Ok(())
 }
 
 /// Returns the data in `frame`. Trailers have none.

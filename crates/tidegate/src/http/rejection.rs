@@ -11,12 +11,23 @@ pub struct Rejection {
     pub status: StatusCode,
     /// What to tell the client, starting in lower case and with no full stop.
     pub message: String,
+    /// Whether the server has no room for the request. The answer then has a `Retry-After`.
+    pub is_busy: bool,
 }
 
 impl Rejection {
+    /// How long a client is asked to wait when the server is busy.
+    pub const BUSY_WAIT_SECONDS: u32 = 1;
+
     /// Returns a rejection with this `status` and `message`.
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: message.into(), is_busy: false }
+    }
+
+    /// Returns the rejection of a request that the server has no room for.
+    pub fn busy() -> Self {
+        let message = "the server has no room for this request just now";
+        Self { is_busy: true, ..Self::new(StatusCode::SERVICE_UNAVAILABLE, message) }
     }
 }
 

@@ -105,7 +105,7 @@ impl Language {
         format!("{cause}{}", wait.unwrap_or_default())
     }
 
-    fn page(self, title: &str, content: &str) -> String {
+    pub(super) fn page(self, title: &str, content: &str) -> String {
         format!(
             include_str!("page.html"),
             language = self.pick("en", "zh-Hans"),
@@ -114,7 +114,7 @@ impl Language {
         )
     }
 
-    fn pick(self, english: &'static str, chinese: &'static str) -> &'static str {
+    pub(super) fn pick(self, english: &'static str, chinese: &'static str) -> &'static str {
         if self == Self::English { english } else { chinese }
     }
 }

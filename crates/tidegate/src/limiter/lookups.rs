@@ -1,5 +1,6 @@
 //! Looking at the traffic, the counters, and how a request would be decided.
 
+use tidegate_core::redact::Redactor;
 use tidegate_core::request::Request;
 
 use super::handle::Limiter;
@@ -20,6 +21,21 @@ impl Limiter {
     /// Says which rules match `request`, which counts apply and why. It charges nothing.
     pub async fn explain(&self, request: &Request<'_>) -> Result<Explanation, Error> {
         explain(self.engine(), request).await
+    }
+
+    /// Returns whether a ban or the deny list covers `request`. It charges nothing, and does not ask
+    /// the store. Use it to end a long connection, such as a WebSocket.
+    pub fn is_blocked(&self, request: &Request<'_>) -> bool {
+        let engine = self.engine();
+        let policy = engine.policy.load();
+        engine.with_request(request, |request, context| policy.blocks(request, context))
+    }
+
+    /// Calls `work` with what copies requests without their secrets, for a log. All the nodes of a
+    /// fleet give a value the same pseudonym.
+    pub fn with_redactor<T>(&self, work: impl FnOnce(&Redactor<'_>) -> T) -> T {
+        let engine = self.engine();
+        engine.with_policy(|policy| work(&Redactor { policy, mask: &engine.store.mask.load() }))
     }
 
     /// Finds all that blocks a client, from the code on a refusal or from any one of its keys.

@@ -12,7 +12,7 @@ use super::body::Body;
 use super::options::Options;
 use super::watch::{BodyWatch, LateDecisions, Stop};
 use crate::engine::{Attempt, Caller};
-use crate::http::{Rejection, read_body};
+use crate::http::{BodyMemory, Rejection, read_body};
 
 const NO_ADDRESS: &str = "a rule needs the client's address, and the server gives the limiter none: \
                           see TidegateLayer::new";
@@ -22,6 +22,18 @@ pub(super) struct Admitted<B> {
     pub attempt: Attempt,
     pub body: Body<B>,
     pub late: LateDecisions,
+}
+
+/// A body that keeps its part of the budget until the service has dropped it.
+struct ReservedBytes {
+    bytes: Bytes,
+    _memory: Box<dyn BodyMemory>,
+}
+
+impl AsRef<[u8]> for ReservedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 /// Decides a request if that needs neither its body nor any wait, and otherwise returns `None`.
@@ -64,26 +76,46 @@ where
         body.size_hint().exact(),
         options.body_limits.size,
     ) {
-        let whole = match Box::pin(read_body(body, options.body_limits)).await {
-            Ok(whole) => whole,
-            Err(rejection) => {
-                return Err(Box::pin(count_unread(options, &request, rejection)).await);
-            }
-        };
-        let request = request.body(&whole);
-        let attempt = Attempt::start(engine, &request).await;
-        let attempt = unless_stopped(options, head, attempt)?;
-        return Ok(Admitted {
-            attempt,
-            body: whole.clone().into(),
-            late: LateDecisions::default(),
-        });
+        return Box::pin(admit_with_body(options, head, request, body)).await;
     }
 
     let attempt = unless_stopped(options, head, Attempt::start(engine, &request).await)?;
     let scanner = (body_plan.need != BodyNeed::No).then(|| body_plan.scanner(&request)).flatten();
     let (watch, late) = scanner.map(|scanner| BodyWatch::new(engine, &request, scanner)).unzip();
     Ok(Admitted { attempt, body: Body::watched(body, watch), late: late.unwrap_or_default() })
+}
+
+/// Reads the whole `body` of a request, and then decides it.
+async fn admit_with_body<B>(
+    options: &Options,
+    head: &Parts,
+    request: Request<'_>,
+    body: B,
+) -> Result<Admitted<B>, Stop>
+where
+    B: http_body::Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>>,
+{
+    let mut memory = (options.body_memory)(head);
+    let bytes = match read_body(body, options.body_limits, &mut *memory).await {
+        Ok(bytes) => bytes,
+        Err(rejection) => return Err(Box::pin(count_unread(options, &request, rejection)).await),
+    };
+    let engine = options.limiter.engine();
+    let request = request.body(&bytes);
+    // The policy or the records may have changed while the body was arriving.
+    let parsed = engine.parse_body(&request);
+    if !memory.reserve(parsed.as_ref().map_or(0, |parsed| parsed.size())) {
+        return Err(Stop::Rejected(Rejection::busy()));
+    }
+    let with_parsed = parsed.as_ref().map(|parsed| request.with_parsed_body(parsed));
+    let request = with_parsed.as_ref().unwrap_or(&request);
+    if let Some(observe) = &options.on_body {
+        observe(head, request);
+    }
+    let attempt = Attempt::start(engine, request).await;
+    let attempt = unless_stopped(options, head, attempt)?;
+    let body = Bytes::from_owner(ReservedBytes { bytes: bytes.clone(), _memory: memory });
+    Ok(Admitted { attempt, body: body.into(), late: LateDecisions::default() })
 }
 
 /// Counts a request whose body was too large, slow or broken. It gets its `rejection`, unless its

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Request, Response, StatusCode};
 use tidegate_core::decide::Verdict;
-use tidegate_core::policy::Report;
+use tidegate_core::policy::{Ending, Report};
 use tidegate_core::request::forwarding::stays_behind_the_gate;
 use tokio::sync::oneshot;
 use tower_service::Service;
@@ -24,16 +24,23 @@ use crate::http::{Audience, Rejection, status_of};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NoSiteResponse {
-    /// The site could not be reached, or did not answer in time. The attempt is no failure.
+    /// The request never reached the site. The attempt is no failure.
     SiteFailed,
+    /// The site may have read the request, and gave no answer. A guess stays counted, while
+    /// `refund` applies as if the site had failed.
+    AnswerLost,
     /// The client broke its request off. The site may have read it, so all that it reserved stays counted.
     RequestBroken,
 }
 
 /// Marks a response that a layer has made itself, so that a layer outside it does not take it for
-/// the application's.
-#[derive(Clone, Copy)]
-struct MadeByLayer;
+/// the application's. It is among the response's extensions.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct MadeByLayer {
+    /// The verdict, if a rule or a ban has refused the request.
+    pub refusal: Option<Box<Verdict>>,
+}
 
 /// What the layer knows of a request until it has answered.
 pub(super) struct Exchange {
@@ -76,7 +83,7 @@ impl Exchange {
         };
         let Admitted { attempt, body, late } = match admitted {
             Ok(admitted) => admitted,
-            Err(stop) => return Ok(self.answer_itself(audience, &stop)),
+            Err(stop) => return Ok(self.answer_itself(audience, stop)),
         };
 
         tell_handlers(&mut head, &attempt.verdict, self.is_nested);
@@ -97,7 +104,7 @@ impl Exchange {
         settled.await.unwrap_or_else(|_| {
             let stopping =
                 Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
-            Ok(made_by_layer(audience.rejection(&stopping)))
+            Ok(made_by_layer(audience.rejection(&stopping), None))
         })
     }
 
@@ -111,16 +118,17 @@ impl Exchange {
     ) -> Result<Response<Body<B>>, E> {
         let response = match late.unless_stopped(&mut attempt, response).await {
             Ok(response) => response,
-            Err(stop) => return Ok(self.answer_itself(audience, &stop)),
+            Err(stop) => return Ok(self.answer_itself(audience, stop)),
         };
         let goes_on = |response: &Response<B>| {
             !response.body().is_end_stream() || response.status() == StatusCode::SWITCHING_PROTOCOLS
         };
         let slots = if response.as_ref().is_ok_and(goes_on) { attempt.take_slots() } else { None };
-        let report =
-            response.as_ref().map_or(Some(Report::Unanswered), |response| self.report_of(response));
-        let verdict = match report {
-            Some(report) => self.options.limiter.settle(attempt, report).await,
+        let ending = response
+            .as_ref()
+            .map_or(Some(Report::Unanswered.into()), |response| self.ending_of(response));
+        let verdict = match ending {
+            Some(ending) => self.options.limiter.settle(attempt, ending).await,
             None => attempt.verdict,
         };
 
@@ -132,29 +140,35 @@ impl Exchange {
         if let Some(slots) = slots {
             slots.free().await;
         }
-        Ok(self.answer_itself(audience, &Stop::Refused(Box::new(verdict))))
+        Ok(self.answer_itself(audience, Stop::Refused(Box::new(verdict))))
     }
 
     /// How a request that got `response` has ended, or `None` if nothing is to be settled.
-    fn report_of<'r, B>(&self, response: &'r Response<B>) -> Option<Report<'r>> {
-        match response.extensions().get::<NoSiteResponse>() {
-            Some(NoSiteResponse::SiteFailed) => Some(Report::Unanswered),
-            Some(NoSiteResponse::RequestBroken) => None,
-            None if response.extensions().get::<MadeByLayer>().is_some() => Some(Report::Untold),
+    fn ending_of<'r, B>(&self, response: &'r Response<B>) -> Option<Ending<'r>> {
+        let report = match response.extensions().get::<NoSiteResponse>() {
+            Some(NoSiteResponse::SiteFailed) => Report::Unanswered,
+            Some(NoSiteResponse::AnswerLost) => return Some(Ending::ANSWER_LOST),
+            Some(NoSiteResponse::RequestBroken) => return None,
+            None if response.extensions().get::<MadeByLayer>().is_some() => Report::Untold,
             None if self.options.carries_grpc => {
-                Some(Report::Response(status_of(response), response.headers()))
+                Report::Response(status_of(response), response.headers())
             }
-            None => Some(Report::Response(response.status(), response.headers())),
-        }
+            None => Report::Response(response.status(), response.headers()),
+        };
+        Some(report.into())
     }
 
-    fn answer_itself<B>(&self, audience: Audience, stop: &Stop) -> Response<Body<B>> {
-        made_by_layer(match stop {
+    fn answer_itself<B>(&self, audience: Audience, stop: Stop) -> Response<Body<B>> {
+        match stop {
             Stop::Refused(verdict) => {
-                audience.refusal(verdict, &self.options.limiter.engine().policy.load())
+                let engine = self.options.limiter.engine();
+                made_by_layer(
+                    engine.with_policy(|policy| audience.refusal(&verdict, policy)),
+                    Some(verdict),
+                )
             }
-            Stop::Rejected(rejection) => audience.rejection(rejection),
-        })
+            Stop::Rejected(rejection) => made_by_layer(audience.rejection(&rejection), None),
+        }
     }
 }
 
@@ -196,7 +210,10 @@ pub(super) fn remove_headers(headers: &mut HeaderMap, is_removed: impl Fn(&str) 
     }
 }
 
-fn made_by_layer<B>(mut response: Response<Bytes>) -> Response<Body<B>> {
-    response.extensions_mut().insert(MadeByLayer);
+fn made_by_layer<B>(
+    mut response: Response<Bytes>,
+    refusal: Option<Box<Verdict>>,
+) -> Response<Body<B>> {
+    response.extensions_mut().insert(MadeByLayer { refusal });
     response.map(Body::from)
 }

@@ -4,14 +4,19 @@ use std::fmt;
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::request::Parts;
+use tidegate_core::request::Request;
 use tower_layer::Layer;
 
-use super::options::Options;
+use super::budget::Budget;
+use super::options::{Options, Reader};
 use super::service::Tidegate;
-use crate::http::BodyLimits;
+use crate::http::{BodyLimits, BodyMemory};
 use crate::limiter::Limiter;
+
+const DEFAULT_BODY_MEMORY: usize = 256 << 20;
 
 /// Puts a [`Limiter`] in front of a service.
 #[derive(Clone)]
@@ -28,7 +33,9 @@ impl TidegateLayer {
             peer: None,
             attrs: Vec::new(),
             cost: None,
-            body_limits: BodyLimits { size: 1 << 20, time: None, budget: None },
+            body_limits: BodyLimits { size: 1 << 20, time: Duration::from_secs(30) },
+            body_memory: shared_budget(DEFAULT_BODY_MEMORY),
+            on_body: None,
             carries_grpc: true,
             spawner: None,
         })
@@ -64,9 +71,34 @@ impl TidegateLayer {
         self
     }
 
-    /// Sets all the limits on a body that is read for a key. By default only its size is limited.
-    pub fn body_limits(mut self, limits: BodyLimits) -> Self {
-        self.0.body_limits = limits;
+    /// Sets how long a body that is read for a key may take to arrive. The default is 30 seconds.
+    pub fn body_timeout(mut self, timeout: Duration) -> Self {
+        self.0.body_limits.time = timeout;
+        self
+    }
+
+    /// Sets the memory for all the bodies that have been read for a key and not yet dropped, beyond
+    /// the first 16 KiB of each. The default is 256 MiB. Past it, a request gets a 503.
+    pub fn max_body_memory(mut self, bytes: usize) -> Self {
+        self.0.body_memory = shared_budget(bytes);
+        self
+    }
+
+    /// Takes the memory for those bodies from a budget of your own, in place of the layer's.
+    pub fn body_memory<M: BodyMemory>(
+        mut self,
+        for_request: impl Fn(&Parts) -> M + Send + Sync + 'static,
+    ) -> Self {
+        self.0.body_memory = Arc::new(move |head| Box::new(for_request(head)));
+        self
+    }
+
+    /// Shows `observe` each request whose body has been read for a rule, just before it is decided.
+    pub fn on_body(
+        mut self,
+        observe: impl Fn(&Parts, &Request<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.0.on_body = Some(Arc::new(observe));
         self
     }
 
@@ -87,6 +119,11 @@ impl TidegateLayer {
         self.0.spawner = Some(Arc::new(spawn));
         self
     }
+}
+
+fn shared_budget(bytes: usize) -> Reader<Box<dyn BodyMemory>> {
+    let budget = Budget::new(bytes);
+    Arc::new(move |_| Box::new(budget.reservation()))
 }
 
 impl<S> Layer<S> for TidegateLayer {

@@ -20,6 +20,7 @@
 
 mod admission;
 mod body;
+mod budget;
 mod exchange;
 mod layer;
 mod options;
@@ -27,6 +28,6 @@ mod service;
 mod watch;
 
 pub use body::Body;
-pub use exchange::NoSiteResponse;
+pub use exchange::{MadeByLayer, NoSiteResponse};
 pub use layer::TidegateLayer;
 pub use service::{ResponseFuture, Tidegate};

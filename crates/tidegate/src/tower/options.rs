@@ -8,12 +8,14 @@ use http::request::Parts;
 use smallvec::SmallVec;
 use tidegate_core::request::Request;
 
-use crate::http::BodyLimits;
+use crate::http::{BodyLimits, BodyMemory};
 use crate::limiter::Limiter;
 use crate::store::BoxFuture;
 
 /// Reads something from the head of a request.
 pub(super) type Reader<T> = Arc<dyn Fn(&Parts) -> T + Send + Sync>;
+/// Is shown a request whose body has been read and parsed.
+pub(super) type BodyObserver = Arc<dyn Fn(&Parts, &Request<'_>) + Send + Sync>;
 /// Runs a future to its end, in a task of its own.
 pub(super) type Spawner = Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
 
@@ -25,6 +27,8 @@ pub(super) struct Options {
     pub attrs: Vec<(&'static str, Reader<Option<String>>)>,
     pub cost: Option<Reader<Option<u64>>>,
     pub body_limits: BodyLimits,
+    pub body_memory: Reader<Box<dyn BodyMemory>>,
+    pub on_body: Option<BodyObserver>,
     pub carries_grpc: bool,
     pub spawner: Option<Spawner>,
 }

@@ -1,6 +1,7 @@
 //! The tower layer's options for a service that forwards requests, as the proxy does.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +11,8 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 use futures_util::{StreamExt, stream};
 use http::{Request, Response, StatusCode};
-use tidegate::http::BodyLimits;
 use tidegate::tower::{NoSiteResponse, TidegateLayer};
-use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::sync::{Notify, mpsc};
 use tower::ServiceExt;
 
 use crate::rig::Store;
@@ -20,6 +20,7 @@ use crate::rig::Store;
 on_each_store!(
     body_limits_bound_the_size_and_the_time_of_a_body_with_a_key,
     large_bodies_share_a_budget_and_small_ones_need_none,
+    a_body_keeps_its_memory_while_its_request_is_delayed,
     without_grpc_a_refusal_is_an_http_status,
     without_grpc_rules_do_not_read_grpc_status,
     finish_after_hang_up_keeps_the_slot_and_settles_from_the_response,
@@ -47,16 +48,20 @@ fn form_in_pieces(length: usize) -> impl stream::Stream<Item = Result<Bytes, Inf
     stream::iter(pieces).map(Ok)
 }
 
-async fn app_with_form_key(store: &Store, limits: BodyLimits) -> Router {
+async fn app_with_form_key(
+    store: &Store,
+    set_limits: impl Fn(TidegateLayer) -> TidegateLayer,
+) -> Router {
     let rig = store.rule("sliding-window", "100/1h", "key = 'form.user'").await;
-    let layer = TidegateLayer::new(rig.limiter).body_limits(limits);
+    let layer = set_limits(TidegateLayer::new(rig.limiter));
     Router::new().route("/", post(async |_: Bytes| ())).layer(layer)
 }
 
 async fn body_limits_bound_the_size_and_the_time_of_a_body_with_a_key(store: &Store) {
     // No time at all is allowed, so only a body that is already there is in time.
-    let limits = BodyLimits { size: 2_500, time: Some(Duration::ZERO), budget: None };
-    let app = app_with_form_key(store, limits).await;
+    let app =
+        app_with_form_key(store, |layer| layer.max_key_body(2_500).body_timeout(Duration::ZERO))
+            .await;
     assert_eq!(status_of_post(&app, Body::from_stream(form_in_pieces(2_500))).await, 200);
     assert_eq!(status_of_post(&app, Body::from_stream(form_in_pieces(2_501))).await, 413);
     assert_eq!(status_of_post(&app, Body::from("x".repeat(2_501))).await, 413);
@@ -66,21 +71,42 @@ async fn body_limits_bound_the_size_and_the_time_of_a_body_with_a_key(store: &St
 
 async fn large_bodies_share_a_budget_and_small_ones_need_none(store: &Store) {
     const FREE: usize = 16 << 10;
-    let budget: &Semaphore = Box::leak(Box::new(Semaphore::new(5_000)));
-    let limits = BodyLimits { size: 1 << 20, time: None, budget: Some(budget) };
-    let app = app_with_form_key(store, limits).await;
-    let post = async |length| status_of_post(&app, Body::from_stream(form_in_pieces(length))).await;
-    assert_eq!([post(FREE + 5_000).await, post(FREE + 5_001).await], [200, 503]);
+    // It allows for the key's value too.
+    let app = app_with_form_key(store, |layer| layer.max_body_memory(5_100)).await;
+    let post = async |length| {
+        let pieces: Vec<_> = form_in_pieces(length).map(Result::unwrap).collect().await;
+        status_of_post(&app, Body::from(pieces.concat())).await
+    };
+    assert_eq!([post(FREE + 5_000).await, post(FREE + 5_101).await], [200, 503]);
 
-    let stalled = form_in_pieces(FREE + 5_000).chain(stream::pending());
-    let mut upload = Box::pin(status_of_post(&app, Body::from_stream(stalled)));
-    assert!(
-        std::future::poll_fn(|context| upload.as_mut().poll(context).is_pending().into()).await
-    );
-    assert_eq!(budget.available_permits(), 0);
-    assert_eq!([post(FREE).await, post(FREE + 1).await], [200, 503]);
+    let stalled = stream::iter([Ok::<_, Infallible>(Bytes::from(vec![b'x'; FREE + 5_000]))]);
+    let mut upload =
+        Box::pin(status_of_post(&app, Body::from_stream(stalled.chain(stream::pending()))));
+    assert!(poll_fn(|context| upload.as_mut().poll(context).is_pending().into()).await);
+    assert_eq!([post(FREE - 100).await, post(FREE + 200).await], [200, 503]);
     drop(upload);
-    assert_eq!(budget.available_permits(), 5_000);
+    assert_eq!(post(FREE + 5_000).await, 200);
+}
+
+async fn a_body_keeps_its_memory_while_its_request_is_delayed(store: &Store) {
+    let rig = store.rule("sliding-window", "1/1h", "key = 'form.user'\nmax_delay = '1h'").await;
+    let layer = TidegateLayer::new(rig.limiter.clone()).max_body_memory(100_000);
+    let app = Router::new().route("/", post(async |_: Bytes| ())).layer(layer);
+    let form = |user| Body::from(format!("user={user}&padding={}", "x".repeat(100_000)));
+    assert_eq!(status_of_post(&app, form("a")).await, 200);
+
+    let delayed = tokio::spawn({
+        let (app, form) = (app.clone(), form("a"));
+        async move { status_of_post(&app, form).await }
+    });
+    while rig.limiter.health().held == 0 {
+        assert!(!delayed.is_finished());
+        tokio::task::yield_now().await;
+    }
+    assert_eq!(status_of_post(&app, form("b")).await, 503);
+    delayed.abort();
+    assert!(delayed.await.is_err());
+    assert_eq!(status_of_post(&app, form("b")).await, 200);
 }
 
 async fn without_grpc_a_refusal_is_an_http_status(store: &Store) {
@@ -153,6 +179,8 @@ async fn no_site_response_says_how_an_error_page_settles(store: &Store) {
         ("failure.status = 503", Some(NoSiteResponse::SiteFailed), 0),
         ("failure.status = 401", None, 0),
         ("failure.status = 401", Some(NoSiteResponse::RequestBroken), 1),
+        ("failure.status = 401", Some(NoSiteResponse::AnswerLost), 1),
+        ("refund.status = 502", Some(NoSiteResponse::AnswerLost), 0),
         ("refund.status = 502", None, 1),
         ("refund.status = 502", Some(NoSiteResponse::SiteFailed), 0),
         ("refund = true", None, 0),

@@ -1,0 +1,16 @@
+//! Copies of a request and its response that have no secrets in them, for an access log.
+//!
+//! The policy decides such a copy as it decided the original. A value that a key reads becomes a
+//! pseudonym, which is the same for all of its spellings. A value that a condition lists stays,
+//! unless it is a secret: it then becomes its place in the policy. Other values are left out.
+
+mod request;
+mod response;
+mod value;
+
+pub use request::{RedactedHead, Redactor};
+pub use response::response_headers;
+pub use value::restore_listed_secrets;
+
+/// What stands in place of a value that no rule reads.
+const HIDDEN: &str = "***";

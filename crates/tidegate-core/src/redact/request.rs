@@ -1,0 +1,233 @@
+//! A request without its secrets.
+
+use std::borrow::Cow;
+use std::slice::from_ref;
+
+use form_urlencoded::byte_serialize;
+use smallvec::SmallVec;
+
+use super::HIDDEN;
+use super::value::stand_in;
+use crate::policy::Policy;
+use crate::policy::read_fields::ReadField;
+use crate::records::Mask;
+use crate::request::conventions::{METHOD_FIELD, METHOD_HEADERS, REST_FIELD, TOKEN_FIELD};
+use crate::request::credentials::{first_token, only_opens_handshake, tokens_in};
+use crate::request::facts::Facts;
+use crate::request::names::is_field_at;
+use crate::request::{Request, Source, is_header_named, lossless_text};
+
+/// Copies requests without their secrets.
+pub struct Redactor<'a> {
+    /// The policy that is to decide the copies as it decides the originals.
+    pub policy: &'a Policy,
+    /// What makes the pseudonyms.
+    pub mask: &'a Mask,
+}
+
+/// The parts of a request's head that may have had secrets in them.
+pub struct RedactedHead<'r> {
+    /// The path and the query.
+    pub target: Cow<'r, str>,
+    /// The headers that rules read, and those that tell what kind of client sent the request.
+    pub headers: SmallVec<(&'r str, Cow<'r, str>), 4>,
+}
+
+impl Redactor<'_> {
+    /// Returns the head of `request` without its secrets.
+    pub fn head<'r>(&self, request: &Request<'r>) -> RedactedHead<'r> {
+        let mut headers = SmallVec::new();
+        for (name, value) in request.headers.into_iter().flatten() {
+            let text = || lossless_text(value.as_bytes().trim_ascii());
+            headers.extend(self.header(name.as_str(), text).map(|value| (name.as_str(), value)));
+        }
+        if self.fields().any(|(source, _)| matches!(source, Source::Cookie(_))) {
+            headers.extend(self.cookies(request).map(|cookies| ("cookie", cookies.into())));
+        }
+        RedactedHead { target: self.target(request), headers }
+    }
+
+    /// Returns a small body with what rules read in that of `request`, which must have been parsed.
+    /// It is JSON if the original is, and otherwise a form.
+    pub fn body(&self, request: &Request<'_>) -> Option<String> {
+        let parsed = request.parsed_body?;
+        let mut members: Vec<(&[String], String)> = Vec::new();
+        for (source, field) in self.fields() {
+            let Some(path) = source.body_path() else { continue };
+            let values = parsed.values_at(path).unwrap_or_default();
+            members.extend(values.iter().map(|value| (path, stand_in(field, value, self.mask))));
+        }
+        for found in &parsed.fields {
+            let name = from_ref(&found.name);
+            if !self.fields().any(|(source, _)| source.body_path() == Some(name))
+                || !members.iter().any(|(path, _)| *path == name)
+            {
+                members.push((name, self.query_value(&found.name, &found.value)));
+            }
+        }
+        let password = ["password".to_owned()];
+        if parsed.may_name_a_password == Some(true)
+            && !members.iter().any(|(path, _)| *path == password)
+        {
+            members.push((&password, HIDDEN.into()));
+        }
+
+        let facts = Facts::new(request, &self.policy.clients);
+        let is_json =
+            facts.header("content-type").any(|value| value.to_ascii_lowercase().contains("json"));
+        Some(if is_json { as_json(&members) } else { as_form(&members) })
+    }
+
+    fn target<'r>(&self, request: &Request<'r>) -> Cow<'r, str> {
+        let target = request.target.unwrap_or_default();
+        let (path, query) = target.split_once('?').unzip();
+        let mut redacted = self.path(path.unwrap_or(target), request);
+        let Some(query) = query else { return redacted };
+
+        let text = redacted.to_mut();
+        text.push('?');
+        // Rack also splits a query at `;`.
+        for piece in query.split_inclusive(['&', ';']) {
+            let field = piece.trim_end_matches(['&', ';']);
+            if let Some((name, value)) = form_urlencoded::parse(field.as_bytes()).next() {
+                match field.split_once('=') {
+                    Some((sent_name, _)) => {
+                        text.extend([sent_name, "="]);
+                        text.extend(byte_serialize(self.query_value(&name, &value).as_bytes()));
+                    }
+                    // A field with no value may be a token.
+                    None if self.query_field(&name).is_none() => text.push_str(HIDDEN),
+                    None => text.push_str(field),
+                }
+            }
+            text.push_str(&piece[field.len()..]);
+        }
+        redacted
+    }
+
+    /// Returns `path`, with a pseudonym for its last segment if a rule treats it as a secret.
+    fn path<'r>(&self, path: &'r str, request: &Request<'_>) -> Cow<'r, str> {
+        if !self.policy.read_fields().has_secret_path {
+            return path.into();
+        }
+        let facts = Facts::new(request, &self.policy.clients);
+        let is_secret = self.policy.rules().iter().any(|rule| {
+            rule.key.0.iter().any(|part| part.source == Source::Path && part.secret)
+                && rule.applies(&facts)
+        });
+        match path.trim_end_matches('/').rsplit_once('/').filter(|_| is_secret) {
+            Some((folder, last)) => format!("{folder}/x{:016x}", self.mask.pseudonym(last)).into(),
+            None => path.into(),
+        }
+    }
+
+    fn query_value(&self, name: &str, value: &str) -> String {
+        if let Some(field) = self.query_field(name) {
+            stand_in(field, value, self.mask)
+        } else if let Some(field) =
+            self.field(&Source::Bearer).filter(|_| is_field_at(name, &[TOKEN_FIELD]))
+        {
+            stand_in(field, first_token(value), self.mask)
+        } else if value.is_empty()
+            || is_field_at(name, &[METHOD_FIELD])
+            || is_field_at(name, &[REST_FIELD])
+        {
+            value.into()
+        } else {
+            HIDDEN.into()
+        }
+    }
+
+    /// Returns what to show for the header `name`, or `None` to leave it out.
+    fn header<'r>(&self, name: &str, value: impl Fn() -> Cow<'r, str>) -> Option<Cow<'r, str>> {
+        let is_named =
+            |source: &Source| matches!(source, Source::Header(read) if is_header_named(name, read));
+        let field = self.fields().find(|(source, _)| is_named(source)).map(|(_, field)| field);
+        match (name, field) {
+            ("authorization", _) => self.authorization(&value(), field).map(Cow::Owned),
+            // A multipart body is logged as a form.
+            ("content-type", _) if value().to_ascii_lowercase().starts_with("multipart/") => {
+                Some("application/x-www-form-urlencoded".into())
+            }
+            ("user-agent", Some(field)) if field.listed.values().any(Option::is_some) => {
+                Some(stand_in(field, &value(), self.mask).into())
+            }
+            ("user-agent" | "content-type" | "content-length" | "transfer-encoding", _) => {
+                Some(value())
+            }
+            (_, Some(field)) => Some(stand_in(field, &value(), self.mask).into()),
+            ("referer", None) => Some(without_query(value())),
+            _ => METHOD_HEADERS.iter().any(|known| is_header_named(name, known)).then(value),
+        }
+    }
+
+    /// `field` is set if a rule reads the header whole.
+    fn authorization(&self, value: &str, field: Option<&ReadField>) -> Option<String> {
+        if let Some(field) = field.filter(|field| field.listed.contains_key(value)) {
+            return Some(stand_in(field, value, self.mask));
+        }
+        if let Some(bearer) = self.field(&Source::Bearer) {
+            let tokens = tokens_in(value).filter(|token| !token.is_empty());
+            let shown: Vec<_> = tokens
+                .map(|token| format!("Bearer {}", stand_in(bearer, token, self.mask)))
+                .collect();
+            if !shown.is_empty() {
+                return Some(shown.join(", "));
+            }
+        }
+        match field {
+            Some(field) => Some(stand_in(field, value, self.mask)),
+            // A failure rule must know whether a password was tried.
+            None => (!only_opens_handshake(value)).then(|| HIDDEN.into()),
+        }
+    }
+
+    fn cookies(&self, request: &Request<'_>) -> Option<String> {
+        let facts = Facts::new(request, &self.policy.clients);
+        let mut cookies = Vec::new();
+        for (source, field) in self.fields() {
+            let Source::Cookie(name) = source else { continue };
+            for value in facts.cookie(name) {
+                cookies.push(format!("{name}={}", stand_in(field, &value, self.mask)));
+            }
+        }
+        (!cookies.is_empty()).then(|| cookies.join("; "))
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &(Source, ReadField)> {
+        self.policy.read_fields().request.iter()
+    }
+
+    fn field(&self, wanted: &Source) -> Option<&ReadField> {
+        self.fields().find(|(source, _)| source == wanted).map(|(_, field)| field)
+    }
+
+    /// Returns how rules read the field `name` of a query. Keys in the body read the query too.
+    fn query_field(&self, name: &str) -> Option<&ReadField> {
+        let is_named =
+            |source: &Source| source.field_path().is_some_and(|path| is_field_at(name, path));
+        self.fields().find(|(source, _)| is_named(source)).map(|(_, field)| field)
+    }
+}
+
+fn without_query(url: Cow<'_, str>) -> Cow<'_, str> {
+    match url.find(['?', '#']) {
+        Some(end) => url[..end].to_owned().into(),
+        None => url,
+    }
+}
+
+/// Writes values as one JSON object, in which a name may repeat.
+fn as_json(members: &[(&[String], String)]) -> String {
+    let quoted = |text: &str| serde_json::Value::from(text).to_string();
+    let members = members.iter().map(|(path, value)| {
+        let names: Vec<_> = path.iter().map(|name| quoted(name)).collect();
+        format!("{}:{}{}", names.join(":{"), quoted(value), "}".repeat(path.len() - 1))
+    });
+    format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+}
+
+fn as_form(members: &[(&[String], String)]) -> String {
+    let pairs = members.iter().map(|(path, value)| (path.join("."), value));
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+}

@@ -1,0 +1,325 @@
+//! How a connection or stream claims sockets and memory, and learns that it must close.
+
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use tidegate_core::request::Range;
+use tokio::sync::SemaphorePermit;
+use tokio::time::timeout;
+
+use super::ledger::{Capacity, Record, Resource};
+use super::usage::{Order, Usage};
+
+/// How often a new connection that is waiting for room looks for one to close.
+const CONNECTION_RETRY: Duration = Duration::from_millis(20);
+/// How long a request waits for an upstream socket before it looks for one to close.
+const SOCKET_RETRY: Duration = Duration::from_millis(100);
+
+/// One connection or HTTP/2 stream of a listener. Dropping it frees its memory.
+pub(crate) struct Occupant {
+    capacity: Arc<Capacity>,
+    record: Arc<Record>,
+    /// Its key among the capacity's records.
+    key: usize,
+}
+
+/// The right to keep one socket open, until it is dropped.
+pub(crate) struct SocketPermit {
+    occupant: Arc<Occupant>,
+    is_upstream: bool,
+}
+
+/// Counts a request as waiting for an upstream socket, until it is dropped.
+struct SocketWaiter<'o>(&'o Occupant);
+
+impl Occupant {
+    /// Registers a connection that is counted against `client`.
+    pub(crate) fn of_connection(capacity: &Arc<Capacity>, client: Option<IpAddr>) -> Arc<Self> {
+        Self::register(capacity, client.map(Range::of_client), None)
+    }
+
+    /// Registers a new stream of this HTTP/2 connection.
+    pub(super) fn open_stream(&self) -> Arc<Self> {
+        let client = self.usage().client;
+        Self::register(&self.capacity, client, Some(self.record.clone()))
+    }
+
+    fn register(
+        capacity: &Arc<Capacity>,
+        client: Option<Range>,
+        connection: Option<Arc<Record>>,
+    ) -> Arc<Self> {
+        let usage = Mutex::new(Usage::new(client, Instant::now()));
+        let record = Arc::new(Record { usage, has_order: AtomicBool::new(false), connection });
+        let key = capacity.records.lock().insert(record.clone());
+        Arc::new(Self { capacity: capacity.clone(), record, key })
+    }
+
+    /// Counts this occupant against `client` from now on.
+    pub(crate) fn set_client(&self, client: IpAddr) {
+        self.usage().client = Some(Range::of_client(client));
+    }
+
+    /// Runs the occupant's `work` until it ends, or the occupant is told to close.
+    pub(crate) async fn run<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+        let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        self.usage().task = Some(task);
+        let output = poll_fn(|context| {
+            if self.is_closed() { Poll::Ready(None) } else { work.as_mut().poll(context).map(Some) }
+        })
+        .await;
+        let mut usage = self.usage();
+        usage.task = None;
+        // Work that is cut short is dropped, and takes all its data with it.
+        usage.has_task_ended = output.is_some();
+        output
+    }
+
+    /// Returns whether the occupant is to take no more requests. Its task is woken when that changes.
+    pub(crate) fn must_finish(&self) -> bool {
+        self.record.order() != Order::Serve
+    }
+
+    /// Returns whether the client may still be sending a body that nobody reads.
+    pub(crate) fn has_unread_input(&self) -> bool {
+        self.usage().has_unread_input
+    }
+
+    /// Records that the connection has become a WebSocket, which has no timeout.
+    pub(crate) fn become_tunnel(&self) {
+        self.usage().is_tunnel = true;
+    }
+
+    /// Records that `bytes` have gone to or come from the client.
+    pub(crate) fn note_progress(&self, bytes: usize) {
+        self.usage().note_progress(bytes, Instant::now());
+    }
+
+    /// Records whether the socket to the client is full.
+    pub(crate) fn set_write_blocked(&self, is_blocked: bool) {
+        let mut usage = self.usage();
+        usage.is_write_blocked = is_blocked;
+        if !is_blocked {
+            let sent = std::mem::take(&mut usage.unsent);
+            self.remove_memory(&mut usage, sent);
+        }
+    }
+
+    /// Claims one of the listener's connections, and closes others to make room. If it can close
+    /// none, a heavy client waits until `deadline`. Any other waits until there is room.
+    pub(crate) async fn claim_connection(
+        self: &Arc<Self>,
+        deadline: Instant,
+    ) -> Option<SocketPermit> {
+        let capacity = &self.capacity;
+        if let Ok(permit) = capacity.free_connections.try_acquire() {
+            return Some(self.keep(permit, false));
+        }
+        let client = self.usage().client;
+        let is_heavy = capacity.note_claim(Resource::Connections, client, 1);
+        loop {
+            // A closed connection is free only once its task has run, so a flood needs several at a time.
+            let batch = 0..(capacity.limits.connections / 32).max(1);
+            let closed = batch.take_while(|_| capacity.close_expendable(Resource::Connections));
+            let has_closed =
+                closed.count() > 0 || capacity.close_from_heaviest(Resource::Connections, client);
+            if !has_closed && is_heavy && Instant::now() >= deadline {
+                capacity.note_turned_away(Resource::Connections);
+                return None;
+            }
+            if let Ok(permit) = timeout(CONNECTION_RETRY, capacity.free_connections.acquire()).await
+            {
+                return Some(self.keep(permit.ok()?, false));
+            }
+        }
+    }
+
+    /// Claims a socket to the site, if one is free and no other request is waiting.
+    pub(crate) fn try_claim_upstream_socket(self: &Arc<Self>) -> Option<SocketPermit> {
+        if self.capacity.socket_waiters.load(Relaxed) > 0 {
+            return None;
+        }
+        Some(self.keep(self.capacity.free_upstream_sockets.try_acquire().ok()?, true))
+    }
+
+    /// Waits up to `max_wait` for a socket to the site. Light clients go ahead of heavy ones.
+    pub(crate) async fn wait_for_upstream_socket(
+        self: &Arc<Self>,
+        max_wait: Duration,
+    ) -> Option<SocketPermit> {
+        let capacity = &self.capacity;
+        let client = self.usage().client;
+        let is_heavy = capacity.note_claim(Resource::UpstreamSockets, client, 1);
+        let _waiter = SocketWaiter::new(self);
+        let mut acquiring = pin!(async {
+            let _place = if is_heavy {
+                capacity.places_for_heavy_clients.acquire().await.ok()
+            } else {
+                None
+            };
+            capacity.free_upstream_sockets.acquire().await.ok()
+        });
+        let started = Instant::now();
+        while started.elapsed() < max_wait {
+            if let Ok(permit) = timeout(SOCKET_RETRY, &mut acquiring).await {
+                return Some(self.keep(permit?, true));
+            }
+            if self.is_closed() {
+                return None;
+            }
+            // The places for heavy clients are ahead in the line, and may take what is freed.
+            for _ in 0..=if is_heavy { 0 } else { capacity.limits.upstream_sockets / 8 } {
+                if !capacity.close_expendable(Resource::UpstreamSockets) {
+                    capacity.close_from_heaviest(Resource::UpstreamSockets, client);
+                    break;
+                }
+            }
+        }
+        capacity.note_turned_away(Resource::UpstreamSockets);
+        None
+    }
+
+    /// Takes `bytes` of the listener's memory, and closes others to make room. Returns whether it
+    /// has. The last eighth is kept from heavy clients, and the last sixteenth for [`charge`](Self::charge).
+    pub(crate) fn reserve(&self, bytes: usize) -> bool {
+        let total = self.add_memory(&mut self.usage(), bytes);
+        self.confirm_reservation(bytes, total)
+    }
+
+    /// Completes a reservation of `bytes` that has brought the listener's memory to `total`.
+    #[inline]
+    pub(super) fn confirm_reservation(&self, bytes: usize, total: usize) -> bool {
+        let budget = self.capacity.limits.memory.0;
+        total <= budget - budget / 8 || self.make_room_for_reservation(bytes)
+    }
+
+    #[cold]
+    fn make_room_for_reservation(&self, bytes: usize) -> bool {
+        let budget = self.capacity.limits.memory.0;
+        let client = self.usage().client;
+        let is_heavy = self.capacity.note_claim(Resource::Memory, client, bytes);
+        let fits = self.make_room_below(budget - budget / if is_heavy { 8 } else { 16 });
+        if !fits {
+            self.release(bytes);
+            self.capacity.note_turned_away(Resource::Memory);
+        }
+        fits
+    }
+
+    /// Counts `bytes` of memory that are in use already. If there is no room, the occupant is closed.
+    pub(crate) fn charge(&self, bytes: usize) {
+        let budget = self.capacity.limits.memory.0;
+        let total = self.add_memory(&mut self.usage(), bytes);
+        if total > budget && !self.make_room_below(budget) {
+            self.capacity.close_for_room(&self.record, Resource::Memory);
+        }
+    }
+
+    /// Gives back `bytes` of memory.
+    pub(crate) fn release(&self, bytes: usize) {
+        self.remove_memory(&mut self.usage(), bytes);
+    }
+
+    /// Closes others until the listener's memory is at most `limit`. Returns whether it is.
+    fn make_room_below(&self, limit: usize) -> bool {
+        let capacity = &self.capacity;
+        let client = self.usage().client;
+        while capacity.memory.load(Relaxed) > limit {
+            if !capacity.close_expendable(Resource::Memory)
+                && !capacity.close_from_heaviest(Resource::Memory, client)
+            {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Adds to the occupant's memory, and returns the listener's total.
+    pub(super) fn add_memory(&self, usage: &mut Usage, bytes: usize) -> usize {
+        usage.memory += bytes;
+        if usage.order == Order::Close {
+            return 0;
+        }
+        self.capacity.memory.fetch_add(bytes, Relaxed) + bytes
+    }
+
+    pub(super) fn remove_memory(&self, usage: &mut Usage, bytes: usize) {
+        usage.memory -= bytes;
+        if usage.order != Order::Close {
+            self.capacity.memory.fetch_sub(bytes, Relaxed);
+        }
+    }
+
+    pub(super) fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.record.usage.lock()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.record.order() == Order::Close
+    }
+
+    fn keep(self: &Arc<Self>, permit: SemaphorePermit<'_>, is_upstream: bool) -> SocketPermit {
+        permit.forget();
+        let mut usage = self.usage();
+        if is_upstream {
+            usage.upstream_sockets += 1;
+        } else {
+            usage.connections += 1;
+        }
+        SocketPermit { occupant: self.clone(), is_upstream }
+    }
+}
+
+impl Drop for Occupant {
+    fn drop(&mut self) {
+        let mut usage = self.usage();
+        let memory = usage.memory;
+        self.remove_memory(&mut usage, memory);
+        // A survey may still have the record, and must find nothing to close.
+        usage.order = Order::Close;
+        drop(usage);
+        self.capacity.records.lock().remove(self.key);
+    }
+}
+
+impl SocketPermit {
+    /// Returns how many more sockets to the site may be open, idle ones included.
+    pub(crate) fn spare_upstream_sockets(&self) -> usize {
+        self.occupant.capacity.free_upstream_sockets.available_permits()
+    }
+}
+
+impl Drop for SocketPermit {
+    fn drop(&mut self) {
+        let capacity = &self.occupant.capacity;
+        if self.is_upstream {
+            self.occupant.usage().upstream_sockets -= 1;
+            capacity.free_upstream_sockets.add_permits(1);
+        } else {
+            self.occupant.usage().connections -= 1;
+            capacity.free_connections.add_permits(1);
+        }
+    }
+}
+
+impl<'o> SocketWaiter<'o> {
+    fn new(occupant: &'o Occupant) -> Self {
+        occupant.usage().awaited_sockets += 1;
+        occupant.capacity.socket_waiters.fetch_add(1, Relaxed);
+        Self(occupant)
+    }
+}
+
+impl Drop for SocketWaiter<'_> {
+    fn drop(&mut self) {
+        self.0.usage().awaited_sockets -= 1;
+        self.0.capacity.socket_waiters.fetch_sub(1, Relaxed);
+    }
+}

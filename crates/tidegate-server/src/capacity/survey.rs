@@ -1,0 +1,255 @@
+//! Chooses which connections and streams to close when a resource runs short.
+//!
+//! First go those that keep the gate waiting, beginning with the clients that have most of them.
+//! One that waits for the site is closed only to make room for a client that holds far less.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tidegate_core::request::Range;
+
+/// How long a connection or stream may keep the gate waiting before it can be closed for room.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// A client's idle connections share the patience, but each gets at least this much.
+const MIN_PATIENCE: Duration = Duration::from_millis(50);
+/// While heavy clients cause the shortage, a light one loses only connections idle for this long.
+const LONG_IDLE: Duration = Duration::from_secs(2);
+
+/// What a connection or stream wants from its client, and for how long it has waited.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Wait {
+    /// It is waiting for the gate or the site.
+    None,
+    /// It has no request open: it is silent, idle, or in the middle of a request's head.
+    ForRequest(Duration),
+    /// It is this far behind in sending or taking a body, or it is a quiet WebSocket.
+    ForTransfer(Duration),
+}
+
+/// How much of the resource one connection or stream holds.
+pub(super) struct Holding<T> {
+    pub occupant: T,
+    pub client: Option<Range>,
+    pub amount: usize,
+    /// How much more it is waiting for.
+    pub awaited: usize,
+    pub wait: Wait,
+}
+
+/// Who held one resource at one moment.
+pub(super) struct Survey<T> {
+    /// A client that holds more than this is heavy.
+    light_share: usize,
+    shares: HashMap<Range, Share>,
+    /// The holdings that have kept the gate waiting too long. The first to close is last.
+    expendable: Vec<Holding<T>>,
+    /// The other holdings of each heavy client. The first to close is last.
+    of_heavy_clients: HashMap<Range, Vec<Holding<T>>>,
+}
+
+/// What one client holds.
+#[derive(Clone, Copy, Default)]
+struct Share {
+    /// All that it holds or is waiting for.
+    total: usize,
+    /// How much of that is held by connections and streams that wait for the client.
+    waiting_amount: usize,
+    /// How many such connections and streams it has.
+    waiting_count: u32,
+}
+
+impl Wait {
+    pub(super) fn duration(self) -> Option<Duration> {
+        match self {
+            Self::None => None,
+            Self::ForRequest(waited) | Self::ForTransfer(waited) => Some(waited),
+        }
+    }
+}
+
+impl Share {
+    fn add<T>(&mut self, holding: &Holding<T>) {
+        self.total += holding.amount + holding.awaited;
+        if holding.wait != Wait::None {
+            self.waiting_amount += holding.amount;
+            self.waiting_count += 1;
+        }
+    }
+}
+
+impl<T> Survey<T> {
+    pub(super) fn new(holdings: Vec<Holding<T>>, light_share: usize) -> Self {
+        let mut shares: HashMap<Range, Share> = HashMap::new();
+        let mut total = 0;
+        for holding in &holdings {
+            total += holding.amount + holding.awaited;
+            if let Some(client) = holding.client {
+                shares.entry(client).or_default().add(holding);
+            }
+        }
+        let heavy_totals =
+            shares.values().map(|share| share.total).filter(|held| *held > light_share);
+        let is_caused_by_heavy_clients = heavy_totals.sum::<usize>() > total / 2;
+
+        let mut ranked = Vec::new();
+        let mut of_heavy_clients: HashMap<Range, Vec<Holding<T>>> = HashMap::new();
+        for holding in holdings.into_iter().filter(|holding| holding.amount > 0) {
+            let share = holding.client.map_or(
+                Share { total: 0, waiting_amount: holding.amount, waiting_count: 1 },
+                |client| shares[&client],
+            );
+            let is_heavy = share.total > light_share;
+            let is_protected = is_caused_by_heavy_clients && !is_heavy;
+            let is_expendable = match holding.wait {
+                Wait::None => false,
+                Wait::ForRequest(waited) if is_protected => waited >= LONG_IDLE,
+                Wait::ForRequest(waited) => {
+                    waited >= MIN_PATIENCE.max(PATIENCE / share.waiting_count)
+                }
+                Wait::ForTransfer(waited) => !is_protected && waited >= PATIENCE,
+            };
+            if is_expendable {
+                let waited = holding.wait.duration().unwrap_or_default();
+                let waste = share.waiting_amount as u128 * waited.as_millis();
+                ranked.push(((!is_protected, waste), holding));
+            } else if let Some(client) = holding.client.filter(|_| is_heavy) {
+                of_heavy_clients.entry(client).or_default().push(holding);
+            }
+        }
+        ranked.sort_unstable_by_key(|(rank, _)| *rank);
+        for holdings in of_heavy_clients.values_mut() {
+            holdings.sort_unstable_by_key(|holding| holding.wait.duration());
+        }
+        let expendable = ranked.into_iter().map(|(_, holding)| holding).collect();
+        Self { light_share, shares, expendable, of_heavy_clients }
+    }
+
+    /// Returns whether `client` holds more than one visitor needs.
+    pub(super) fn is_heavy(&self, client: Option<Range>) -> bool {
+        self.total_of(client) > self.light_share
+    }
+
+    /// Counts an `amount` that `client` has asked for since the survey was taken.
+    pub(super) fn note_claim(&mut self, client: Option<Range>, amount: usize) {
+        if let Some(client) = client {
+            self.shares.entry(client).or_default().total += amount;
+        }
+    }
+
+    /// Takes the next of the holdings that have kept the gate waiting too long.
+    pub(super) fn take_expendable(&mut self) -> Option<T> {
+        let holding = self.expendable.pop()?;
+        Some(self.remove(holding))
+    }
+
+    /// Takes a holding of the client that holds most, if that is far more than `claimant` holds.
+    pub(super) fn take_from_heaviest(&mut self, claimant: Option<Range>) -> Option<T> {
+        let fair_share = 2 * self.total_of(claimant) + self.light_share;
+        let (_, holdings) = self
+            .of_heavy_clients
+            .iter_mut()
+            .filter(|(_, holdings)| !holdings.is_empty())
+            .map(|(client, holdings)| (self.shares[client].total, holdings))
+            .filter(|(total, _)| *total > fair_share)
+            .min_by_key(|(total, _)| Reverse(*total))?;
+        let holding = holdings.pop()?;
+        Some(self.remove(holding))
+    }
+
+    fn remove(&mut self, holding: Holding<T>) -> T {
+        if let Some(share) = holding.client.and_then(|client| self.shares.get_mut(&client)) {
+            share.total -= holding.amount;
+        }
+        holding.occupant
+    }
+
+    fn total_of(&self, client: Option<Range>) -> usize {
+        client.and_then(|client| self.shares.get(&client)).map_or(0, |share| share.total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIGHT_SHARE: usize = 16;
+
+    fn client(number: u8) -> Option<Range> {
+        Some(Range::of_client([192, 0, 2, number].into()))
+    }
+
+    fn idle(millis: u64) -> Wait {
+        Wait::ForRequest(Duration::from_millis(millis))
+    }
+
+    fn stalled(millis: u64) -> Wait {
+        Wait::ForTransfer(Duration::from_millis(millis))
+    }
+
+    /// Surveys groups of connections: the number of their client, how many, and their wait.
+    fn survey(groups: impl IntoIterator<Item = (u8, usize, Wait)>) -> Survey<u8> {
+        let holdings = groups.into_iter().flat_map(|(number, count, wait)| {
+            let holding = move || Holding {
+                occupant: number,
+                client: client(number),
+                amount: 1,
+                awaited: 0,
+                wait,
+            };
+            std::iter::repeat_with(holding).take(count)
+        });
+        Survey::new(holdings.collect(), LIGHT_SHARE)
+    }
+
+    fn all_expendable(survey: &mut Survey<u8>) -> Vec<u8> {
+        std::iter::from_fn(|| survey.take_expendable()).collect()
+    }
+
+    #[test]
+    fn a_heavy_clients_silent_connections_go_before_a_visitors_older_ones() {
+        let mut survey = survey([
+            (1, 100, idle(60)),
+            (2, 1, idle(60_000)),
+            (3, 1, idle(1_000)),
+            (4, 1, stalled(2_000)),
+        ]);
+        assert_eq!(all_expendable(&mut survey), [[1].repeat(100), vec![2]].concat());
+    }
+
+    #[test]
+    fn a_crowd_of_stalled_clients_goes_before_a_busy_office() {
+        let crowd = (10..110).map(|number| (number, 1, stalled(600)));
+        let mut survey = survey(crowd.chain([(1, 50, Wait::None), (1, 2, idle(100))]));
+        let closed = all_expendable(&mut survey);
+        assert!(closed.len() == 100 && !closed.contains(&1), "{closed:?}");
+    }
+
+    #[test]
+    fn a_busy_connection_is_closed_only_for_a_client_that_holds_far_less() {
+        let mut survey = survey([(1, 60, Wait::None), (2, 30, Wait::None), (3, 6, Wait::None)]);
+        assert_eq!(survey.take_expendable(), None);
+        assert_eq!(
+            [1, 2, 3].map(|claimant| survey.take_from_heaviest(client(claimant))),
+            [None, None, Some(1)]
+        );
+
+        let for_newcomers: Vec<_> =
+            std::iter::from_fn(|| survey.take_from_heaviest(None)).collect();
+        assert_eq!(for_newcomers.len(), (59 - LIGHT_SHARE) + (30 - LIGHT_SHARE));
+        assert!(!for_newcomers.contains(&3));
+    }
+
+    #[test]
+    fn in_a_spike_of_busy_visitors_nobody_is_closed() {
+        let mut survey = survey((0..200).map(|number| (number, 2, Wait::None)));
+        assert_eq!((survey.take_expendable(), survey.take_from_heaviest(None)), (None, None));
+    }
+
+    #[test]
+    fn a_client_becomes_heavy_by_its_claims_since_the_survey() {
+        let mut survey = survey([(1, 30, Wait::None)]);
+        survey.note_claim(client(2), LIGHT_SHARE + 1);
+        assert!(survey.is_heavy(client(2)) && survey.take_from_heaviest(client(2)).is_none());
+    }
+}

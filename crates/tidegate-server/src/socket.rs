@@ -1,0 +1,54 @@
+//! What the sockets to clients and to the site have in common.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// When the kernel starts to probe a silent connection, such as a WebSocket whose peer is gone.
+pub(crate) const KEEPALIVE: Duration = Duration::from_secs(60);
+/// The largest size of a message's first line and its headers together.
+pub(crate) const MAX_HEAD_BYTES: usize = 64 << 10;
+/// The largest number of headers in an HTTP/1 message.
+pub(crate) const MAX_HEADERS: usize = 1_000;
+/// Up to this size, copying the pieces of a message together is quicker than a vectored write.
+const SMALL_WRITE: usize = 4 << 10;
+
+/// Any connection that carries bytes both ways.
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Duplex for T {}
+
+/// A connection that has switched from HTTP to another protocol.
+pub(crate) struct Upgraded {
+    pub stream: Box<dyn Duplex>,
+    /// What had arrived in the new protocol before the switch.
+    pub received: Bytes,
+}
+
+/// Writes `pieces` to `socket` with one system call.
+pub(crate) fn poll_write_pieces(
+    socket: Pin<&mut (impl AsyncWrite + ?Sized)>,
+    context: &mut Context<'_>,
+    pieces: &[IoSlice<'_>],
+) -> Poll<io::Result<usize>> {
+    if let [only] = pieces {
+        return socket.poll_write(context, only);
+    }
+    if total_length(pieces) > SMALL_WRITE {
+        return socket.poll_write_vectored(context, pieces);
+    }
+    let mut joined = SmallVec::<u8, SMALL_WRITE>::new();
+    for piece in pieces {
+        joined.extend_from_slice_copy(piece);
+    }
+    socket.poll_write(context, &joined)
+}
+
+pub(crate) fn total_length(pieces: &[IoSlice<'_>]) -> usize {
+    pieces.iter().map(|piece| piece.len()).sum()
+}
