@@ -66,7 +66,8 @@ pub(crate) fn run() {
         ("memory", String::new()),
         ("Redis", format!("store = {{ url = '{}', prefix = 'bench' }}", redis.url())),
     ];
-    let gates = stores.map(|(name, store)| (name, crate::http::gate(&format!("{store}\n[envoy]"))));
+    let gates =
+        stores.map(|(name, store)| (name, crate::program::gate(&format!("{store}\n[envoy]"))));
     measure::pin_this_thread(OTHER_CORE);
     measure::heading(
         "Envoy's service, beside a tonic service that does nothing",

@@ -1,5 +1,6 @@
 //! Tidegate beside its baselines. `bench/run` builds and runs this; arguments pick sections.
 
+mod cost;
 mod faults;
 mod floors;
 mod grpc;
@@ -10,10 +11,12 @@ mod measure;
 mod memory;
 mod pauses;
 mod peers;
+mod program;
 mod redis;
 mod replay;
 mod saving;
 mod short_pauses;
+mod siege;
 mod traffic;
 mod wide;
 
@@ -30,6 +33,8 @@ fn main() {
         ("pauses", pauses::run),
         ("saving", saving::run),
         ("live", live::run),
+        ("cost", cost::run),
+        ("siege", siege::run),
         ("http", http::run),
         ("grpc", grpc::run),
         ("traffic", traffic::run),

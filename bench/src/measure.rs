@@ -99,11 +99,12 @@ pub(crate) fn unpin_this_thread() {
     pin_this_thread(format!("{SUBJECT_CORE},{OTHER_CORE}"));
 }
 
-/// The CPU time that a process has had, in microseconds. Linux counts it in hundredths of a second.
+/// The CPU time that the living threads of a process have had, in microseconds.
 pub(crate) fn cpu_micros(process: u32) -> f64 {
-    let line = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    let user_and_system = line.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
-    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap() * 1e4).sum()
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+    let lines =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    lines.map(|line| numbers(&line)[0] / 1e3).sum()
 }
 
 /// Names like those of users, and a walk over them that no cache predicts.

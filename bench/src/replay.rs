@@ -29,7 +29,7 @@ pub(crate) fn run() {
         write_log(&folder, lines);
         for (name, policy) in policies {
             std::fs::write(folder.path().join("tidegate.toml"), policy).unwrap();
-            let (mut replay, mut awk) = (crate::http::tidegate(&folder), Command::new("awk"));
+            let (mut replay, mut awk) = (crate::program::tidegate(&folder), Command::new("awk"));
             replay.arg("replay");
             awk.arg(COUNT_BY_MINUTE);
             measure::compare(

@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -12,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tidegate_testkit::{Process, Redis};
 
-use crate::http::tidegate;
+use crate::program::gate_with_policy;
 
 const PAUSES: usize = 6;
 const BETWEEN_PAUSES: Duration = Duration::from_millis(1_500);
@@ -192,17 +191,8 @@ impl Api {
 }
 
 fn gate(redis: &Redis) -> (Process, u16, TempDir) {
-    let folder = TempDir::new().unwrap();
-    let (process, port) = Process::serve(|port| {
-        let store = format!("store = {{ url = '{}', prefix = 'bench' }}", redis.url());
-        std::fs::write(
-            folder.path().join("tidegate.toml"),
-            format!("{RULES}\n{store}\napi.listen = {port}"),
-        )
-        .unwrap();
-        let mut command = tidegate(&folder);
-        command.arg("serve").stderr(Stdio::null());
-        command
-    });
-    (process, port, folder)
+    gate_with_policy(&format!(
+        "store = {{ url = '{}', prefix = 'bench' }}\n{RULES}\n[api]",
+        redis.url()
+    ))
 }

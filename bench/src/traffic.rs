@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tidegate_testkit::{Nginx, Redis, free_port};
 
-use crate::http::{gate, round};
 use crate::measure::{self, OTHER_CORE, SUBJECT_CORE, Sample};
+use crate::program::{gate, round};
 
 /// The difference is smaller than that between rounds, so there are many.
 const ROUNDS: usize = 15;

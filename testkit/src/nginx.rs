@@ -23,6 +23,11 @@ impl Nginx {
 
     /// Starts one like [`Nginx::start`], with these files (name and text) for `include` to find.
     pub fn with_files(http: &str, server: &str, files: &[(&str, &str)]) -> Self {
+        Self::listening("", http, server, files)
+    }
+
+    /// Starts one like [`Nginx::with_files`], with these `options` in its `listen` directive.
+    pub fn listening(options: &str, http: &str, server: &str, files: &[(&str, &str)]) -> Self {
         let folder = TempDir::new().unwrap();
         for (name, text) in files {
             std::fs::write(folder.path().join(name), text).unwrap();
@@ -35,7 +40,7 @@ impl Nginx {
                 "daemon off; master_process off; pid nginx.pid; error_log stderr crit;
                  events {{ worker_connections 4096; }}
                  http {{ access_log off; keepalive_requests 1000000000; {temporary} {http}
-                         server {{ listen 127.0.0.1:{port}; {server} }} }}"
+                         server {{ listen 127.0.0.1:{port} {options}; {server} }} }}"
             );
             std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
             let mut command = Command::new("nginx");

@@ -18,6 +18,7 @@
 //! ```
 
 mod access_log;
+mod address_text;
 pub mod admin;
 pub mod api;
 mod body;

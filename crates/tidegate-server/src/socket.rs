@@ -13,8 +13,6 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub(crate) const KEEPALIVE: Duration = Duration::from_secs(60);
 /// The largest size of a message's first line and its headers together.
 pub(crate) const MAX_HEAD_BYTES: usize = 64 << 10;
-/// The largest number of headers in an HTTP/1 message.
-pub(crate) const MAX_HEADERS: usize = 1_000;
 /// Up to this size, copying the pieces of a message together is quicker than a vectored write.
 const SMALL_WRITE: usize = 4 << 10;
 

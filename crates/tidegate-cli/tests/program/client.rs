@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::Value;
+use tidegate_testkit::connect_from;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -44,8 +45,9 @@ pub(crate) fn request(line: &str, headers: &[(&str, &str)], body: &str) -> Reque
     if target.starts_with('/') && !headers.iter().any(|(name, _)| *name == "host") {
         request = request.header("host", "shop.example");
     }
-    let request =
-        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let request = headers
+        .iter()
+        .fold(request, |request, (name, value)| request.header(*name, value.as_bytes()));
     request.body(body.to_owned().into()).unwrap()
 }
 
@@ -66,10 +68,8 @@ pub(crate) async fn send_from(
     headers: &[(&str, &str)],
     body: &str,
 ) -> Answer {
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind(([127, 0, 0, client], 0).into()).unwrap();
-    Answer::of(over_http1(socket.connect(to).await.unwrap(), request(line, headers, body)).await)
-        .await
+    let stream = connect_from([127, 0, 0, client].into(), to).await.unwrap();
+    Answer::of(over_http1(stream, request(line, headers, body)).await).await
 }
 
 /// Asks until another process has done its part.
@@ -126,7 +126,7 @@ pub(crate) async fn raw(to: SocketAddr, bytes: &str) -> String {
     rest(stream).await
 }
 
-pub(crate) async fn rest(mut stream: TcpStream) -> String {
+pub(crate) async fn rest(mut stream: impl AsyncRead + Unpin) -> String {
     let mut answer = Vec::new();
     // A reset after the answer is a hang-up too.
     let _ = tokio::time::timeout(Duration::from_secs(20), stream.read_to_end(&mut answer))

@@ -8,6 +8,8 @@ use std::process::{Command, Output};
 use tempfile::TempDir;
 use tidegate_testkit::{Process, eventually};
 
+use crate::client::get;
+
 const PROGRAM: &str = env!("CARGO_BIN_EXE_tidegate");
 
 pub(crate) struct Gate {
@@ -62,6 +64,19 @@ impl Gate {
         Self::serve(&format!("[proxy]\nlisten = 0\nupstream = 'http://{upstream}'\n{policy}"))
     }
 
+    /// The same as [`before`](Self::before), in a process that may have so many files open.
+    pub(crate) fn with_open_files(count: usize, upstream: SocketAddr, policy: &str) -> Self {
+        let policy = format!("[proxy]\nlisten = 0\nupstream = 'http://{upstream}'\n{policy}");
+        let arguments = [&format!("--nofile={count}"), PROGRAM, "serve"];
+        let gate = Self::start_program(
+            "prlimit".into(),
+            folder(&[("tidegate.toml", &policy)]),
+            &arguments,
+            &[],
+        );
+        Self { program: PROGRAM.into(), ..gate }
+    }
+
     pub(crate) fn with_flags(arguments: &[&str]) -> Self {
         Self::start(folder(&[]), arguments, &[])
     }
@@ -112,6 +127,18 @@ impl Gate {
         let (code, said) = self.operate(&[arguments, &["--json"]].concat());
         assert_eq!(code, 0, "{said}");
         serde_json::from_str(&said).unwrap()
+    }
+
+    /// The warnings that `status` shows, as one text.
+    pub(crate) fn warnings(&self) -> String {
+        self.ask(&["status"])["warnings"].to_string()
+    }
+
+    /// The value of a metric such as `connections{listener="proxy"}`, from the metrics listener.
+    pub(crate) async fn metric(&self, series: &str) -> usize {
+        let text = get(self.listener("metrics"), "/metrics").await.text;
+        let value = text.lines().find_map(|line| line.strip_prefix(&format!("tidegate_{series} ")));
+        value.unwrap_or_else(|| panic!("no {series} in {text}")).parse().unwrap()
     }
 
     /// Ends the process with a signal, and starts another in its folder.

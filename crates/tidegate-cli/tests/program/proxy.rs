@@ -238,17 +238,6 @@ async fn a_site_that_is_down_is_a_502_and_one_that_is_silent_a_504() {
 }
 
 #[tokio::test]
-async fn only_a_safe_request_is_sent_again_when_the_site_hangs_up() {
-    let site = Site::start().await;
-    let gate = Gate::before(site.address, "");
-    assert_eq!((get(gate.proxy(), "/drops-odd").await.status, site.requests()), (200, 2));
-    assert_eq!(
-        (send(gate.proxy(), "POST /drops-odd", &[], "").await.status, site.requests()),
-        (502, 3)
-    );
-}
-
-#[tokio::test]
 async fn a_refusal_reaches_a_client_that_asks_for_the_head_or_is_still_sending() {
     let gate =
         Gate::before(Site::start().await.address, "[[rule]]\nname = 'closed'\nlimit = '0/1m'");

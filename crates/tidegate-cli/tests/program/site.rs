@@ -14,7 +14,7 @@ use hyper::body::{Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::{Map, json};
-use tokio::net::TcpListener;
+use tokio::net::TcpSocket;
 use tokio::sync::Semaphore;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
@@ -32,7 +32,9 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) async fn start() -> Arc<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = socket.listen(4_096).unwrap();
         let address = listener.local_addr().unwrap();
         let site = Arc::new(Self {
             address,
@@ -72,7 +74,7 @@ impl Site {
         self: Arc<Self>,
         mut request: Request<Incoming>,
     ) -> Result<Response<Body>, &'static str> {
-        let nth = self.requests.fetch_add(1, SeqCst) + 1;
+        self.requests.fetch_add(1, SeqCst);
         let response = Response::builder();
         let response = match request.uri().path() {
             "/events" | "/trickle" => {
@@ -125,7 +127,7 @@ impl Site {
                 let (status, cost) = request.uri().query().unwrap().split_once('&').unwrap();
                 response.status(status).header("tidegate-cost", cost).body(Body::default())
             }
-            "/drops-odd" if nth % 2 == 1 => return Err("hanging up"),
+            "/drops" => return Err("hanging up"),
             path => {
                 if path == "/slow" {
                     tokio::time::sleep(std::time::Duration::from_millis(300)).await;

@@ -32,7 +32,8 @@ async fn a_tls_listener_speaks_both_versions_and_an_https_upstream_is_verified()
     let secure = Gate::start(files(&policy), &["serve"], &[]);
 
     for protocol in ["h2", "http/1.1"] {
-        let stream = connect_trusting(&secure, "localhost", identity.cert.der(), protocol).await;
+        let stream =
+            connect_trusting(&secure, "localhost", identity.cert.der(), protocol).await.unwrap();
         assert_eq!(stream.get_ref().1.alpn_protocol(), Some(protocol.as_bytes()));
         let answer = match protocol {
             "h2" => over_http2(stream, request("GET https://localhost/", &[], "")).await,
@@ -75,17 +76,17 @@ async fn each_site_shows_its_own_certificate() {
     std::fs::write(files.path().join("tidegate.toml"), policy).unwrap();
     let gate = Gate::start(files, &["serve"], &[]);
     for (host, identity) in hosts.into_iter().zip(&identities) {
-        let stream = connect_trusting(&gate, host, identity.cert.der(), "http/1.1").await;
+        let stream = connect_trusting(&gate, host, identity.cert.der(), "http/1.1").await.unwrap();
         assert_eq!(over_http1(stream, request("GET /", &[("host", host)], "")).await.status(), 200);
     }
 }
 
-async fn connect_trusting(
+pub(crate) async fn connect_trusting(
     gate: &Gate,
     host: &'static str,
     root: &CertificateDer<'static>,
     protocol: &str,
-) -> TlsStream<TcpStream> {
+) -> std::io::Result<TlsStream<TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add(root.clone()).unwrap();
     let config = ClientConfig::builder_with_provider(Arc::new(
@@ -100,5 +101,4 @@ async fn connect_trusting(
     TlsConnector::from(Arc::new(config))
         .connect(host.try_into().unwrap(), connect(gate.proxy()).await)
         .await
-        .unwrap()
 }

@@ -4,6 +4,10 @@ use std::borrow::Cow;
 use std::slice::from_ref;
 
 use form_urlencoded::byte_serialize;
+use http::HeaderName;
+use http::header::{
+    AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, REFERER, TRANSFER_ENCODING, USER_AGENT,
+};
 use smallvec::SmallVec;
 
 use super::HIDDEN;
@@ -37,7 +41,9 @@ impl Redactor<'_> {
     /// Returns the head of `request` without its secrets.
     pub fn head<'r>(&self, request: &Request<'r>) -> RedactedHead<'r> {
         let mut headers = SmallVec::new();
-        for (name, value) in request.headers.into_iter().flatten() {
+        let reads_headers = self.fields().any(|(source, _)| matches!(source, Source::Header(_)));
+        let all = request.headers.into_iter().flatten();
+        for (name, value) in all.filter(|(name, _)| reads_headers || is_always_logged(name)) {
             let text = || lossless_text(value.as_bytes().trim_ascii());
             headers.extend(self.header(name.as_str(), text).map(|value| (name.as_str(), value)));
         }
@@ -62,7 +68,7 @@ impl Redactor<'_> {
             if !self.fields().any(|(source, _)| source.body_path() == Some(name))
                 || !members.iter().any(|(path, _)| *path == name)
             {
-                members.push((name, self.query_value(&found.name, &found.value)));
+                members.push((name, self.query_value(&found.name, &found.value).into()));
             }
         }
         let password = ["password".to_owned()];
@@ -81,11 +87,11 @@ impl Redactor<'_> {
     fn target<'r>(&self, request: &Request<'r>) -> Cow<'r, str> {
         let target = request.target.unwrap_or_default();
         let (path, query) = target.split_once('?').unzip();
-        let mut redacted = self.path(path.unwrap_or(target), request);
-        let Some(query) = query else { return redacted };
+        let path = self.path(path.unwrap_or(target), request);
+        let Some(query) = query else { return path };
 
-        let text = redacted.to_mut();
-        text.push('?');
+        let mut text = String::with_capacity(target.len() + 32);
+        text.extend([&path, "?"]);
         // Rack also splits a query at `;`.
         for piece in query.split_inclusive(['&', ';']) {
             let field = piece.trim_end_matches(['&', ';']);
@@ -102,7 +108,7 @@ impl Redactor<'_> {
             }
             text.push_str(&piece[field.len()..]);
         }
-        redacted
+        text.into()
     }
 
     /// Returns `path`, with a pseudonym for its last segment if a rule treats it as a secret.
@@ -121,17 +127,16 @@ impl Redactor<'_> {
         }
     }
 
-    fn query_value(&self, name: &str, value: &str) -> String {
+    fn query_value<'v>(&self, name: &str, value: &'v str) -> Cow<'v, str> {
+        // Comparing spellings is slow, and none is shorter than the name itself.
+        let is_special =
+            |special: &str| name.len() >= special.len() && is_field_at(name, &[special]);
         if let Some(field) = self.query_field(name) {
-            stand_in(field, value, self.mask)
-        } else if let Some(field) =
-            self.field(&Source::Bearer).filter(|_| is_field_at(name, &[TOKEN_FIELD]))
+            stand_in(field, value, self.mask).into()
+        } else if let Some(field) = self.field(&Source::Bearer).filter(|_| is_special(TOKEN_FIELD))
         {
-            stand_in(field, first_token(value), self.mask)
-        } else if value.is_empty()
-            || is_field_at(name, &[METHOD_FIELD])
-            || is_field_at(name, &[REST_FIELD])
-        {
+            stand_in(field, first_token(value), self.mask).into()
+        } else if value.is_empty() || is_special(METHOD_FIELD) || is_special(REST_FIELD) {
             value.into()
         } else {
             HIDDEN.into()
@@ -210,8 +215,16 @@ impl Redactor<'_> {
     }
 }
 
+/// Returns whether a header is logged even if no rule names it.
+fn is_always_logged(name: &HeaderName) -> bool {
+    matches!(
+        *name,
+        AUTHORIZATION | CONTENT_LENGTH | CONTENT_TYPE | REFERER | TRANSFER_ENCODING | USER_AGENT
+    ) || METHOD_HEADERS.iter().any(|known| is_header_named(name.as_str(), known))
+}
+
 fn without_query(url: Cow<'_, str>) -> Cow<'_, str> {
-    match url.find(['?', '#']) {
+    match memchr::memchr2(b'?', b'#', url.as_bytes()) {
         Some(end) => url[..end].to_owned().into(),
         None => url,
     }

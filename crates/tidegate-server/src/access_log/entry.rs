@@ -1,6 +1,5 @@
 //! What is logged of one request. Its line is written when the last part of the gate is done with it.
 
-use std::io::Write;
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -76,7 +75,7 @@ impl Entry {
     ) -> Arc<Self> {
         let mut line = Members(Vec::with_capacity(512));
         line.0.extend_from_slice(LINE_START.as_bytes());
-        write!(line.0, r#","ip":"{client}""#).expect("a vector grows");
+        line.address("ip", client);
         line.text("method", head.method.as_str());
         if let Some(host) = head.headers.get(HOST) {
             // Only a request that is rejected can still have a user and a password there.

@@ -2,6 +2,9 @@
 //! terminal or pass for another line.
 
 use std::io::Write;
+use std::net::IpAddr;
+
+use crate::address_text::push_address;
 
 /// Members of a JSON object, each with the comma that goes before it.
 #[derive(Default)]
@@ -17,6 +20,13 @@ impl Members {
     pub(super) fn json(&mut self, name: &str, value: &str) {
         self.name(name);
         self.0.extend_from_slice(value.as_bytes());
+    }
+
+    pub(super) fn address(&mut self, name: &str, address: IpAddr) {
+        self.name(name);
+        self.0.push(b'"');
+        push_address(&mut self.0, address);
+        self.0.push(b'"');
     }
 
     pub(super) fn number(&mut self, name: &str, value: u64) {

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::handler::{ConnectionState, Handler, Peer};
 use super::request::OpenRequest;
 use crate::capacity::{Occupant, Timeouts};
-use crate::socket::{Duplex, MAX_HEAD_BYTES, MAX_HEADERS, Upgraded};
+use crate::socket::{Duplex, MAX_HEAD_BYTES, Upgraded};
 
 /// How long a client that is no longer listened to may pause before its connection is closed.
 const LINGER_PAUSE: Duration = Duration::from_secs(5);
@@ -39,7 +39,6 @@ pub(super) async fn serve<S: ConnectionState>(
     let mut connection = Builder::new()
         .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(MAX_HEAD_BYTES)
-        .max_headers(MAX_HEADERS)
         // The listener enforces the timeouts of all its connections.
         .header_read_timeout(None)
         .serve_connection(TokioIo::new(stream), service);

@@ -44,7 +44,7 @@ impl Proxy {
         let spawning_gate = gate.clone();
         let limiter = gate.limiter.clone();
         let layer = TidegateLayer::new(gate.limiter.clone())
-            .peer(|head| Some(route_of(head).hop.peer))
+            .peer(|head| Some(route_of(head).hop.address_for_rules))
             .max_key_body(sites.settings.max_key_body.0)
             .body_timeout(client_timeout)
             .body_memory(|head| ExchangeMemory(route_of(head).exchange.clone()))

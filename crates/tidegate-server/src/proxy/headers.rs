@@ -1,9 +1,8 @@
 //! The headers that change as a message passes the proxy.
 
-use std::fmt::Write;
 use std::net::IpAddr;
 
-use bytes::BytesMut;
+use bytes::Bytes;
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
     TRANSFER_ENCODING, UPGRADE, VIA,
@@ -12,12 +11,14 @@ use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Version};
 use hyper::body::Body as _;
+use smallvec::SmallVec;
 use tidegate::Verdict;
 use tidegate_core::request::forwarding::{
     is_forwarding_header, is_rerouting_header, is_tidegate_header,
 };
 use tidegate_core::request::{Clients, is_header_named};
 
+use crate::address_text::push_address;
 use crate::body::OutgoingBody;
 use crate::http_error::HttpError;
 
@@ -31,6 +32,8 @@ const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 pub(super) struct Hop {
     pub peer: IpAddr,
     pub client: IpAddr,
+    /// The address from which the rules find the same client, with as little work as possible.
+    pub address_for_rules: IpAddr,
     /// Whether the peer is one of the policy's trusted proxies.
     pub is_trusted: bool,
     /// Whether the peer is or may be a proxy, whose connection carries other clients' requests too.
@@ -70,7 +73,9 @@ impl Hop {
         for name in forged {
             headers.remove(name);
         }
-        Self { peer, client, is_trusted, is_shared, secure }
+        let address_for_rules =
+            if client != peer && clients.trusted_proxies.contains(client) { peer } else { client };
+        Self { peer, client, address_for_rules, is_trusted, is_shared, secure }
     }
 }
 
@@ -109,10 +114,13 @@ pub(super) fn for_upstream(
     websocket: bool,
 ) {
     let headers = &mut head.headers;
-    let takes_trailers = has_token(headers, &TE, "trailers");
     let (chain, client) = address_values(headers, hop);
-    drop_hop_by_hop(headers);
-    headers.remove(EXPECT);
+    let mut takes_trailers = false;
+    if headers.keys().any(|name| is_hop_by_hop(name) || name == EXPECT) {
+        takes_trailers = has_token(headers, &TE, "trailers");
+        drop_hop_by_hop(headers);
+        headers.remove(EXPECT);
+    }
 
     headers.insert(REAL_IP, client);
     headers.insert(FORWARDED_FOR, chain);
@@ -124,7 +132,9 @@ pub(super) fn for_upstream(
     if let Some(host) = headers.get(HOST).cloned() {
         headers.entry(FORWARDED_HOST).or_insert(host);
     }
-    headers.extend(verdict.site_headers());
+    for (name, value) in verdict.site_headers() {
+        headers.insert(name, value);
+    }
     // HTTP/2 lets a client split its cookies; HTTP/1.1 does not.
     if head.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
         headers.insert(COOKIE, bytes(joined(headers, &COOKIE, b"; ")));
@@ -153,6 +163,9 @@ pub(super) fn for_client(headers: &mut HeaderMap, websocket: bool) {
 /// Removes the headers that `Connection` names. The site will not get them, so the rules must not
 /// see them either.
 pub(super) fn remove_connection_options(headers: &mut HeaderMap) {
+    if !headers.contains_key(CONNECTION) {
+        return;
+    }
     let still_needed = [UPGRADE, TE, CONNECTION, FORWARDED_FOR];
     for name in connection_options(headers).iter().filter(|name| !still_needed.contains(name)) {
         headers.remove(name);
@@ -161,50 +174,60 @@ pub(super) fn remove_connection_options(headers: &mut HeaderMap) {
 
 /// Returns the header names that `Connection` lists, apart from `Host`.
 fn connection_options(headers: &HeaderMap) -> Vec<HeaderName> {
-    let named =
-        tokens(headers, &CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
-    named
-        .filter_map(|token| HeaderName::from_bytes(token).ok())
-        .filter(|name| name != HOST)
-        .collect()
+    let mut names = Vec::new();
+    for token in tokens(headers, &CONNECTION) {
+        if !token.eq_ignore_ascii_case(b"keep-alive") && !token.eq_ignore_ascii_case(b"close") {
+            names.extend(HeaderName::from_bytes(token).ok().filter(|name| name != HOST));
+        }
+    }
+    names
 }
 
 /// Returns the values of `X-Forwarded-For` and `X-Real-IP` for the site. They share one buffer.
 fn address_values(headers: &HeaderMap, hop: &Hop) -> (HeaderValue, HeaderValue) {
-    let mut buffer = BytesMut::with_capacity(96);
+    let mut buffer = Vec::with_capacity(64);
     if hop.is_trusted {
         for line in headers.get_all(FORWARDED_FOR).iter().filter(|line| !line.is_empty()) {
             buffer.extend_from_slice(line.as_bytes());
             buffer.extend_from_slice(b", ");
         }
     }
-    let mut finish_with = |address: IpAddr| {
-        write!(buffer, "{address}").expect("the buffer grows");
-        HeaderValue::from_maybe_shared(buffer.split().freeze())
-            .expect("header values and addresses are printable")
+    push_address(&mut buffer, hop.peer);
+    let chain_length = buffer.len();
+    push_address(&mut buffer, hop.client);
+    let mut chain = Bytes::from(buffer);
+    let client = chain.split_off(chain_length);
+    let value = |text| {
+        HeaderValue::from_maybe_shared(text).expect("header values and addresses are printable")
     };
-    (finish_with(hop.peer), finish_with(hop.client))
+    (value(chain), value(client))
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
-    let chunked = headers.contains_key(TRANSFER_ENCODING);
-    let mut dropped = connection_options(headers);
-    let is_hop_by_hop = |name: &HeaderName| {
-        matches!(
-            *name,
-            CONNECTION
-                | TE
-                | TRANSFER_ENCODING
-                | UPGRADE
-                | PROXY_AUTHENTICATE
-                | PROXY_AUTHORIZATION
-        ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
-            || (chunked && name == CONTENT_LENGTH)
-    };
-    dropped.extend(headers.keys().filter(|name| is_hop_by_hop(name)).cloned());
-    for name in dropped {
+    let mut dropped: SmallVec<HeaderName, 4> = SmallVec::new();
+    for name in headers.keys() {
+        if is_hop_by_hop(name) {
+            dropped.push(name.clone());
+        }
+    }
+    if dropped.contains(&TRANSFER_ENCODING) {
+        dropped.push(CONTENT_LENGTH);
+    }
+    if dropped.contains(&CONNECTION) {
+        for name in connection_options(headers) {
+            headers.remove(name);
+        }
+    }
+    for name in &dropped {
         headers.remove(name);
     }
+}
+
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        *name,
+        CONNECTION | TE | TRANSFER_ENCODING | UPGRADE | PROXY_AUTHENTICATE | PROXY_AUTHORIZATION
+    ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
 }
 
 fn switch_to_websocket(headers: &mut HeaderMap) {

@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,7 +13,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Body as _;
 use tokio::time::Instant;
 
-use super::connection::Connection;
+use super::connection::{Connection, TimedOut};
 use super::connector::Connector;
 use super::download::{Download, Transfer, deadline};
 use super::failure::{Failure, FetchError};
@@ -112,25 +111,27 @@ impl Upstream {
                 connection.sender.try_send_request(unsent.take().expect("it has not been sent"))
             );
             let answer = poll_fn(|context| {
-                connection.poll_until(context, |context, timer| {
-                    if let Poll::Ready(answer) = sending.as_mut().poll(context) {
-                        return Poll::Ready(answer.map_err(|mut error| {
-                            *unsent = error.take_message();
-                            Failure::Broken(error.into_error())
-                        }));
-                    }
-                    let deadline = || deadline(started, upload.as_ref(), self.timeout);
-                    timer.poll(context, deadline).map(|()| Err(Failure::TimedOut))
-                })
+                let deadline = || deadline(started, upload.as_ref(), self.timeout);
+                connection.poll_until(
+                    context,
+                    |context| sending.as_mut().poll(context),
+                    Some(deadline),
+                )
             });
-            let response = match answer.await {
+            let response = match answer.await.map_err(|TimedOut| Failure::TimedOut)? {
                 Ok(response) => response,
-                // The server had closed the connection before any of the request was written.
-                Err(_) if unsent.is_some() && is_reused => continue,
-                Err(failure) => return Err(failure),
+                Err(mut error) => {
+                    *unsent = error.take_message();
+                    // The server had closed the connection before any of the request was written.
+                    if unsent.is_some() && is_reused {
+                        continue;
+                    }
+                    return Err(Failure::Broken(error.into_error()));
+                }
             };
 
-            connection.last_response = Instant::now();
+            let now = Instant::now();
+            connection.last_response = now;
             connection.permit = permit.take();
             let status = response.status();
             return Ok(response.map(|incoming| {
@@ -142,7 +143,7 @@ impl Upstream {
                     is_error: status.is_client_error() || status.is_server_error(),
                     timeout: self.timeout,
                     may_pause: false,
-                    waiting_since: None,
+                    waiting_since: Some(now),
                 };
                 Download::new(transfer, status == StatusCode::SWITCHING_PROTOCOLS)
             }));

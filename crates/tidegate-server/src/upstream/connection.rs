@@ -3,22 +3,26 @@
 //! It has no task of its own. Whoever waits for its response drives it, which saves passing each
 //! request and response between two tasks.
 
+use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::connector::Connector;
 use super::stream::{NextRequest, ServerStream};
 use crate::body::OutgoingBody;
 use crate::capacity::SocketPermit;
-use crate::socket::{MAX_HEAD_BYTES, MAX_HEADERS, Upgraded};
+use crate::socket::{MAX_HEAD_BYTES, Upgraded};
 
+/// The largest number of headers in a response.
+const MAX_HEADERS: usize = 1_000;
 /// How many rounds of work a connection does before other tasks get a turn.
 const MAX_ROUNDS: usize = 8;
 
@@ -34,13 +38,14 @@ pub(super) struct Connection {
     signal: Arc<Signal>,
     /// Wakes the `signal`.
     waker: Waker,
-    timer: Timer,
+    /// Deadlines are seldom reached, so it is moved only when it has gone off too early.
+    timer: Pin<Box<Sleep>>,
     /// It comes last, so that it is given back only once the socket is closed.
     pub permit: Option<SocketPermit>,
 }
 
-/// A timer for deadlines that are seldom reached. It is moved only when it has gone off too early.
-pub(super) struct Timer(Pin<Box<Sleep>>);
+/// A server has stalled for too long.
+pub(super) struct TimedOut;
 
 /// Notes that a connection has work to do, and wakes the task that is waiting for it.
 #[derive(Default)]
@@ -75,26 +80,40 @@ impl Connection {
             has_ended: false,
             waker: signal.clone().into(),
             signal,
-            timer: Timer(Box::pin(sleep_until(now))),
+            timer: Box::pin(sleep_until(now)),
             permit: None,
         }))
     }
 
-    /// Drives the connection until `poll_result` is ready.
+    /// Drives the connection until `poll_result` is ready, or until the `deadline`, if there is one.
+    /// The deadline may move, but never back.
+    ///
+    /// Only the connection's own work may be able to make the result ready.
     pub(super) fn poll_until<T>(
         &mut self,
         context: &mut Context<'_>,
-        mut poll_result: impl FnMut(&mut Context<'_>, &mut Timer) -> Poll<T>,
-    ) -> Poll<T> {
+        mut poll_result: impl FnMut(&mut Context<'_>) -> Poll<T>,
+        mut deadline: Option<impl FnMut() -> Instant>,
+    ) -> Poll<Result<T, TimedOut>> {
+        // The result is looked at after each round, so it needs to wake nobody. It must then not
+        // be told to give way either, since that too relies on its waker.
+        let mut result = pin!(unconstrained(poll_fn(&mut poll_result)));
+        let mut poll_result = || result.as_mut().poll(&mut Context::from_waker(Waker::noop()));
         for _ in 0..MAX_ROUNDS {
-            self.do_pending_work();
-            let result = poll_result(&mut Context::from_waker(&self.waker), &mut self.timer);
-            if result.is_ready() {
-                return result;
+            if let Poll::Ready(result) = poll_result() {
+                return Poll::Ready(Ok(result));
+            }
+            if self.do_pending_work() {
+                continue;
+            }
+            if deadline.as_mut().is_some_and(|deadline| self.has_reached(deadline)) {
+                return Poll::Ready(Err(TimedOut));
             }
             if self.has_ended {
                 // Dropping it fails whatever still waits for it.
-                self.protocol = None;
+                if self.protocol.take().is_some() {
+                    continue;
+                }
             }
             if self.signal.wait(context.waker()) {
                 return Poll::Pending;
@@ -110,14 +129,14 @@ impl Connection {
         !self.has_ended && self.sender.is_ready()
     }
 
-    /// Waits until the rest of the request is sent. Returns whether the connection is then ready.
-    /// `deadline` says how long to wait, and may move.
+    /// Waits until the rest of the request is sent, or until the `deadline`. Returns whether the
+    /// connection is then ready.
     pub(super) fn poll_ready(
         &mut self,
         context: &mut Context<'_>,
-        deadline: impl Fn() -> Instant,
+        deadline: impl FnMut() -> Instant,
     ) -> Poll<bool> {
-        let timed_out = self.poll_until(context, |context, timer| timer.poll(context, &deadline));
+        let timed_out = self.poll_until(context, |_| Poll::<()>::Pending, Some(deadline));
         if self.has_ended || self.sender.is_ready() || timed_out.is_ready() {
             return Poll::Ready(self.is_ready());
         }
@@ -134,33 +153,27 @@ impl Connection {
         Some(Upgraded { stream: parts.io.into_inner().into_socket()?, received: parts.read_buf })
     }
 
-    fn do_pending_work(&mut self) {
-        if self.signal.take()
-            && !self.has_ended
-            && let Some(protocol) = &mut self.protocol
-        {
+    /// Does the reading and writing that has become possible. Returns whether there was any.
+    fn do_pending_work(&mut self) -> bool {
+        let has_work = self.signal.take() && !self.has_ended;
+        if has_work && let Some(protocol) = &mut self.protocol {
             // An error also reaches the response or its body.
             let mut context = Context::from_waker(&self.waker);
             self.has_ended = protocol.poll_without_shutdown(&mut context).is_ready();
         }
+        has_work
     }
-}
 
-impl Timer {
-    /// Waits for the time that `deadline` gives, which must never move back.
-    pub(super) fn poll(
-        &mut self,
-        context: &mut Context<'_>,
-        deadline: impl Fn() -> Instant,
-    ) -> Poll<()> {
-        while self.0.as_mut().poll(context).is_ready() {
+    /// Returns whether the `deadline` has passed. If not, the signal is raised by then.
+    fn has_reached(&mut self, mut deadline: impl FnMut() -> Instant) -> bool {
+        while self.timer.as_mut().poll(&mut Context::from_waker(&self.waker)).is_ready() {
             let deadline = deadline();
-            if self.0.deadline() >= deadline {
-                return Poll::Ready(());
+            if self.timer.deadline() >= deadline {
+                return true;
             }
-            self.0.as_mut().reset(deadline);
+            self.timer.as_mut().reset(deadline);
         }
-        Poll::Pending
+        false
     }
 }
 

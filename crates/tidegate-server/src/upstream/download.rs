@@ -10,7 +10,7 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::Instant;
 
-use super::connection::Connection;
+use super::connection::{Connection, TimedOut};
 use super::pool::Pool;
 use crate::body::{BodyError, Progress};
 use crate::socket::Upgraded;
@@ -80,18 +80,16 @@ impl Transfer {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let Self { incoming, connection, upload, timeout, may_pause, waiting_since, .. } = self;
-        connection.poll_until(context, |context, timer| {
-            if let Poll::Ready(frame) = Pin::new(&mut *incoming).poll_frame(context) {
+        let poll_frame = |context: &mut Context<'_>| Pin::new(&mut *incoming).poll_frame(context);
+        let since = *waiting_since.get_or_insert_with(Instant::now);
+        let deadline = (!*may_pause).then_some(|| deadline(since, upload.as_ref(), *timeout));
+        match ready!(connection.poll_until(context, poll_frame, deadline)) {
+            Ok(frame) => {
                 *waiting_since = None;
-                return Poll::Ready(frame).map_err(|error| BodyError::Broken(error.into()));
+                Poll::Ready(frame).map_err(|error| BodyError::Broken(error.into()))
             }
-            if *may_pause {
-                return Poll::Pending;
-            }
-            let since = *waiting_since.get_or_insert_with(Instant::now);
-            ready!(timer.poll(context, || deadline(since, upload.as_ref(), *timeout)));
-            Poll::Ready(Some(Err(BodyError::Stalled)))
-        })
+            Err(TimedOut) => Poll::Ready(Some(Err(BodyError::Stalled))),
+        }
     }
 
     /// Gives the connection back to its pool, once the rest of the request is sent.

@@ -5,7 +5,8 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use smallvec::SmallVec;
 use tidegate_core::decide::Verdict;
 use tidegate_core::policy::{Policy, RefusalPages};
 
@@ -32,16 +33,16 @@ pub enum Audience {
     Program,
 }
 
-/// The body of an `application/problem+json` response, as RFC 9457 defines it.
-#[derive(Default, Serialize)]
-struct Problem<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    title: &'a str,
-    status: u16,
+/// The members of an `application/problem+json` body (RFC 9457) after its type, title and status.
+#[derive(Serialize)]
+struct ProblemDetails<'a> {
     detail: &'a str,
-    #[serde(rename = "violated-policies", skip_serializing_if = "Vec::is_empty")]
-    violated: Vec<&'a str>,
+    #[serde(
+        rename = "violated-policies",
+        skip_serializing_if = "<[_]>::is_empty",
+        serialize_with = "as_list"
+    )]
+    violated: SmallVec<&'a str, 2>,
     #[serde(flatten)]
     verdict: Option<&'a Verdict>,
 }
@@ -130,16 +131,30 @@ impl Audience {
         if self == Self::Grpc {
             return grpc_status(status, detail, verdict);
         }
-        let title = status.canonical_reason().unwrap_or_default();
         let kind =
             if status == StatusCode::TOO_MANY_REQUESTS { QUOTA_EXCEEDED } else { "about:blank" };
+        let title = status.canonical_reason().unwrap_or_default();
         let standings = verdict.iter().flat_map(|verdict| verdict.standings());
         let violated = standings.map(|standing| standing.rule()).collect();
-        let problem = Problem { kind, title, status: status.as_u16(), detail, violated, verdict };
+
+        // These members need no escaping, and looking for any would be much of a refusal's cost.
         let mut body = Vec::with_capacity(512);
-        serde_json::to_writer(&mut body, &problem).expect("a problem has only string keys");
+        for piece in
+            [r#"{"type":""#, kind, r#"","title":""#, title, r#"","status":"#, status.as_str()]
+        {
+            body.extend_from_slice(piece.as_bytes());
+        }
+        let rest = body.len();
+        serde_json::to_writer(&mut body, &ProblemDetails { detail, violated, verdict })
+            .expect("a problem has only string keys");
+        // The brace that opens the other members becomes the comma before them.
+        body[rest] = b',';
         whole(status, PROBLEM, body)
     }
+}
+
+fn as_list<S: Serializer>(names: &[&str], serializer: S) -> Result<S::Ok, S::Error> {
+    names.serialize(serializer)
 }
 
 /// Returns a response with all of its `body`, and a header that forbids caching it.
@@ -151,7 +166,7 @@ pub fn whole(
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
     let headers = response.headers_mut();
-    headers.reserve(8);
+    headers.reserve(12);
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response

@@ -1,5 +1,7 @@
 //! What a refused client is told, in English and Simplified Chinese.
 
+use std::fmt::Write;
+
 use http::HeaderMap;
 use http::header::ACCEPT_LANGUAGE;
 use tidegate_core::decide::{Reason, Verdict};
@@ -55,12 +57,12 @@ impl Language {
 
     /// Describes a refusal and its reference code in one line.
     pub fn refusal(self, verdict: &Verdict) -> String {
-        match verdict.reference() {
-            Some(code) => {
-                format!("{} {}{code}", self.cause(verdict), self.pick("Reference: ", "参考码："))
-            }
-            None => self.cause(verdict),
+        let mut text = self.cause(verdict);
+        if let Some(code) = verdict.reference() {
+            text.push_str(self.pick(" Reference: ", " 参考码："));
+            write!(text, "{code}").expect("a string grows");
         }
+        text
     }
 
     pub(super) fn refusal_page(self, verdict: &Verdict) -> String {
@@ -81,13 +83,7 @@ impl Language {
 
     /// Says why a request was refused, and when to try again.
     fn cause(self, verdict: &Verdict) -> String {
-        let wait = verdict.retry_after_secs().map(|seconds| match self {
-            Self::English => format!(" Please try again in {}.", wait_in_words(seconds)),
-            Self::Chinese => {
-                let (number, unit) = rounded_up(seconds);
-                format!("请在 {number} {}后重试。", unit.chinese)
-            }
-        });
+        let wait = verdict.retry_after_secs();
         let cause = match (verdict.reason(), &wait) {
             (Reason::Banned, Some(_)) => self.pick("You are blocked for now.", "您已被暂时封禁。"),
             (Reason::Banned, None) => self.pick("You are blocked.", "您已被封禁。"),
@@ -102,7 +98,26 @@ impl Language {
             ),
             _ => self.pick("This request is not allowed.", "不允许此请求。"),
         };
-        format!("{cause}{}", wait.unwrap_or_default())
+        let mut text = String::with_capacity(128);
+        text.push_str(cause);
+        if let Some(seconds) = wait {
+            text.push_str(self.pick(" Please try again in ", "请在 "));
+            self.push_wait(&mut text, seconds);
+            text.push_str(self.pick(".", "后重试。"));
+        }
+        text
+    }
+
+    /// Appends a wait such as `3 minutes`. It rounds up, so that a retry after that time passes.
+    fn push_wait(self, text: &mut String, seconds: u64) {
+        let (number, unit) = rounded_up(seconds);
+        let plural = self.pick(if number == 1 { "" } else { "s" }, "");
+        text.extend([
+            itoa::Buffer::new().format(number),
+            " ",
+            self.pick(unit.english, unit.chinese),
+            plural,
+        ]);
     }
 
     pub(super) fn page(self, title: &str, content: &str) -> String {
@@ -126,8 +141,9 @@ pub fn page(title: &str, content: &str) -> String {
 
 /// Writes a wait in English, such as `3 minutes`. It rounds up, so that a retry after that time passes.
 pub fn wait_in_words(seconds: u64) -> String {
-    let (number, unit) = rounded_up(seconds);
-    format!("{number} {}{}", unit.english, if number == 1 { "" } else { "s" })
+    let mut text = String::new();
+    Language::English.push_wait(&mut text, seconds);
+    text
 }
 
 /// Rounds `seconds` up to a number of the largest unit that fits into them twice.

@@ -17,8 +17,8 @@ pub(super) enum Framework {
 }
 
 /// A running application. It stops when dropped.
-pub(super) struct Application {
-    pub framework: Framework,
+pub(crate) struct Application {
+    pub(super) framework: Framework,
     pub address: SocketAddr,
     server: Process,
     _scratch: TempDir,
@@ -26,6 +26,15 @@ pub(super) struct Application {
 
 impl Application {
     pub(super) fn start(framework: Framework) -> Self {
+        Self::with_options(framework, "")
+    }
+
+    /// The Django application, with further `options` for gunicorn.
+    pub(crate) fn gunicorn(options: &str) -> Self {
+        Self::with_options(Framework::Django, options)
+    }
+
+    fn with_options(framework: Framework, options: &str) -> Self {
         let port = free_port();
         let address = SocketAddr::from(([127, 0, 0, 1], port));
         let (folder, program, arguments) = match framework {
@@ -46,7 +55,7 @@ impl Application {
         let log = File::create(&log_path).unwrap();
         let mut command = Command::new(program);
         command
-            .args(arguments.split(' '))
+            .args(options.split_whitespace().chain(arguments.split(' ')))
             .current_dir(
                 Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frameworks").join(folder),
             )

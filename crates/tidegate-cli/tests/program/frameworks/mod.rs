@@ -12,7 +12,8 @@ mod methods;
 mod paths;
 mod table;
 
-use application::{Application, Framework};
+pub(crate) use application::Application;
+use application::Framework;
 
 /// Checks every table, and reports all the rows that fail together.
 async fn check_every_table(framework: Framework) {

@@ -1,0 +1,265 @@
+//! The proxy's access log, and its replay.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tidegate_testkit::{Process, Redis, eventually, free_port};
+
+use crate::client::{get, raw, send, send_from};
+use crate::gate::{Gate, folder, run, tidegate};
+use crate::site::Site;
+
+const LOGGED: &str = "access_log = 'access.jsonl'\n[admin]\nlisten = 0\n";
+
+/// Rules that read each part of a request. Every secret has `s3cret` in it.
+const RULES: &str = "
+    [[rule]]\nname = 'address'\nmatch.path = '/address'\nlimit = '5/1h'\nban = '1h'
+    except.header.x-bypass = 'pass-s3cret'
+    [[rule]]\nname = 'bucket'\nmatch.path = '/bucket'\nalgorithm = 'token-bucket'\nlimit = '50/1s'\nburst = 3
+    [[rule]]\nname = 'token'\nmatch.path = '/token'\nkey = 'bearer'\nlimit = '2/1h'
+    [[rule]]\nname = 'header'\nmatch = { path = '/header', header.x-plan = 'free' }\nkey = 'header.x-api-key'\nlimit = '2/1h'
+    [[rule]]\nname = 'cookie'\nmatch.path = '/cookie'\nkey = 'cookie.sid'\nlimit = '2/1h'
+    [[rule]]\nname = 'phone'\nmatch = { path = '/sms', query.action = 'send' }\nkey = 'query.phone'\nnormalize = 'phone'\nlimit = '2/1h'
+    [[rule]]\nname = 'json'\nmatch.path = '/json'\nkey = 'json.account.name'\nlimit = '2/1h'
+    [[rule]]\nname = 'delete'\nmatch = { path = '/thing', method = 'DELETE' }\nlimit = '2/1h'
+    [[rule]]\nname = 'login'\nmatch.path = '/login'\nkey = 'form.user'\nlimit = '3/1h'\nreset_on_success = true
+    failure.header.tidegate-login = '*wrong*'
+    [[rule]]\nname = 'cost'\nmatch.path = '/costs'\nlimit = '20/1h'\ntrue_cost = 'tidegate-cost'\nrefund.status = 500
+    [[rule]]\nname = 'slots'\nmatch.path = '/slow'\nkey = 'global'\nalgorithm = 'concurrency'\nlimit = 4
+";
+
+fn text_of(gate: &Gate, name: &str) -> String {
+    fs::read_to_string(gate.folder.path().join(name)).unwrap_or_default()
+}
+
+/// Waits until the log has `count` lines, and returns them.
+fn lines(gate: &Gate, count: usize) -> Vec<Value> {
+    eventually("the lines are written", || {
+        text_of(gate, "access.jsonl").matches('\n').count() >= count
+    });
+    let lines = parse(&text_of(gate, "access.jsonl"));
+    assert_eq!(lines.len(), count);
+    lines
+}
+
+fn parse(text: &str) -> Vec<Value> {
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("{line}")))
+        .collect()
+}
+
+/// Sends one of many kinds of request, picked by `number`.
+async fn send_varied(gate: &Gate, number: usize) {
+    let who = number / 11 % 3;
+    let is_odd = number % 2 == 1;
+    let secret = format!("s3cret-{who}");
+    let bearer = format!("Bearer {secret}");
+    let cookie = format!("other=s3cret; sid={secret}");
+    let name = if is_odd { format!("S3CRET-{who}") } else { secret.clone() };
+    let (line, headers, body): (String, Vec<(&str, &str)>, String) = match number % 11 {
+        0 if is_odd => ("GET /address".into(), vec![("x-bypass", "pass-s3cret")], String::new()),
+        0 => {
+            ("GET /address?s3cret&code=s3cret".into(), vec![("x-bypass", "s3cret")], String::new())
+        }
+        1 => ("GET /bucket".into(), vec![("referer", "http://a/?s3cret")], String::new()),
+        2 if is_odd => (format!("GET /token?access_token={secret}"), vec![], String::new()),
+        2 => ("GET /token".into(), vec![("authorization", &bearer)], String::new()),
+        3 => {
+            let plan = if is_odd { "free" } else { "s3cret" };
+            ("GET /header".into(), vec![("x-plan", plan), ("x_api_key", &secret)], String::new())
+        }
+        4 => ("GET /cookie".into(), vec![("cookie", &cookie)], String::new()),
+        5 if is_odd => {
+            (format!("GET /sms?action=send&phone=%2B86+1380013800{who}"), vec![], String::new())
+        }
+        5 => ("POST /sms".into(), vec![], format!("action=send&phone=1380013800{who}")),
+        6 => {
+            let body = json!({ "account": { "name": name }, "password": "s3cret" });
+            ("POST /json".into(), vec![("content-type", "application/json")], body.to_string())
+        }
+        7 if is_odd => ("POST /thing".into(), vec![], "_method=delete&note=s3cret".into()),
+        7 => ("POST /thing".into(), vec![("x-http-method-override", "DELETE")], String::new()),
+        8 => {
+            let password = if number % 7 == 1 { "right-s3cret" } else { "wrong-s3cret" };
+            (format!("POST /login?{password}"), vec![], format!("user={name}&password=s3cret"))
+        }
+        9 => (
+            format!("GET /costs?{}&4", if number.is_multiple_of(3) { 500 } else { 200 }),
+            vec![],
+            String::new(),
+        ),
+        _ => (
+            "GET /".into(),
+            vec![("authorization", "Basic s3cret"), ("host", "a,s3cret@b")],
+            String::new(),
+        ),
+    };
+    send_from(2 + u8::from(number.is_multiple_of(11)), gate.proxy(), &line, &headers, &body).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replay_gives_the_verdicts_in_the_log_which_has_no_secrets() {
+    const SERIAL: usize = 330;
+    const PARALLEL: usize = 40;
+    let (site, redis) = (Site::start().await, Redis::start());
+    let on_redis = format!("[store]\nurl = '{}'\nprefix = 't'\ntimeout = '10s'\n", redis.url());
+    for store in ["", &on_redis] {
+        let gate = Gate::before(site.address, &format!("{LOGGED}{store}{RULES}"));
+        for number in 0..SERIAL {
+            send_varied(&gate, number).await;
+        }
+        for target in ["/bucket", "/slow"] {
+            join_all((0..PARALLEL).map(|_| get(gate.proxy(), target))).await;
+        }
+
+        let logged = lines(&gate, SERIAL + 2 * PARALLEL);
+        let text = text_of(&gate, "access.jsonl").to_lowercase();
+        let leaks: Vec<_> = text
+            .lines()
+            .filter(|line| line.contains("s3cret") || line.contains("1380013800"))
+            .collect();
+        assert!(leaks.is_empty(), "{leaks:?}");
+
+        let (code, printed) = run(gate.folder.path(), &["replay", "access.jsonl", "--decisions"]);
+        assert_eq!(code, 0, "{printed}");
+        let replayed = parse(&printed);
+        assert_eq!(
+            replayed.len(),
+            logged.iter().filter(|line| line["reason"] != "undecided").count()
+        );
+        for decision in &replayed {
+            let line = &logged[decision["line"].as_u64().unwrap() as usize - 1];
+            let verdict = |of: &Value| ["allowed", "reason", "rule"].map(|field| of[field].clone());
+            assert_eq!(verdict(decision), verdict(line), "{line}");
+        }
+        for rule in RULES.split("name = '").skip(1).map(|rest| rest.split_once('\'').unwrap().0) {
+            assert!(
+                logged.iter().any(|line| line["allowed"] == false && line["rule"] == rule),
+                "{rule}"
+            );
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_line_tells_what_happened_and_keeps_a_clients_text_as_text() {
+    let gate = Gate::before(
+        Site::start().await.address,
+        &format!("{LOGGED}[[rule]]\nname = 'r'\nlimit = '2/1m'"),
+    );
+    let agent = "\"},{\"ip\":\"1.2.3.4\"\t\u{9b}2J\u{202e}";
+    let answer = send(gate.proxy(), "GET /a?page=2", &[("user-agent", agent)], "").await;
+    let mut line = lines(&gate, 1).remove(0);
+    assert!(line["time"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok(), "{line}");
+    for measured in ["time", "duration_ms", "upstream_ms"] {
+        assert!(line.as_object_mut().unwrap().remove(measured).is_some(), "{line}");
+    }
+    let expected = json!({
+        "ip": "127.0.0.1", "method": "GET", "host": "shop.example", "path": "/a?page=***",
+        "headers": { "user-agent": agent }, "upstream_status": 200, "status": 200,
+        "bytes": answer.text.len(), "allowed": true, "reason": "ok", "rule": "r",
+    });
+    assert_eq!(line, expected);
+    assert!(text_of(&gate, "access.jsonl").bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\n')));
+
+    get(gate.proxy(), "/drops").await;
+    let line = lines(&gate, 2).remove(1);
+    assert!(line["status"] == 502 && line["upstream_error"] == "no_answer", "{line}");
+
+    let refusal = get(gate.proxy(), "/").await.json();
+    let line = lines(&gate, 3).remove(2);
+    assert!(
+        line["status"] == 429
+            && line["reason"] == "limited"
+            && line["reference"] == refusal["reference"],
+        "{line}"
+    );
+
+    raw(gate.proxy(), "GET / HTTP/1.1\r\nConnection: close\r\n\r\n").await;
+    let line = lines(&gate, 4).remove(3);
+    assert!(line["status"] == 400 && line["reason"] == "undecided", "{line}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn logrotate_loses_no_line() {
+    let mut gate =
+        Gate::before(Site::start().await.address, &format!("{LOGGED}[shutdown]\ndrain = '0s'"));
+    let mut rotated = 0;
+    for way in ["create", "nocreate", "copytruncate"] {
+        get(gate.proxy(), "/").await;
+        lines(&gate, 1);
+        let config =
+            format!("{}/access.jsonl {{\nrotate 9\n{way}\n}}\n", gate.folder.path().display());
+        fs::write(gate.folder.path().join("rotate.conf"), config).unwrap();
+        let mut logrotate = Command::new("logrotate");
+        assert!(
+            logrotate
+                .args(["-f", "-s", "rotate.state", "rotate.conf"])
+                .current_dir(&gate.folder)
+                .status()
+                .unwrap()
+                .success()
+        );
+        rotated += 1;
+    }
+    get(gate.proxy(), "/last").await;
+    gate.process.signal("TERM");
+    eventually("the gate ends", || gate.process.exit().is_some());
+    assert_eq!(parse(&text_of(&gate, "access.jsonl"))[0]["path"], "/last");
+    for number in 1..=rotated {
+        assert_eq!(parse(&text_of(&gate, &format!("access.jsonl.{number}"))).len(), 1);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_disk_costs_only_lines() {
+    let gate = Gate::before(
+        Site::start().await.address,
+        "access_log = '/dev/full'\n[admin]\nlisten = 0\n[metrics]\nlisten = 0",
+    );
+    assert_eq!(get(gate.proxy(), "/").await.status, 200);
+    eventually("status tells of it", || {
+        gate.warnings().contains("the access log cannot be written: No space")
+    });
+    assert_eq!(gate.metric("access_log_lines_lost_total").await, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_that_has_stopped_holds_up_neither_a_request_nor_the_end() {
+    let port = free_port();
+    let upstream = Site::start().await.address;
+    let policy = format!(
+        "shutdown.drain = '0s'\nproxy = {{ listen = {port}, upstream = 'http://{upstream}', access_log = '-' }}"
+    );
+    let files = folder(&[("tidegate.toml", &policy)]);
+    let mut gate = Process::spawn(
+        tidegate(files.path(), &["serve"]).stdout(Stdio::piped()).stderr(Stdio::null()),
+    );
+    assert!(gate.wait_for_port(port));
+    // These are more than the pipe and the queue can take.
+    let agent = "x".repeat(60_000);
+    for _ in 0..200 {
+        let answer =
+            send(([127, 0, 0, 1], port).into(), "GET /costs?200&1", &[("user-agent", &agent)], "")
+                .await;
+        assert_eq!(answer.status, 200);
+    }
+    gate.signal("TERM");
+    eventually("the gate ends", || gate.exit().is_some());
+    let printed = std::io::read_to_string(gate.0.stdout.take().unwrap()).unwrap();
+    assert_eq!(parse(printed.lines().next().unwrap())[0]["status"], 200);
+}
+
+#[test]
+fn a_log_that_cannot_be_opened_is_an_error_at_the_start() {
+    let files = folder(&[(
+        "tidegate.toml",
+        "proxy = { listen = 0, upstream = 'http://a', access_log = 'no/access.jsonl' }",
+    )]);
+    for command in ["check", "serve"] {
+        let (code, said) = run(files.path(), &[command]);
+        assert!(code == 1 && said.contains("cannot open the access log no/access.jsonl"), "{said}");
+    }
+}
