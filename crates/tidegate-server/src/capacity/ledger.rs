@@ -12,7 +12,8 @@ use tidegate_core::request::Range;
 use tokio::sync::Semaphore;
 
 use super::limits::Limits;
-use super::survey::{Holding, Survey, Wait};
+use super::socket_queue::SocketQueue;
+use super::survey::{Holding, Survey};
 use super::usage::{Order, Timeouts, Usage};
 use crate::log_throttle::LogThrottle;
 
@@ -29,11 +30,7 @@ pub(crate) struct Capacity {
     pub listener: &'static str,
     pub limits: Limits,
     pub(super) free_connections: Semaphore,
-    pub(super) free_upstream_sockets: Semaphore,
-    /// How many requests are waiting for an upstream socket.
-    pub(super) socket_waiters: AtomicUsize,
-    /// Heavy clients need one of these to join that line, so few are ever ahead of a light one.
-    pub(super) places_for_heavy_clients: Semaphore,
+    pub(super) upstream_sockets: SocketQueue,
     /// The bytes held by all the occupants that have not been told to close.
     pub(super) memory: AtomicUsize,
     pub(super) records: Mutex<Slab<Arc<Record>>>,
@@ -85,9 +82,7 @@ impl Capacity {
             listener,
             limits,
             free_connections: Semaphore::new(limits.connections),
-            free_upstream_sockets: Semaphore::new(limits.upstream_sockets),
-            socket_waiters: AtomicUsize::new(0),
-            places_for_heavy_clients: Semaphore::new((limits.upstream_sockets / 8).max(1)),
+            upstream_sockets: SocketQueue::new(limits.upstream_sockets),
             memory: AtomicUsize::new(0),
             records: Mutex::default(),
             surveys: Mutex::default(),
@@ -101,8 +96,7 @@ impl Capacity {
     pub(crate) fn load(&self) -> Load {
         Load {
             connections: self.limits.connections - self.free_connections.available_permits(),
-            upstream_sockets: self.limits.upstream_sockets
-                - self.free_upstream_sockets.available_permits(),
+            upstream_sockets: self.limits.upstream_sockets - self.upstream_sockets.free(),
             memory: self.memory.load(Relaxed),
             closed_for_room: self.closed_for_room.load(Relaxed),
             turned_away: self.turned_away.load(Relaxed),
@@ -128,17 +122,14 @@ impl Capacity {
         }
     }
 
-    /// Returns whether `client` holds much of a `resource` that is short, and counts its claim.
+    /// Counts a claim on a `resource` that is short, and returns how much of it `client` holds.
     pub(super) fn note_claim(
         &self,
         resource: Resource,
         client: Option<Range>,
         amount: usize,
-    ) -> bool {
-        let mut survey = self.survey(resource);
-        let is_heavy = survey.is_heavy(client);
-        survey.note_claim(client, amount);
-        is_heavy
+    ) -> usize {
+        self.survey(resource).note_claim(client, amount)
     }
 
     /// Closes one holder of `resource` that has kept the gate waiting. Returns whether there was one.
@@ -225,9 +216,8 @@ impl Capacity {
             let wait = usage.wait(now);
             if let Some(connection) = record.connection.as_ref().filter(|_| usage.open_requests > 0)
             {
-                let shortest =
-                    stream_waits.entry(Arc::as_ptr(connection)).or_insert(wait.duration());
-                *shortest = wait.duration().min(*shortest);
+                let liveliest = stream_waits.entry(Arc::as_ptr(connection)).or_insert(wait);
+                *liveliest = wait.livelier(*liveliest);
             }
             holdings.push(Holding {
                 occupant: Candidate { record: record.clone(), requests: usage.requests },
@@ -242,8 +232,8 @@ impl Capacity {
             });
         }
         for holding in &mut holdings {
-            if let Some(Some(waited)) = stream_waits.get(&Arc::as_ptr(&holding.occupant.record)) {
-                holding.wait = Wait::ForTransfer(*waited);
+            if let Some(wait) = stream_waits.get(&Arc::as_ptr(&holding.occupant.record)) {
+                holding.wait = *wait;
             }
         }
         holdings

@@ -8,6 +8,7 @@ mod exchange;
 mod ledger;
 mod limits;
 mod occupant;
+mod socket_queue;
 mod survey;
 mod usage;
 

@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use tidegate_core::request::Range;
-use tokio::sync::SemaphorePermit;
 use tokio::time::timeout;
 
 use super::ledger::{Capacity, Record, Resource};
@@ -19,6 +18,8 @@ use super::usage::{Order, Usage};
 
 /// How often a new connection that is waiting for room looks for one to close.
 const CONNECTION_RETRY: Duration = Duration::from_millis(20);
+/// A client that has this many connections is turned away if it holds up the others.
+const ENOUGH_CONNECTIONS: usize = 3;
 /// How long a request waits for an upstream socket before it looks for one to close.
 const SOCKET_RETRY: Duration = Duration::from_millis(100);
 
@@ -113,73 +114,68 @@ impl Occupant {
     }
 
     /// Claims one of the listener's connections, and closes others to make room. If it can close
-    /// none, a heavy client waits until `deadline`. Any other waits until there is room.
+    /// none, a client that has some already waits until `deadline`. Any other waits until there is room.
     pub(crate) async fn claim_connection(
         self: &Arc<Self>,
         deadline: Instant,
     ) -> Option<SocketPermit> {
         let capacity = &self.capacity;
         if let Ok(permit) = capacity.free_connections.try_acquire() {
-            return Some(self.keep(permit, false));
+            permit.forget();
+            return Some(self.permit(false));
         }
         let client = self.usage().client;
-        let is_heavy = capacity.note_claim(Resource::Connections, client, 1);
+        let has_enough =
+            capacity.note_claim(Resource::Connections, client, 1) >= ENOUGH_CONNECTIONS;
         loop {
             // A closed connection is free only once its task has run, so a flood needs several at a time.
             let batch = 0..(capacity.limits.connections / 32).max(1);
             let closed = batch.take_while(|_| capacity.close_expendable(Resource::Connections));
             let has_closed =
                 closed.count() > 0 || capacity.close_from_heaviest(Resource::Connections, client);
-            if !has_closed && is_heavy && Instant::now() >= deadline {
+            if !has_closed && has_enough && Instant::now() >= deadline {
                 capacity.note_turned_away(Resource::Connections);
                 return None;
             }
             if let Ok(permit) = timeout(CONNECTION_RETRY, capacity.free_connections.acquire()).await
             {
-                return Some(self.keep(permit.ok()?, false));
+                permit.ok()?.forget();
+                return Some(self.permit(false));
             }
         }
     }
 
-    /// Claims a socket to the site, if one is free and no other request is waiting.
+    /// Claims a socket to the site, if one is free.
     pub(crate) fn try_claim_upstream_socket(self: &Arc<Self>) -> Option<SocketPermit> {
-        if self.capacity.socket_waiters.load(Relaxed) > 0 {
-            return None;
-        }
-        Some(self.keep(self.capacity.free_upstream_sockets.try_acquire().ok()?, true))
+        self.capacity.upstream_sockets.try_take().then(|| self.permit(true))
     }
 
-    /// Waits up to `max_wait` for a socket to the site. Light clients go ahead of heavy ones.
+    /// Waits up to `max_wait` for a socket to the site, and closes others to make room.
     pub(crate) async fn wait_for_upstream_socket(
         self: &Arc<Self>,
         max_wait: Duration,
     ) -> Option<SocketPermit> {
         let capacity = &self.capacity;
         let client = self.usage().client;
-        let is_heavy = capacity.note_claim(Resource::UpstreamSockets, client, 1);
+        let mut place = capacity.upstream_sockets.join(capacity.note_claim(
+            Resource::UpstreamSockets,
+            client,
+            1,
+        ));
         let _waiter = SocketWaiter::new(self);
-        let mut acquiring = pin!(async {
-            let _place = if is_heavy {
-                capacity.places_for_heavy_clients.acquire().await.ok()
-            } else {
-                None
-            };
-            capacity.free_upstream_sockets.acquire().await.ok()
-        });
         let started = Instant::now();
         while started.elapsed() < max_wait {
-            if let Ok(permit) = timeout(SOCKET_RETRY, &mut acquiring).await {
-                return Some(self.keep(permit?, true));
+            // Most sockets are soon free by themselves, so a busy one is closed only after a wait.
+            if !capacity.close_expendable(Resource::UpstreamSockets)
+                && started.elapsed() >= SOCKET_RETRY
+            {
+                capacity.close_from_heaviest(Resource::UpstreamSockets, client);
+            }
+            if timeout(SOCKET_RETRY, place.take_socket()).await.is_ok() {
+                return Some(self.permit(true));
             }
             if self.is_closed() {
                 return None;
-            }
-            // The places for heavy clients are ahead in the line, and may take what is freed.
-            for _ in 0..=if is_heavy { 0 } else { capacity.limits.upstream_sockets / 8 } {
-                if !capacity.close_expendable(Resource::UpstreamSockets) {
-                    capacity.close_from_heaviest(Resource::UpstreamSockets, client);
-                    break;
-                }
             }
         }
         capacity.note_turned_away(Resource::UpstreamSockets);
@@ -187,7 +183,8 @@ impl Occupant {
     }
 
     /// Takes `bytes` of the listener's memory, and closes others to make room. Returns whether it
-    /// has. The last eighth is kept from heavy clients, and the last sixteenth for [`charge`](Self::charge).
+    /// has. The last sixteenth is kept for [`charge`](Self::charge). The more a client holds, the
+    /// less it can have of the sixteenth before that, so there is still room for a newcomer.
     pub(crate) fn reserve(&self, bytes: usize) -> bool {
         let total = self.add_memory(&mut self.usage(), bytes);
         self.confirm_reservation(bytes, total)
@@ -204,8 +201,9 @@ impl Occupant {
     fn make_room_for_reservation(&self, bytes: usize) -> bool {
         let budget = self.capacity.limits.memory.0;
         let client = self.usage().client;
-        let is_heavy = self.capacity.note_claim(Resource::Memory, client, bytes);
-        let fits = self.make_room_below(budget - budget / if is_heavy { 8 } else { 16 });
+        let held = self.capacity.note_claim(Resource::Memory, client, bytes);
+        let kept_for_others = (16 * (held + bytes)).min(budget / 16);
+        let fits = self.make_room_below(budget - budget / 16 - kept_for_others);
         if !fits {
             self.release(bytes);
             self.capacity.note_turned_away(Resource::Memory);
@@ -265,8 +263,8 @@ impl Occupant {
         self.record.order() == Order::Close
     }
 
-    fn keep(self: &Arc<Self>, permit: SemaphorePermit<'_>, is_upstream: bool) -> SocketPermit {
-        permit.forget();
+    /// Returns the permit for a socket that has been taken from the listener's.
+    fn permit(self: &Arc<Self>, is_upstream: bool) -> SocketPermit {
         let mut usage = self.usage();
         if is_upstream {
             usage.upstream_sockets += 1;
@@ -292,7 +290,7 @@ impl Drop for Occupant {
 impl SocketPermit {
     /// Returns how many more sockets to the site may be open, idle ones included.
     pub(crate) fn spare_upstream_sockets(&self) -> usize {
-        self.occupant.capacity.free_upstream_sockets.available_permits()
+        self.occupant.capacity.upstream_sockets.free()
     }
 }
 
@@ -301,7 +299,7 @@ impl Drop for SocketPermit {
         let capacity = &self.occupant.capacity;
         if self.is_upstream {
             self.occupant.usage().upstream_sockets -= 1;
-            capacity.free_upstream_sockets.add_permits(1);
+            capacity.upstream_sockets.give_back();
         } else {
             self.occupant.usage().connections -= 1;
             capacity.free_connections.add_permits(1);
@@ -312,7 +310,6 @@ impl Drop for SocketPermit {
 impl<'o> SocketWaiter<'o> {
     fn new(occupant: &'o Occupant) -> Self {
         occupant.usage().awaited_sockets += 1;
-        occupant.capacity.socket_waiters.fetch_add(1, Relaxed);
         Self(occupant)
     }
 }
@@ -320,6 +317,5 @@ impl<'o> SocketWaiter<'o> {
 impl Drop for SocketWaiter<'_> {
     fn drop(&mut self) {
         self.0.usage().awaited_sockets -= 1;
-        self.0.capacity.socket_waiters.fetch_sub(1, Relaxed);
     }
 }

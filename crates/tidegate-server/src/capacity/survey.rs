@@ -1,7 +1,7 @@
 //! Chooses which connections and streams to close when a resource runs short.
 //!
 //! First go those that keep the gate waiting, beginning with the clients that have most of them.
-//! One that waits for the site is closed only to make room for a client that holds far less.
+//! Any other is closed only to make room for a client that holds less than half as much.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -19,8 +19,10 @@ const LONG_IDLE: Duration = Duration::from_secs(2);
 /// What a connection or stream wants from its client, and for how long it has waited.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Wait {
-    /// It is waiting for the gate or the site.
+    /// It is waiting for the rules or the site.
     None,
+    /// It is waiting for a socket, so the site has not seen it.
+    ForSocket,
     /// It has no request open: it is silent, idle, or in the middle of a request's head.
     ForRequest(Duration),
     /// It is this far behind in sending or taking a body, or it is a quiet WebSocket.
@@ -43,9 +45,18 @@ pub(super) struct Survey<T> {
     light_share: usize,
     shares: HashMap<Range, Share>,
     /// The holdings that have kept the gate waiting too long. The first to close is last.
-    expendable: Vec<Holding<T>>,
-    /// The other holdings of each heavy client. The first to close is last.
-    of_heavy_clients: HashMap<Range, Vec<Holding<T>>>,
+    expendable: Vec<T>,
+    /// The other holdings that wait for their clients or for a socket. The first to close is last.
+    waiting: Vec<Surplus<T>>,
+    /// The holdings that wait for the rules or the site. The first to close is last.
+    busy: Vec<Surplus<T>>,
+}
+
+/// A holding that can be closed for a client that holds far less.
+struct Surplus<T> {
+    occupant: T,
+    /// What its client still holds when its turn to close comes.
+    level: usize,
 }
 
 /// What one client holds.
@@ -60,9 +71,19 @@ struct Share {
 }
 
 impl Wait {
-    pub(super) fn duration(self) -> Option<Duration> {
+    /// Returns whichever of two waits is the better reason to keep a connection open.
+    pub(super) fn livelier(self, other: Self) -> Self {
+        std::cmp::min_by_key(self, other, |wait| wait.idleness())
+    }
+
+    /// Orders waits from the one that is hardest to give up.
+    fn idleness(self) -> (bool, Option<Duration>) {
+        (self != Self::None, self.duration())
+    }
+
+    fn duration(self) -> Option<Duration> {
         match self {
-            Self::None => None,
+            Self::None | Self::ForSocket => None,
             Self::ForRequest(waited) | Self::ForTransfer(waited) => Some(waited),
         }
     }
@@ -71,7 +92,7 @@ impl Wait {
 impl Share {
     fn add<T>(&mut self, holding: &Holding<T>) {
         self.total += holding.amount + holding.awaited;
-        if holding.wait != Wait::None {
+        if holding.wait.duration().is_some() {
             self.waiting_amount += holding.amount;
             self.waiting_count += 1;
         }
@@ -93,7 +114,7 @@ impl<T> Survey<T> {
         let is_caused_by_heavy_clients = heavy_totals.sum::<usize>() > total / 2;
 
         let mut ranked = Vec::new();
-        let mut of_heavy_clients: HashMap<Range, Vec<Holding<T>>> = HashMap::new();
+        let mut others = Vec::new();
         for holding in holdings.into_iter().filter(|holding| holding.amount > 0) {
             let share = holding.client.map_or(
                 Share { total: 0, waiting_amount: holding.amount, waiting_count: 1 },
@@ -102,7 +123,7 @@ impl<T> Survey<T> {
             let is_heavy = share.total > light_share;
             let is_protected = is_caused_by_heavy_clients && !is_heavy;
             let is_expendable = match holding.wait {
-                Wait::None => false,
+                Wait::None | Wait::ForSocket => false,
                 Wait::ForRequest(waited) if is_protected => waited >= LONG_IDLE,
                 Wait::ForRequest(waited) => {
                     waited >= MIN_PATIENCE.max(PATIENCE / share.waiting_count)
@@ -112,56 +133,54 @@ impl<T> Survey<T> {
             if is_expendable {
                 let waited = holding.wait.duration().unwrap_or_default();
                 let waste = share.waiting_amount as u128 * waited.as_millis();
-                ranked.push(((!is_protected, waste), holding));
-            } else if let Some(client) = holding.client.filter(|_| is_heavy) {
-                of_heavy_clients.entry(client).or_default().push(holding);
+                ranked.push(((!is_protected, waste), holding.occupant));
+            } else {
+                others.push(holding);
             }
         }
         ranked.sort_unstable_by_key(|(rank, _)| *rank);
-        for holdings in of_heavy_clients.values_mut() {
-            holdings.sort_unstable_by_key(|holding| holding.wait.duration());
+        let expendable = ranked.into_iter().map(|(_, occupant)| occupant).collect();
+
+        others.sort_by_key(|holding| Reverse(holding.wait.idleness()));
+        let mut levels: HashMap<Range, usize> =
+            shares.iter().map(|(client, share)| (*client, share.total)).collect();
+        let (mut waiting, mut busy) = (Vec::new(), Vec::new());
+        for Holding { occupant, client, amount, wait, .. } in others {
+            let Some(level) = client.and_then(|client| levels.get_mut(&client)) else { continue };
+            let list = if wait == Wait::None { &mut busy } else { &mut waiting };
+            list.push(Surplus { occupant, level: *level });
+            *level -= amount;
         }
-        let expendable = ranked.into_iter().map(|(_, holding)| holding).collect();
-        Self { light_share, shares, expendable, of_heavy_clients }
+        waiting.sort_unstable_by_key(|surplus| surplus.level);
+        busy.sort_unstable_by_key(|surplus| surplus.level);
+        Self { light_share, shares, expendable, waiting, busy }
     }
 
-    /// Returns whether `client` holds more than one visitor needs.
-    pub(super) fn is_heavy(&self, client: Option<Range>) -> bool {
-        self.total_of(client) > self.light_share
-    }
-
-    /// Counts an `amount` that `client` has asked for since the survey was taken.
-    pub(super) fn note_claim(&mut self, client: Option<Range>, amount: usize) {
-        if let Some(client) = client {
-            self.shares.entry(client).or_default().total += amount;
-        }
+    /// Counts an `amount` that `client` asks for, and returns what it held or had asked for before.
+    pub(super) fn note_claim(&mut self, client: Option<Range>, amount: usize) -> usize {
+        let Some(client) = client else { return 0 };
+        let share = self.shares.entry(client).or_default();
+        share.total += amount;
+        share.total - amount
     }
 
     /// Takes the next of the holdings that have kept the gate waiting too long.
     pub(super) fn take_expendable(&mut self) -> Option<T> {
-        let holding = self.expendable.pop()?;
-        Some(self.remove(holding))
+        self.expendable.pop()
     }
 
-    /// Takes a holding of the client that holds most, if that is far more than `claimant` holds.
+    /// Takes a holding of the client that holds most, if that is over twice what `claimant` holds.
+    /// Only a heavy client loses one that is busy.
     pub(super) fn take_from_heaviest(&mut self, claimant: Option<Range>) -> Option<T> {
-        let fair_share = 2 * self.total_of(claimant) + self.light_share;
-        let (_, holdings) = self
-            .of_heavy_clients
-            .iter_mut()
-            .filter(|(_, holdings)| !holdings.is_empty())
-            .map(|(client, holdings)| (self.shares[client].total, holdings))
-            .filter(|(total, _)| *total > fair_share)
-            .min_by_key(|(total, _)| Reverse(*total))?;
-        let holding = holdings.pop()?;
-        Some(self.remove(holding))
-    }
-
-    fn remove(&mut self, holding: Holding<T>) -> T {
-        if let Some(share) = holding.client.and_then(|client| self.shares.get_mut(&client)) {
-            share.total -= holding.amount;
-        }
-        holding.occupant
+        let twice = 2 * self.total_of(claimant);
+        let level_above = |list: &[Surplus<T>], margin| {
+            list.last().map(|surplus| surplus.level).filter(|level| *level > twice + margin)
+        };
+        let waiting = level_above(&self.waiting, self.light_share.div_ceil(16));
+        let busy = level_above(&self.busy, self.light_share);
+        let list =
+            if waiting >= busy { waiting.map(|_| &mut self.waiting)? } else { &mut self.busy };
+        list.pop().map(|surplus| surplus.occupant)
     }
 
     fn total_of(&self, client: Option<Range>) -> usize {
@@ -247,9 +266,16 @@ mod tests {
     }
 
     #[test]
-    fn a_client_becomes_heavy_by_its_claims_since_the_survey() {
+    fn a_clients_claims_since_the_survey_count_as_held() {
         let mut survey = survey([(1, 30, Wait::None)]);
-        survey.note_claim(client(2), LIGHT_SHARE + 1);
-        assert!(survey.is_heavy(client(2)) && survey.take_from_heaviest(client(2)).is_none());
+        assert_eq!([survey.note_claim(client(2), 9), survey.note_claim(client(2), 1)], [0, 9]);
+        assert_eq!(survey.take_from_heaviest(client(2)), None);
+    }
+
+    #[test]
+    fn a_crowd_with_a_few_connections_each_makes_room_for_a_newcomer_and_not_for_its_own() {
+        let mut survey = survey((0..200).map(|number| (number, 4, Wait::ForSocket)));
+        assert_eq!((survey.take_expendable(), survey.take_from_heaviest(client(0))), (None, None));
+        assert!(survey.take_from_heaviest(client(200)).is_some());
     }
 }

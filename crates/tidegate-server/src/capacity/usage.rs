@@ -133,6 +133,8 @@ impl Usage {
             Wait::ForTransfer((self.lag + waited).min(MAX_LAG))
         } else if self.open_requests == 0 {
             Wait::ForRequest(waited)
+        } else if self.awaited_sockets > 0 {
+            Wait::ForSocket
         } else {
             Wait::None
         }

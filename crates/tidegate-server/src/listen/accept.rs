@@ -17,7 +17,7 @@ use super::listener::Listener;
 use crate::capacity::Occupant;
 use crate::log_throttle::LogThrottle;
 
-/// How long heavy clients that wait for room may hold up the connections behind them.
+/// How long clients that want more connections may hold up the newcomers behind them.
 const MAX_HOLD_UP: Duration = Duration::from_millis(250);
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
