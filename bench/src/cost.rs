@@ -3,7 +3,8 @@
 use tempfile::TempDir;
 use tidegate_testkit::{Nginx, Process, Redis};
 
-use crate::measure::{self, OTHER_CORE, ROUNDS, SUBJECT_CORE, Sample, Target};
+use crate::hyper_alone;
+use crate::measure::{self, OTHER_CORE, SUBJECT_CORE, Sample, Target};
 use crate::program::{TRUSTED, gate, gate_with_policy, round};
 
 const NGINX_ZONES: &str =
@@ -19,6 +20,7 @@ const NGINX_FORWARDING: &str = "proxy_http_version 1.1; proxy_set_header Connect
     proxy_pass http://site;";
 /// By default nginx passes a large response through small buffers and a file, which costs it more.
 const NGINX_STREAMING: &str = "proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k;";
+const ROUNDS: usize = 11;
 const COLUMNS: [&str; 3] = ["CPU µs", "p50 µs", "p99 µs"];
 
 pub(crate) fn run() {
@@ -97,11 +99,26 @@ pub(crate) fn run() {
         } else {
             gate(tables)
         };
-        let nginx_mode = if matches!(mode, "check" | "auth") { "get" } else { mode };
-        let ours = || cpu_round(&gate, port, mode);
-        measure::compare_over(ROUNDS, case, target, ours, || {
-            cpu_round(&nginx.process, nginx.port, nginx_mode)
-        });
+        compare_with_nginx(case, target, (&gate, port), mode, nginx);
+    }
+
+    measure::heading(
+        "hyper alone, sending the gate's headers as constants, beside the same nginx",
+        &COLUMNS,
+    );
+    let site_port = site.port.to_string();
+    for (case, work, mode, nginx) in [
+        ("hyper alone: proxy", &*site_port, "get", &proxying),
+        ("hyper alone: `/v1/check`", "check", "check", &answering),
+        ("hyper alone: a flood of refused requests", "flood", "flood", &refusing),
+        ("hyper alone: a POST of 2 kB", &site_port, "post", &proxying),
+        ("hyper alone: answers of 64 kB", &site_port, "64kB", &streaming),
+        ("hyper alone: a new connection for each request", &site_port, "close", &proxying),
+    ] {
+        if is_wanted(case) {
+            let (server, port) = hyper_alone::start(work);
+            compare_with_nginx(case, Target::NoColumn, (&server, port), mode, nginx);
+        }
     }
 
     measure::heading_with_targets(
@@ -117,10 +134,22 @@ pub(crate) fn run() {
         let (plain, plain_port, _folder) = gate(&proxy);
         let (logging, port, _folder) = gate(&format!("{proxy}\naccess_log = 'access.jsonl'"));
         let ours = || cpu_round(&logging, port, mode);
-        measure::compare_over(2 * ROUNDS + 1, case, Target::Ratio(0.91), ours, || {
+        measure::compare_over(ROUNDS, case, Target::Ratio(0.91), ours, || {
             cpu_round(&plain, plain_port, mode)
         });
     }
+}
+
+fn compare_with_nginx(
+    case: &str,
+    target: Target,
+    (server, port): (&Process, u16),
+    mode: &str,
+    nginx: &Nginx,
+) {
+    let nginx_mode = if matches!(mode, "check" | "auth") { "get" } else { mode };
+    let theirs = || cpu_round(&nginx.process, nginx.port, nginx_mode);
+    measure::compare_over(ROUNDS, case, target, || cpu_round(server, port, mode), theirs);
 }
 
 /// The variable `CASE` picks the rows whose names contain it.

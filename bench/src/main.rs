@@ -5,6 +5,7 @@ mod faults;
 mod floors;
 mod grpc;
 mod http;
+mod hyper_alone;
 mod layer;
 mod live;
 mod measure;
@@ -46,6 +47,11 @@ fn main() {
         && role == grpc::IDLE_SERVER
     {
         return grpc::serve_idly(port.parse().unwrap());
+    }
+    if let [role, port, work] = &wanted[..]
+        && role == hyper_alone::ROLE
+    {
+        return hyper_alone::serve(port.parse().unwrap(), work);
     }
     let names = sections.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");

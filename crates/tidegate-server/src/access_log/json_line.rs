@@ -51,8 +51,10 @@ impl Members {
             if index > 0 {
                 self.0.push(b',');
             }
-            self.string(repeats[0].0);
-            self.0.push(b':');
+            // A header's name is a token, which needs no escaping.
+            for piece in ["\"", repeats[0].0, "\":"] {
+                self.0.extend_from_slice(piece.as_bytes());
+            }
             match repeats {
                 [(_, only)] => self.string(only.as_ref()),
                 _ => self.array(repeats.iter().map(|(_, value)| value.as_ref())),
@@ -80,10 +82,13 @@ impl Members {
     }
 
     fn string(&mut self, text: &str) {
-        let is_plain = |byte: u8| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\';
+        let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\');
         self.0.push(b'"');
-        // Folding has no early exit, so the compiler can test many bytes at once.
-        if text.bytes().fold(true, |all, byte| all & is_plain(byte)) {
+        // With no early exit, the compiler tests many bytes at once.
+        let is_all_plain =
+            |bytes: &[u8]| bytes.iter().fold(0, |any, byte| any | u8::from(!is_plain(*byte))) == 0;
+        let (blocks, rest) = text.as_bytes().as_chunks::<16>();
+        if blocks.iter().all(|block| is_all_plain(block)) && is_all_plain(rest) {
             self.0.extend_from_slice(text.as_bytes());
         } else {
             for unit in text.encode_utf16() {

@@ -19,6 +19,10 @@ use crate::http_error::HttpError;
 use crate::listen::Request;
 use crate::reply::{self, Body, Response};
 
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
+const FORWARDED_URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 const TOKEN: HeaderName = HeaderName::from_static("tidegate-token");
 const STATUS: HeaderName = HeaderName::from_static("tidegate-status");
 const MESSAGE: HeaderName = HeaderName::from_static("tidegate-message");
@@ -97,7 +101,7 @@ impl ForwardAuth<'_> {
             ),
             _ => error,
         })?;
-        if headers.get("x-forwarded-uri").is_none_or(|target| target.is_empty()) {
+        if headers.get(FORWARDED_URI).is_none_or(|target| target.is_empty()) {
             return Err(HttpError::bad_request(
                 "forward-auth needs the request's path and query in X-Forwarded-Uri",
             ));
@@ -105,7 +109,9 @@ impl ForwardAuth<'_> {
         // The proxy passes on the client's Origin, so DNS rebinding is detected from Host instead.
         let needs_no_token = self.address.ip().is_loopback()
             && server.api.as_ref().is_some_and(|api| api.token.is_none());
-        let host = || Authority::try_from(headers.get(HOST)?.as_bytes()).ok();
+        let other_host =
+            headers.get(HOST).filter(|host| !host.as_bytes().starts_with(b"127.0.0.1:"));
+        let host = || Authority::try_from(other_host?.as_bytes()).ok();
         let is_rebound = |host: Authority| {
             host.port_u16() == Some(self.address.port())
                 && host.host() != "localhost"
@@ -127,14 +133,14 @@ impl ForwardAuth<'_> {
         caller: IpAddr,
     ) -> Result<Verdict, HttpError> {
         let [target, method, host] = [
-            forwarded(headers, "x-forwarded-uri")?,
-            forwarded(headers, "x-forwarded-method")?,
-            forwarded(headers, "x-forwarded-host")?,
+            forwarded(headers, FORWARDED_URI)?,
+            forwarded(headers, FORWARDED_METHOD)?,
+            forwarded(headers, FORWARDED_HOST)?,
         ];
         let target = target.unwrap_or_default();
         // The proxy wrote the last entry, which is its peer. `[clients]` applies to the rest.
         let last = headers
-            .get_all("x-forwarded-for")
+            .get_all(FORWARDED_FOR)
             .iter()
             .next_back()
             .and_then(|line| line.as_bytes().rsplit(|byte| *byte == b',').next());
@@ -146,9 +152,8 @@ impl ForwardAuth<'_> {
         });
 
         let policy = self.gate.limiter.policy();
-        let has_several_hops = || {
-            headers.get_all("x-forwarded-for").iter().any(|line| line.as_bytes().contains(&b','))
-        };
+        let has_several_hops =
+            || headers.get_all(FORWARDED_FOR).iter().any(|line| line.as_bytes().contains(&b','));
         if has_several_hops() && !policy.clients.trusted_proxies.contains(peer) {
             self.gate.warn_of_untrusted_peer(&policy, peer, headers);
         }
@@ -166,11 +171,8 @@ impl ForwardAuth<'_> {
 }
 
 /// Returns the value of an `X-Forwarded-*` header, which must not be given twice.
-fn forwarded<'h>(
-    headers: &'h HeaderMap,
-    name: &'static str,
-) -> Result<Option<Cow<'h, str>>, HttpError> {
-    let mut values = headers.get_all(name).iter().filter(|value| !value.is_empty());
+fn forwarded(headers: &HeaderMap, name: HeaderName) -> Result<Option<Cow<'_, str>>, HttpError> {
+    let mut values = headers.get_all(&name).iter().filter(|value| !value.is_empty());
     match (values.next(), values.next()) {
         (only, None) => Ok(only.map(|value| String::from_utf8_lossy(value.as_bytes()))),
         _ => Err(HttpError::bad_request(format!("{name} is given twice"))),

@@ -111,7 +111,7 @@ impl Drop for Upload {
         let Some(incoming) = self.incoming.take() else { return };
         self.note_piece(0);
         let runtime = Handle::try_current().ok().filter(|_| self.on_drop == OnDrop::Drain);
-        let Some(runtime) = runtime else { return self.exchange.note_unread_input() };
+        let Some(runtime) = runtime else { return self.exchange.occupant.note_unread_input() };
         let rest = Self {
             exchange: self.exchange.clone(),
             incoming: Some(incoming),

@@ -91,11 +91,6 @@ impl Exchange {
         usage.note_progress(0, Instant::now());
         usage.awaits_download = is_waiting;
     }
-
-    /// Records that the rest of the request's body will not be read.
-    pub(crate) fn note_unread_input(&self) {
-        self.occupant.usage().has_unread_input = true;
-    }
 }
 
 impl Drop for Exchange {

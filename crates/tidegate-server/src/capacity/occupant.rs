@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -91,6 +91,17 @@ impl Occupant {
     /// Returns whether the client may still be sending a body that nobody reads.
     pub(crate) fn has_unread_input(&self) -> bool {
         self.usage().has_unread_input
+    }
+
+    /// Records that the rest of a request will not be read.
+    pub(crate) fn note_unread_input(&self) {
+        self.usage().has_unread_input = true;
+    }
+
+    /// Returns whether the gate goes on reading from the client once it has stopped writing.
+    pub(crate) fn reads_after_shutdown(&self) -> bool {
+        let usage = self.usage();
+        usage.has_unread_input || usage.is_tunnel
     }
 
     /// Records that the connection has become a WebSocket, which has no timeout.

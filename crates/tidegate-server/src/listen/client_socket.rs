@@ -123,6 +123,10 @@ impl AsyncWrite for ClientSocket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_shutdown(context)
+        // Otherwise the socket is closed next, which tells the client the same.
+        if self.occupant.reads_after_shutdown() {
+            ready!(Pin::new(&mut self.tcp).poll_shutdown(context))?;
+        }
+        Poll::Ready(Ok(()))
     }
 }

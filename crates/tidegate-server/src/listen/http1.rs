@@ -58,7 +58,10 @@ pub(super) async fn serve<S: ConnectionState>(
     if let Some(successor) = peer.take_successor().filter(|_| ended.is_ok()) {
         return Some(successor(Upgraded { stream: Box::new(stream), received: parts.read_buf }));
     }
-    if ended.is_err_and(|error| error.is_parse()) || occupant.has_unread_input() {
+    if ended.is_err_and(|error| error.is_parse()) {
+        occupant.note_unread_input();
+    }
+    if occupant.has_unread_input() {
         let mut lingering = Box::pin(timeout(timeouts.client, linger(stream)));
         poll_fn(|context| {
             if occupant.must_finish() {

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use http::HeaderMap;
 use http::header::ACCEPT_LANGUAGE;
+use http::{HeaderMap, HeaderValue};
 use tidegate_core::decide::{Reason, Verdict};
 
 /// A language of the built-in pages.
@@ -30,6 +30,12 @@ const DAY: TimeUnit = TimeUnit { seconds: 86_400, english: "day", chinese: "天"
 impl Language {
     /// Returns the language that a request's `Accept-Language` ranks higher.
     pub fn of(headers: &HeaderMap) -> Self {
+        // Most requests do not name Chinese at all, and need no parsing.
+        let may_name_chinese =
+            |line: &HeaderValue| line.as_bytes().iter().any(|byte| matches!(byte, b'z' | b'Z'));
+        if !headers.get_all(ACCEPT_LANGUAGE).iter().any(may_name_chinese) {
+            return Self::English;
+        }
         let entries = headers
             .get_all(ACCEPT_LANGUAGE)
             .iter()
