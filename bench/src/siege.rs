@@ -59,10 +59,7 @@ pub(crate) fn run() {
 
 /// How many connections each attack has. One over HTTP/2 with 200 streams needs fewer.
 fn connections(attack: Attack) -> usize {
-    match attack {
-        Attack::LargeHttp2Heads | Attack::StalledHttp2Streams | Attack::Http2Resets => 200,
-        _ => 1_600,
-    }
+    if attack.has_many_streams() { 200 } else { 1_600 }
 }
 
 fn besiege(case: &str, attacks: &[Attack], addresses: usize, site_port: u16) {

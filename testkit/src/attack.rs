@@ -40,6 +40,8 @@ pub enum Attack {
     UnfinishedHttp2Head,
     /// It asks for a large response on 200 HTTP/2 streams, and lets each send one byte.
     StalledHttp2Streams,
+    /// It asks for a large response on 200 HTTP/2 streams with wide windows, and reads nothing.
+    UnreadHttp2Streams,
     /// It opens HTTP/2 streams and cancels them, over and over.
     Http2Resets,
 }
@@ -84,7 +86,7 @@ pub async fn connect_from(from: Ipv4Addr, to: SocketAddr) -> io::Result<TcpStrea
 
 impl Attack {
     /// Every attack.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Silent,
         Self::TrickledHead,
         Self::StalledUpload,
@@ -93,8 +95,20 @@ impl Attack {
         Self::LargeHttp2Heads,
         Self::UnfinishedHttp2Head,
         Self::StalledHttp2Streams,
+        Self::UnreadHttp2Streams,
         Self::Http2Resets,
     ];
+
+    /// Whether each of its connections has 200 HTTP/2 streams.
+    pub fn has_many_streams(self) -> bool {
+        matches!(
+            self,
+            Self::LargeHttp2Heads
+                | Self::StalledHttp2Streams
+                | Self::UnreadHttp2Streams
+                | Self::Http2Resets
+        )
+    }
 
     async fn run(self, from: Ipv4Addr, gate: SocketAddr) -> io::Result<()> {
         let mut socket = connect_from(from, gate).await?;
@@ -139,6 +153,18 @@ impl Attack {
                 let requests =
                     (0..STREAMS).flat_map(|nth| http2::request(nth, "GET /endless", &[]));
                 socket.write_all(&[http2::preface(1), requests.collect()].concat()).await?;
+            }
+            Self::UnreadHttp2Streams => {
+                let requests =
+                    (0..STREAMS).flat_map(|nth| http2::request(nth, "GET /endless", &[]));
+                let start =
+                    [http2::preface(1 << 30), http2::widen_connection(1 << 30), requests.collect()];
+                socket.write_all(&start.concat()).await?;
+                // Only a write shows that the gate has closed its end.
+                loop {
+                    sleep(TRICKLE_PAUSE).await;
+                    socket.write_all(&http2::widen_connection(1)).await?;
+                }
             }
             Self::Http2Resets => return open_and_reset(socket).await,
         }

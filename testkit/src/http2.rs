@@ -8,9 +8,8 @@ pub const DATA: u8 = 0x0;
 pub const HEADERS: u8 = 0x1;
 /// The type of a frame that ends one stream.
 pub const RST_STREAM: u8 = 0x3;
-/// The type of a frame that ends the connection.
-pub const GOAWAY: u8 = 0x7;
 const SETTINGS: u8 = 0x4;
+const WINDOW_UPDATE: u8 = 0x8;
 const CONTINUATION: u8 = 0x9;
 const END_STREAM: u8 = 0x1;
 const END_HEADERS: u8 = 0x4;
@@ -59,6 +58,11 @@ pub fn request(nth: u32, line: &str, headers: &[(&str, &str)]) -> Vec<u8> {
 pub fn unfinished_head(nth: u32) -> Vec<u8> {
     let indexed_header = b"\x82\x86\x84\x40\x01a\x00";
     frame(HEADERS, 0, stream_id(nth), &[&indexed_header[..], &[0x80 | 62; 1_800]].concat())
+}
+
+/// Lets the server send `bytes` more on the connection as a whole.
+pub fn widen_connection(bytes: u32) -> Vec<u8> {
+    frame(WINDOW_UPDATE, 0, 0, &bytes.to_be_bytes())
 }
 
 /// Cancels the client's `nth` stream.

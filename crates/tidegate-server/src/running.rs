@@ -68,7 +68,7 @@ pub fn check_proxy_files(server: &ServerSettings) -> Result<Vec<String>, StartEr
 impl RunningGate {
     /// Opens the store and the listeners that `config` names, and starts to serve.
     ///
-    /// This also takes over SIGTERM and SIGINT, and raises the process's limit on open files.
+    /// This also takes over SIGTERM and SIGINT, ignores SIGUSR1, and raises the process's limit on open files.
     pub async fn start(config: Config, options: StartOptions<'_>) -> Result<Self, StartError> {
         let Config { mut policy, server } = config;
         if !server.has_listener() {
@@ -76,6 +76,8 @@ impl RunningGate {
         }
         let terminate = signal(SignalKind::terminate())?;
         let interrupt = signal(SignalKind::interrupt())?;
+        // Scripts that rotate logs often send this, and by default it would end the process.
+        drop(signal(SignalKind::user_defined1())?);
         let watched = match options.policy_file {
             Some(file) => Some((file, signal(SignalKind::hangup())?)),
             None => None,
@@ -231,6 +233,7 @@ impl RunningGate {
             },
             _ = self.next_signal() => {}
         }
+        gate.servers.close_all().await;
         let closed = gate.limiter.close().await;
         if let Some(webhook) = &gate.webhook {
             webhook.finish().await;

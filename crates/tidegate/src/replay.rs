@@ -42,6 +42,8 @@ pub struct Past<'p> {
     /// Whether the log says that it was refused. A request that ended at about the same time must
     /// then have been in flight still.
     pub was_refused: bool,
+    /// Whether `time` is the end of any delay, so that it is not to be delayed again.
+    pub is_after_delay: bool,
     /// What the site did with it.
     pub outcome: Outcome<&'p HeaderMap>,
 }
@@ -97,7 +99,8 @@ impl Replay {
         }
 
         let mut ticket = None;
-        let verdict = poll_once(engine.decide(request, Caller::Replays, |decision| {
+        let caller = if past.is_after_delay { Caller::ReplaysAfterDelay } else { Caller::Replays };
+        let verdict = poll_once(engine.decide(request, caller, |decision| {
             ticket = LocalTicket::of(decision);
             watch(decision);
         }))?;
@@ -105,8 +108,7 @@ impl Replay {
             return Ok(verdict);
         }
         let mut attempt = Attempt::new(engine, verdict, ticket);
-        // A log of the gate's own counts both times from before any delay.
-        let start = if past.response_time.is_some() { past.time } else { engine.store.now() };
+        let start = engine.store.now();
         if let Some(slots) = attempt.take_slots() {
             self.in_flight
                 .insert((start + past.duration, 2 * self.requests), InFlight::Slots(slots));

@@ -16,7 +16,9 @@ const LOGGED: &str = "access_log = 'access.jsonl'\n[admin]\nlisten = 0\n";
 /// Rules that read each part of a request. Every secret has `s3cret` in it.
 const RULES: &str = "
     [[rule]]\nname = 'address'\nmatch.path = '/address'\nlimit = '5/1h'\nban = '1h'
-    except.header.x-bypass = 'pass-s3cret'
+    except = [{ header.x-partner = 'pass-s3cret' }, { query.sig = 'pass s3cret' }]
+    [[rule]]\nname = 'reset'\nmatch.path = '/reset/**'\nkey = 'path'\nsecret = true\nlimit = '2/1h'
+    [[rule]]\nname = 'queue'\nmatch.path = '/queue'\nlimit = '2/100ms'\nmax_delay = '1s'\nmax_queue = 3
     [[rule]]\nname = 'bucket'\nmatch.path = '/bucket'\nalgorithm = 'token-bucket'\nlimit = '50/1s'\nburst = 3
     [[rule]]\nname = 'token'\nmatch.path = '/token'\nkey = 'bearer'\nlimit = '2/1h'
     [[rule]]\nname = 'header'\nmatch = { path = '/header', header.x-plan = 'free' }\nkey = 'header.x-api-key'\nlimit = '2/1h'
@@ -59,11 +61,22 @@ async fn send_varied(gate: &Gate, number: usize) {
     let cookie = format!("other=s3cret; sid={secret}");
     let name = if is_odd { format!("S3CRET-{who}") } else { secret.clone() };
     let (line, headers, body): (String, Vec<(&str, &str)>, String) = match number % 11 {
-        0 if is_odd => ("GET /address".into(), vec![("x-bypass", "pass-s3cret")], String::new()),
-        0 => {
-            ("GET /address?s3cret&code=s3cret".into(), vec![("x-bypass", "s3cret")], String::new())
+        0 if who == 1 => ("GET /address?sig=pass+s3cret".into(), vec![], String::new()),
+        0 if is_odd => ("GET /address".into(), vec![("x-partner", "pass-s3cret")], String::new()),
+        0 => (
+            "GET /address?s3cret&code=s3cret;s3cret=a&s3cret==".into(),
+            vec![("x-partner", "s3cret")],
+            String::new(),
+        ),
+        1 if is_odd => {
+            let suffix = if number.is_multiple_of(5) { ".json" } else { "" };
+            (format!("GET /reset/{secret}/confirm{suffix}"), vec![], String::new())
         }
-        1 => ("GET /bucket".into(), vec![("referer", "http://a/?s3cret")], String::new()),
+        1 => (
+            "GET /bucket".into(),
+            vec![("referer", "http://u:s3cret@a/reset/s3cret?s3cret")],
+            String::new(),
+        ),
         2 if is_odd => (format!("GET /token?access_token={secret}"), vec![], String::new()),
         2 => ("GET /token".into(), vec![("authorization", &bearer)], String::new()),
         3 => {
@@ -75,6 +88,9 @@ async fn send_varied(gate: &Gate, number: usize) {
             (format!("GET /sms?action=send&phone=%2B86+1380013800{who}"), vec![], String::new())
         }
         5 => ("POST /sms".into(), vec![], format!("action=send&phone=1380013800{who}")),
+        6 if number < 20 => {
+            ("POST /json".into(), vec![("content-type", "application/json")], "{s3cret".into())
+        }
         6 => {
             let body = json!({ "account": { "name": name }, "password": "s3cret" });
             ("POST /json".into(), vec![("content-type", "application/json")], body.to_string())
@@ -110,11 +126,11 @@ async fn a_replay_gives_the_verdicts_in_the_log_which_has_no_secrets() {
         for number in 0..SERIAL {
             send_varied(&gate, number).await;
         }
-        for target in ["/bucket", "/slow"] {
+        for target in ["/bucket", "/slow", "/queue"] {
             join_all((0..PARALLEL).map(|_| get(gate.proxy(), target))).await;
         }
 
-        let logged = lines(&gate, SERIAL + 2 * PARALLEL);
+        let logged = lines(&gate, SERIAL + 3 * PARALLEL);
         let text = text_of(&gate, "access.jsonl").to_lowercase();
         let leaks: Vec<_> = text
             .lines()
@@ -131,6 +147,10 @@ async fn a_replay_gives_the_verdicts_in_the_log_which_has_no_secrets() {
         );
         for decision in &replayed {
             let line = &logged[decision["line"].as_u64().unwrap() as usize - 1];
+            if line["reason"] == "malformed" {
+                assert!(decision["error"].is_string(), "{decision} for {line}");
+                continue;
+            }
             let verdict = |of: &Value| ["allowed", "reason", "rule"].map(|field| of[field].clone());
             assert_eq!(verdict(decision), verdict(line), "{line}");
         }
@@ -204,12 +224,54 @@ async fn logrotate_loses_no_line() {
         );
         rotated += 1;
     }
+    gate.process.signal("USR1");
     get(gate.proxy(), "/last").await;
     gate.process.signal("TERM");
     eventually("the gate ends", || gate.process.exit().is_some());
     assert_eq!(parse(&text_of(&gate, "access.jsonl"))[0]["path"], "/last");
     for number in 1..=rotated {
         assert_eq!(parse(&text_of(&gate, &format!("access.jsonl.{number}"))).len(), 1);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn requests_that_a_stop_cuts_off_have_their_lines() {
+    let site = Site::start().await;
+    let mut gate =
+        Gate::before(site.address, &format!("{LOGGED}[shutdown]\ndrain = '0s'\ngrace = '10ms'"));
+    let proxy = gate.proxy();
+    let _socket = tokio_tungstenite::connect_async(format!("ws://{proxy}/socket")).await.unwrap();
+    for path in ["/held", "/events"] {
+        tokio::spawn(async move {
+            raw(proxy, &format!("GET {path} HTTP/1.1\r\nHost: a\r\n\r\n")).await
+        });
+    }
+    eventually("the site has them", || site.requests() == 3);
+    gate.process.signal("TERM");
+    eventually("the gate ends", || gate.process.exit().is_some());
+    assert_eq!(parse(&text_of(&gate, "access.jsonl")).len(), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edited_policy_finds_its_listed_secrets_in_the_log() {
+    let rule = |name: &str, secret: &str| {
+        format!(
+            "[[rule]]\nname = '{name}'\nmatch.path = '/{name}'\nlimit = '0/1m'\nexcept.header.x-key = '{secret}'\n"
+        )
+    };
+    let gate =
+        Gate::before(Site::start().await.address, &format!("{LOGGED}{}", rule("b", "first")));
+    assert_eq!(send(gate.proxy(), "GET /b", &[("x-key", "first")], "").await.status, 200);
+    lines(&gate, 1);
+    for (policy, is_allowed) in
+        [(rule("a", "other") + &rule("b", "first"), true), (rule("b", "second"), false)]
+    {
+        fs::write(gate.folder.path().join("edited.toml"), policy).unwrap();
+        let (_, printed) = run(
+            gate.folder.path(),
+            &["replay", "access.jsonl", "--decisions", "-c", "edited.toml"],
+        );
+        assert_eq!(parse(&printed)[0]["allowed"], is_allowed);
     }
 }
 
@@ -239,17 +301,34 @@ async fn a_reader_that_has_stopped_holds_up_neither_a_request_nor_the_end() {
     );
     assert!(gate.wait_for_port(port));
     // These are more than the pipe and the queue can take.
-    let agent = "x".repeat(60_000);
+    let agent = "\u{e9}".repeat(500);
     for _ in 0..200 {
-        let answer =
-            send(([127, 0, 0, 1], port).into(), "GET /costs?200&1", &[("user-agent", &agent)], "")
-                .await;
+        let answer = send(
+            ([127, 0, 0, 1], port).into(),
+            "GET /costs?200&1",
+            &[("user-agent", &*agent); 30],
+            "",
+        )
+        .await;
         assert_eq!(answer.status, 200);
     }
     gate.signal("TERM");
     eventually("the gate ends", || gate.exit().is_some());
     let printed = std::io::read_to_string(gate.0.stdout.take().unwrap()).unwrap();
     assert_eq!(parse(printed.lines().next().unwrap())[0]["status"], 200);
+}
+
+#[test]
+fn a_name_that_is_not_meant_for_a_log_is_an_error() {
+    for (name, advice) in [
+        ("off", "leave this key out"),
+        ("syslog:server=a", "give a file"),
+        ("tidegate.toml", "damage"),
+    ] {
+        let policy = format!("proxy = {{ upstream = 'http://a', access_log = '{name}' }}");
+        let (code, said) = run(folder(&[("tidegate.toml", &policy)]).path(), &["check"]);
+        assert!(code == 1 && said.contains(advice), "{said}");
+    }
 }
 
 #[test]

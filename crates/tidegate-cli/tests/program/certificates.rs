@@ -56,6 +56,9 @@ async fn a_new_pair_is_served_and_a_bad_one_keeps_the_old() {
     let gate = serve(&first).await;
     assert!(shows(&gate, &first).await && !shows(&gate, &second).await);
 
+    let plain = get(gate.proxy(), "/").await;
+    assert!(plain.status == 400 && plain.text.contains("https://"), "{plain:?}");
+
     write(&gate, "cert.pem", &second.cert);
     eventually("the mismatch is noticed", || {
         gate.warnings().contains("cannot use cert.pem with key.pem")

@@ -66,12 +66,8 @@ async fn a_visitor_is_served_under_each_attack_and_all_is_given_back_afterwards(
             site.address,
             &format!("max_memory = '16MiB'\n{OPERATOR}{LOGIN}"),
         );
-        let has_many_streams = matches!(
-            attack,
-            Attack::LargeHttp2Heads | Attack::StalledHttp2Streams | Attack::Http2Resets
-        );
         let mut siege = Siege::default();
-        siege.add(attack, if has_many_streams { 4 } else { 200 }, ATTACKER, gate.proxy());
+        siege.add(attack, if attack.has_many_streams() { 4 } else { 200 }, ATTACKER, gate.proxy());
         until_short_of_room(&gate).await;
         assert_that_all_is_served(&gate, &format!("{attack:?}")).await;
         assert!(gate.warnings().contains("the proxy listener has reached its limit"));
@@ -225,6 +221,60 @@ async fn behind_a_balancer_one_client_cannot_take_all_the_sockets_to_the_site() 
     eventually("they wait at the site", || site.requests() > 30);
     let answer = send(gate.proxy(), "GET /", &[("x-forwarded-for", "192.0.2.2")], "").await;
     assert_eq!(answer.status, 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn requests_that_outlive_their_connections_give_up_their_sockets_too() {
+    let site = Site::start().await;
+    let rule = "[[rule]]\nname = 'r'\nmatch.path = '/held'\nfailure = true\nlimit = '1000/1h'";
+    let gate = Gate::with_open_files(256, site.address, &format!("{OPERATOR}{LOGIN}{rule}"));
+    // With these, too few connections are free for the visitor to use one as its socket.
+    let _requests = hold(&gate, std::iter::repeat_n(String::new(), 145));
+    until("they are all there", async || of_proxy(&gate, "connections").await == 145).await;
+    assert_that_all_is_served(&gate, "failure rule").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_long_polls_of_many_visitors_keep_no_other_from_the_site() {
+    let site = Site::start().await;
+    let gate = Gate::with_open_files(
+        256,
+        site.address,
+        &format!("{OPERATOR}[clients]\ntrusted_proxies = '127.0.0.1'"),
+    );
+    let polls = hold(&gate, (0..60).map(|number| format!("192.0.2.{number}")));
+    eventually("all are at the site", || site.requests() == 60);
+    assert_eq!(send_from(VISITOR, gate.proxy(), "GET /", &[], "").await.status, 200);
+    site.release(60);
+    for answer in join_all(polls).await {
+        assert!(answer.unwrap().starts_with("HTTP/1.1 200"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn websockets_that_all_open_at_once_do_not_wait_for_each_other() {
+    let gate =
+        Gate::with_open_files(256, Site::start().await.address, &format!("{OPERATOR}{LOGIN}"));
+    let limit = of_proxy(&gate, "connections_limit").await as u8;
+    let connect =
+        async |last| connect_from(Ipv4Addr::new(127, 0, 1, last), gate.proxy()).await.unwrap();
+    let sockets = join_all((1..=limit).map(connect)).await;
+    let opened =
+        join_all(sockets.into_iter().map(|socket| client_async("ws://a/socket", socket))).await;
+    assert!(opened.iter().any(Result::is_err));
+    assert_that_all_is_served(&gate, "a storm of WebSockets").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_http2_client_that_stops_reading_loses_its_connection() {
+    let gate =
+        Gate::before(Site::start().await.address, &format!("client_timeout = '300ms'\n{OPERATOR}"));
+    let mut socket = connect(gate.proxy()).await;
+    let requests = (0..20).flat_map(|nth| http2::request(nth, "GET /endless", &[]));
+    let start = [http2::preface(1 << 30), http2::widen_connection(1 << 30), requests.collect()];
+    socket.write_all(&start.concat()).await.unwrap();
+    while http2::read_frame(&mut socket).await.unwrap().kind != http2::DATA {}
+    until_all_is_given_back(&gate).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,11 +1,11 @@
 //! The fields of requests and responses that a policy's rules read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use http::HeaderName;
 use http::header::{LOCATION, WWW_AUTHENTICATE};
 
-use super::matcher::{Place, Wanted};
+use super::matcher::{FieldMatcher, Place, Wanted};
 use super::rule::Rule;
 use crate::key::Normalize;
 use crate::request::Source;
@@ -18,8 +18,10 @@ pub(crate) struct ReadFields {
     pub request: Vec<(Source, ReadField)>,
     /// The headers of a response, each with the patterns that its values are compared with.
     pub response: Vec<(HeaderName, Vec<String>)>,
-    /// The values that conditions list for fields that hold secrets, in the policy's order.
-    pub listed_secrets: Vec<String>,
+    /// The values that conditions list and that may be secrets, by their tags.
+    pub listed_secrets: HashMap<String, String>,
+    /// The segments of the paths that conditions name, in lower case.
+    pub path_segments: HashSet<String>,
     /// Whether a rule treats a request's path as a secret.
     pub has_secret_path: bool,
 }
@@ -29,8 +31,8 @@ pub(crate) struct ReadFields {
 pub(crate) struct ReadField {
     /// The loosest way in which a key normalizes it.
     pub normalize: Normalize,
-    /// The values that conditions compare it with. A secret has its index in `listed_secrets`.
-    pub listed: HashMap<String, Option<usize>>,
+    /// The values that conditions compare it with. One that may be a secret has its tag.
+    pub listed: HashMap<String, Option<String>>,
     is_secret: bool,
 }
 
@@ -45,32 +47,51 @@ impl ReadFields {
                 field.normalize = field.normalize.max(part.normalize);
             }
         }
-        for condition in rules.iter().flat_map(Rule::matchers).flat_map(|matcher| &matcher.fields) {
-            match condition.place {
-                Place::Header => {
-                    fields.add_condition(Source::Header(condition.name.clone()), &condition.wanted)
-                }
-                Place::Query => {
-                    fields.add_condition(Source::Query(condition.name.clone()), &condition.wanted)
-                }
-                Place::Attr => {}
-            }
-        }
         for rule in rules {
+            for matcher in rule.matchers() {
+                // A value that exempts a request, or raises its count, works like a password.
+                let grants_favour =
+                    !rule.matcher.as_ref().is_some_and(|own| std::ptr::eq(own, matcher));
+                for condition in &matcher.fields {
+                    fields.add_condition(condition, grants_favour);
+                }
+                let segments = matcher.paths.iter().flat_map(|path| path.written().split('/'));
+                fields.path_segments.extend(segments.map(str::to_lowercase));
+            }
             fields.add_response_fields(rule);
         }
         fields
     }
 
-    fn add_condition(&mut self, source: Source, wanted: &Wanted) {
-        let is_secret =
-            hints_at_secret(&source.to_string()) | self.request_field(source.clone()).is_secret;
-        let Wanted::OneOf(values) = wanted else { return };
+    fn add_condition(&mut self, condition: &FieldMatcher, grants_favour: bool) {
+        let source = match condition.place {
+            Place::Header => Source::Header(condition.name.clone()),
+            Place::Query => Source::Query(condition.name.clone()),
+            Place::Attr => return,
+        };
+        let is_in_secret_key = self.request_field(source.clone()).is_secret;
+        let is_secret = is_in_secret_key
+            || grants_favour
+            || source.is_secret()
+            || hints_at_secret(&source.to_string());
+        let Wanted::OneOf(values) = &condition.wanted else { return };
         for value in values {
-            let index = is_secret.then_some(self.listed_secrets.len());
-            self.listed_secrets.extend(is_secret.then(|| value.clone()));
-            self.request_field(source.clone()).listed.entry(value.clone()).or_insert(index);
+            let tag = is_secret.then(|| self.tag_for(value));
+            let known = self.request_field(source.clone()).listed.entry(value.clone()).or_default();
+            *known = known.take().or(tag);
         }
+    }
+
+    /// Returns what a log shows for a listed secret. It has 12 bits of the secret's digest: enough to
+    /// find it again in an edited policy, and too few to confirm a guess.
+    fn tag_for(&mut self, secret: &str) -> String {
+        let digest = blake3::hash(secret.as_bytes()).to_hex();
+        let mut tags = (0..).map(|clash| format!("{}{clash}", &digest[..3]));
+        let is_usable =
+            |tag: &String| self.listed_secrets.get(tag).is_none_or(|known| known == secret);
+        let tag = tags.find(is_usable).expect("there is no end to the tags");
+        self.listed_secrets.insert(tag.clone(), secret.into());
+        tag
     }
 
     fn add_response_fields(&mut self, rule: &Rule) {

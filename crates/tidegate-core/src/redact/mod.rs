@@ -2,7 +2,7 @@
 //!
 //! The policy decides such a copy as it decided the original. A value that a key reads becomes a
 //! pseudonym, which is the same for all of its spellings. A value that a condition lists stays,
-//! unless it is a secret: it then becomes its place in the policy. Other values are left out.
+//! unless it may be a secret: it then becomes a short tag. Other values are left out.
 
 mod request;
 mod response;

@@ -8,6 +8,7 @@ use http::HeaderName;
 use http::header::{
     AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, REFERER, TRANSFER_ENCODING, USER_AGENT,
 };
+use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 use super::HIDDEN;
@@ -20,6 +21,9 @@ use crate::request::credentials::{first_token, only_opens_handshake, tokens_in};
 use crate::request::facts::Facts;
 use crate::request::names::is_field_at;
 use crate::request::{Request, Source, is_header_named, lossless_text};
+
+/// The length of the longest suffix, such as `.json`, that is not taken for part of a secret.
+const MAX_SUFFIX_BYTES: usize = 5;
 
 /// Copies requests without their secrets.
 pub struct Redactor<'a> {
@@ -68,7 +72,9 @@ impl Redactor<'_> {
             if !self.fields().any(|(source, _)| source.body_path() == Some(name))
                 || !members.iter().any(|(path, _)| *path == name)
             {
-                members.push((name, self.query_value(&found.name, &found.value).into()));
+                members.extend(
+                    self.query_value(&found.name, &found.value).map(|value| (name, value.into())),
+                );
             }
         }
         let password = ["password".to_owned()];
@@ -96,14 +102,15 @@ impl Redactor<'_> {
         for piece in query.split_inclusive(['&', ';']) {
             let field = piece.trim_end_matches(['&', ';']);
             if let Some((name, value)) = form_urlencoded::parse(field.as_bytes()).next() {
-                match field.split_once('=') {
-                    Some((sent_name, _)) => {
+                // A token may have no name, end in `=` as base64 does, or have a `;` in it.
+                let may_be_token = value.bytes().all(|byte| byte == b'=') || text.ends_with(';');
+                match (self.query_value(&name, &value), field.split_once('=')) {
+                    (None, _) if may_be_token => text.push_str(HIDDEN),
+                    (_, None) => text.push_str(field),
+                    (shown, Some((sent_name, _))) => {
                         text.extend([sent_name, "="]);
-                        text.extend(byte_serialize(self.query_value(&name, &value).as_bytes()));
+                        text.extend(byte_serialize(shown.as_deref().unwrap_or(HIDDEN).as_bytes()));
                     }
-                    // A field with no value may be a token.
-                    None if self.query_field(&name).is_none() => text.push_str(HIDDEN),
-                    None => text.push_str(field),
                 }
             }
             text.push_str(&piece[field.len()..]);
@@ -111,7 +118,7 @@ impl Redactor<'_> {
         text.into()
     }
 
-    /// Returns `path`, with a pseudonym for its last segment if a rule treats it as a secret.
+    /// Returns `path`, with pseudonyms for the segments that the policy does not name if a rule treats it as a secret.
     fn path<'r>(&self, path: &'r str, request: &Request<'_>) -> Cow<'r, str> {
         if !self.policy.read_fields().has_secret_path {
             return path.into();
@@ -121,25 +128,37 @@ impl Redactor<'_> {
             rule.key.0.iter().any(|part| part.source == Source::Path && part.secret)
                 && rule.applies(&facts)
         });
-        match path.trim_end_matches('/').rsplit_once('/').filter(|_| is_secret) {
-            Some((folder, last)) => format!("{folder}/x{:016x}", self.mask.pseudonym(last)).into(),
-            None => path.into(),
+        if !is_secret {
+            return path.into();
         }
+        let shown = |segment: &str| {
+            let normal = percent_decode_str(segment).decode_utf8_lossy().to_lowercase();
+            // Rules take `/a.json` for `/a` too.
+            let stem_length =
+                normal.rfind('.').filter(|dot| normal.len() - dot <= MAX_SUFFIX_BYTES);
+            let (stem, suffix) = normal.split_at(stem_length.unwrap_or(normal.len()));
+            let is_named = |text: &str| self.policy.read_fields().path_segments.contains(text);
+            if matches!(stem, "" | ".") || is_named(stem) || is_named(&normal) {
+                segment.to_owned()
+            } else {
+                format!("x{:016x}{suffix}", self.mask.pseudonym(stem))
+            }
+        };
+        path.split('/').map(shown).collect::<Vec<_>>().join("/").into()
     }
 
-    fn query_value<'v>(&self, name: &str, value: &'v str) -> Cow<'v, str> {
+    /// Returns what to show for the value of a query's field, or `None` if no rule reads it.
+    fn query_value<'v>(&self, name: &str, value: &'v str) -> Option<Cow<'v, str>> {
         // Comparing spellings is slow, and none is shorter than the name itself.
         let is_special =
             |special: &str| name.len() >= special.len() && is_field_at(name, &[special]);
         if let Some(field) = self.query_field(name) {
-            stand_in(field, value, self.mask).into()
+            Some(stand_in(field, value, self.mask).into())
         } else if let Some(field) = self.field(&Source::Bearer).filter(|_| is_special(TOKEN_FIELD))
         {
-            stand_in(field, first_token(value), self.mask).into()
-        } else if value.is_empty() || is_special(METHOD_FIELD) || is_special(REST_FIELD) {
-            value.into()
+            Some(stand_in(field, first_token(value), self.mask).into())
         } else {
-            HIDDEN.into()
+            (is_special(METHOD_FIELD) || is_special(REST_FIELD)).then_some(value.into())
         }
     }
 
@@ -154,14 +173,18 @@ impl Redactor<'_> {
             ("content-type", _) if value().to_ascii_lowercase().starts_with("multipart/") => {
                 Some("application/x-www-form-urlencoded".into())
             }
-            ("user-agent", Some(field)) if field.listed.values().any(Option::is_some) => {
+            ("user-agent", Some(field))
+                if field.listed.get(&*value()).is_some_and(Option::is_some) =>
+            {
                 Some(stand_in(field, &value(), self.mask).into())
             }
             ("user-agent" | "content-type" | "content-length" | "transfer-encoding", _) => {
                 Some(value())
             }
             (_, Some(field)) => Some(stand_in(field, &value(), self.mask).into()),
-            ("referer", None) => Some(without_query(value())),
+            // It may be the address of a page with a secret path.
+            ("referer", None) if self.policy.read_fields().has_secret_path => None,
+            ("referer", None) => Some(without_secrets(value())),
             _ => METHOD_HEADERS.iter().any(|known| is_header_named(name, known)).then(value),
         }
     }
@@ -223,8 +246,15 @@ fn is_always_logged(name: &HeaderName) -> bool {
     ) || METHOD_HEADERS.iter().any(|known| is_header_named(name.as_str(), known))
 }
 
-fn without_query(url: Cow<'_, str>) -> Cow<'_, str> {
-    match memchr::memchr2(b'?', b'#', url.as_bytes()) {
+/// Returns `url` without its query, and without any user and password.
+fn without_secrets(mut url: Cow<'_, str>) -> Cow<'_, str> {
+    if url.contains('@')
+        && let Some((scheme, rest)) = url.split_once("://")
+        && let Some(at) = rest.split('/').next().and_then(|authority| authority.rfind('@'))
+    {
+        url = format!("{scheme}://{}", &rest[at + 1..]).into();
+    }
+    match memchr::memchr3(b'?', b'#', b';', url.as_bytes()) {
         Some(end) => url[..end].to_owned().into(),
         None => url,
     }

@@ -7,6 +7,9 @@ use super::HIDDEN;
 use crate::policy::Policy;
 use crate::request::glob_text;
 
+/// The words of `WWW-Authenticate` that tell a step of a handshake from a failure.
+const CHALLENGE_WORDS: [&str; 6] = ["basic", "bearer", "digest", "negotiate", "ntlm", "stale=true"];
+
 /// Returns headers that the rules of `policy` judge as they judge `headers`. A value that may be a
 /// secret is replaced by the patterns of the policy that it fits.
 pub fn response_headers<'p>(policy: &'p Policy, headers: &HeaderMap) -> Vec<(&'p str, String)> {
@@ -14,7 +17,7 @@ pub fn response_headers<'p>(policy: &'p Policy, headers: &HeaderMap) -> Vec<(&'p
     for (name, patterns) in &policy.read_fields().response {
         for value in headers.get_all(name) {
             let value = String::from_utf8_lossy(value.as_bytes());
-            let shown = safe_part(name, &value);
+            let shown = safe_part(policy, name, &value);
             let fits = |pattern: &str, text: &str| glob_text(pattern, &text.to_lowercase());
             let lost =
                 patterns.iter().filter(|pattern| fits(pattern, &value) && !fits(pattern, &shown));
@@ -25,11 +28,21 @@ pub fn response_headers<'p>(policy: &'p Policy, headers: &HeaderMap) -> Vec<(&'p
     redacted
 }
 
-fn safe_part(name: &HeaderName, value: &str) -> String {
-    let is_cost = value.trim().parse::<u64>().is_ok() && name.as_str() != "set-cookie";
+fn safe_part(policy: &Policy, name: &HeaderName, value: &str) -> String {
     if name == LOCATION {
-        value.find(['?', '#']).map_or(value.into(), |end| format!("{}?{HIDDEN}", &value[..end]))
-    } else if is_cost || name == WWW_AUTHENTICATE {
+        // A failure rule asks only whether the client is sent back to the login.
+        let failure_rules = policy.rules().iter().filter(|rule| rule.counts_failures());
+        let leads_back =
+            failure_rules.flat_map(|rule| &rule.matcher).any(|matcher| matcher.has_path_of(value));
+        match value.find(['?', '#', ';']) {
+            _ if !leads_back || policy.read_fields().has_secret_path => HIDDEN.into(),
+            Some(end) => format!("{}?{HIDDEN}", &value[..end]),
+            None => value.into(),
+        }
+    } else if name == WWW_AUTHENTICATE {
+        let words = value.split([' ', ',']).map(|word| word.to_ascii_lowercase().replace('"', ""));
+        words.filter(|word| CHALLENGE_WORDS.contains(&word.as_str())).collect::<Vec<_>>().join(", ")
+    } else if value.trim().parse::<u64>().is_ok() {
         value.into()
     } else {
         HIDDEN.into()

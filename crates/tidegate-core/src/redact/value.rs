@@ -9,18 +9,15 @@ use crate::records::Mask;
 use crate::request::phone::phone;
 use crate::request::text::fold;
 
-/// What a secret that the policy lists is shown as, before its index.
+/// What a secret that the policy lists is shown as, before its tag.
 const LISTED_SECRET: &str = "listed-secret-";
 
 /// Returns text that rules treat as they treat `value` in `field`.
 pub(super) fn stand_in(field: &ReadField, value: &str, mask: &Mask) -> String {
     let folded = fold(value);
-    match field
-        .listed
-        .get(value)
-        .or_else(|| field.listed.get(&*folded).filter(|index| index.is_none()))
+    match field.listed.get(value).or_else(|| field.listed.get(&*folded).filter(|tag| tag.is_none()))
     {
-        Some(Some(index)) => return format!("{LISTED_SECRET}{index}"),
+        Some(Some(tag)) => return format!("{LISTED_SECRET}{tag}"),
         Some(None) => return value.into(),
         None => {}
     }
@@ -42,7 +39,7 @@ pub(super) fn stand_in(field: &ReadField, value: &str, mask: &Mask) -> String {
     }
 }
 
-/// Puts back the secrets of `policy` that a redacted `text` names by their places. `is_encoded` says
+/// Puts back the secrets of `policy` that a redacted `text` has tags for. `is_encoded` says
 /// that the text is a target or a form, in which values are percent-encoded.
 pub fn restore_listed_secrets<'t>(
     policy: &Policy,
@@ -52,18 +49,15 @@ pub fn restore_listed_secrets<'t>(
     let mut pieces = text.split(LISTED_SECRET);
     let mut restored = Cow::Borrowed(pieces.next().unwrap_or_default());
     for piece in pieces {
-        let (digits, rest) = piece.split_at(piece.bytes().take_while(u8::is_ascii_digit).count());
-        let secret = digits
-            .parse()
-            .ok()
-            .and_then(|index: usize| policy.read_fields().listed_secrets.get(index));
+        let (tag, rest) = piece.split_at(piece.bytes().take_while(u8::is_ascii_hexdigit).count());
+        let secret = policy.read_fields().listed_secrets.get(tag);
         let restored = restored.to_mut();
         match secret {
             Some(secret) if is_encoded => {
                 restored.extend(form_urlencoded::byte_serialize(secret.as_bytes()))
             }
             Some(secret) => restored.push_str(secret),
-            None => restored.extend([LISTED_SECRET, digits]),
+            None => restored.extend([LISTED_SECRET, tag]),
         }
         restored.push_str(rest);
     }

@@ -16,37 +16,50 @@ pub(crate) enum Handling {
     NoAnswer,
     /// The request was admitted, and its client broke it off.
     BrokenOff,
+    /// The rules could not read the request, and counted it under its address.
+    Malformed,
     /// A limit refused the request.
     Limited,
+    /// A limit refused the request, and `max_delay` has had its chance.
+    LimitedAfterDelay,
     /// The request was refused for another reason, such as a ban that a limit has just started.
     Refused,
-    /// No rule saw the request, so a replay leaves it out.
+    /// The request got no verdict, so a replay leaves it out.
     Undecided,
 }
 
 impl Handling {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 11] = [
         Self::Unknown,
         Self::Answered,
         Self::AnsweredThenRefused,
         Self::NotSent,
         Self::NoAnswer,
         Self::BrokenOff,
+        Self::Malformed,
         Self::Limited,
+        Self::LimitedAfterDelay,
         Self::Refused,
         Self::Undecided,
     ];
 
     /// Works the handling out from a line's `reason` and `upstream_error`, and from whether it has
-    /// an `upstream_status`.
-    pub(super) fn of(reason: &[u8], upstream_error: Option<&[u8]>, was_answered: bool) -> Self {
+    /// an `upstream_status` and a `delayed_ms`.
+    pub(super) fn of(
+        reason: &[u8],
+        upstream_error: Option<&[u8]>,
+        was_answered: bool,
+        may_have_waited: bool,
+    ) -> Self {
         match (reason, upstream_error) {
-            (b"undecided", _) => Self::Undecided,
+            (b"undecided" | b"abandoned", _) => Self::Undecided,
             (b"ok", _) if was_answered => Self::Answered,
             _ if was_answered => Self::AnsweredThenRefused,
             (b"ok", Some(b"not_sent")) => Self::NotSent,
             (b"ok", Some(b"no_answer")) => Self::NoAnswer,
             (b"ok", _) => Self::BrokenOff,
+            (b"malformed", _) => Self::Malformed,
+            (b"limited", _) if may_have_waited => Self::LimitedAfterDelay,
             (b"limited", _) => Self::Limited,
             _ => Self::Refused,
         }

@@ -90,7 +90,12 @@ fn note_handling(members: &Members<'_>, draft: &mut Draft) {
     };
     let upstream_status = members.get("upstream_status").map(scalar);
     let upstream_error = members.get("upstream_error").map(scalar);
-    draft.handling = Handling::of(&reason, upstream_error.as_deref(), upstream_status.is_some());
+    draft.handling = Handling::of(
+        &reason,
+        upstream_error.as_deref(),
+        upstream_status.is_some(),
+        members.get("delayed_ms").is_some(),
+    );
     if let Some(status) = upstream_status {
         draft.status(&status);
     }

@@ -8,7 +8,7 @@ use tidegate::replay::{Outcome, Past};
 use tidegate::{Ending, Policy, Report, Request};
 use tidegate_core::policy::Need;
 use tidegate_core::redact::restore_listed_secrets;
-use tidegate_core::request::METHOD_HEADERS;
+use tidegate_core::request::{METHOD_HEADERS, ParsedBody};
 
 use crate::logs::{Entry, HAS_PASSWORD, Handling, WantedFields, lossy};
 
@@ -54,7 +54,7 @@ pub(super) fn fields_read_by<'p>(policies: impl Iterator<Item = &'p Policy>) -> 
 
 impl RequestBuffers {
     /// Calls `then` with the request that `entry` describes, and with how that request ended. The
-    /// gate's own log names some secrets by their places in its `policy`.
+    /// gate's own log has tags for the secrets that its `policy` lists.
     #[inline]
     pub(super) fn with_request<T>(
         &mut self,
@@ -148,8 +148,12 @@ impl RequestBuffers {
             duration: duration.unwrap_or(0),
             response_time: is_timed.then_some(entry.response_time.into()),
             was_refused: entry.handling.was_refused_at_once(),
+            is_after_delay: entry.handling == Handling::LimitedAfterDelay,
             outcome,
         };
+        if entry.handling == Handling::Malformed {
+            return then(&request.with_parsed_body(&ParsedBody::unread()), &past);
+        }
         then(&request, &past)
     }
 }

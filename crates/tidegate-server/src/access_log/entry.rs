@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
 use http::header::HOST;
@@ -14,18 +14,23 @@ use hyper::body::{Frame, SizeHint};
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tidegate::tower::NoSiteResponse;
 use tidegate::{Limiter, Request, Verdict};
 use tidegate_core::redact;
 use tidegate_core::request::lossless_text;
 
-use super::json_line::Members;
+use super::json_line::JsonMembers;
 use super::queue::AccessLog;
 use crate::body::BodyError;
 use crate::reply::Body;
 
-/// The status that is logged for a client that hangs up before its answer, as in nginx.
+/// The status that is logged if the connection ends before the answer, as in nginx.
 const CLIENT_HUNG_UP: u16 = 499;
+/// Longer texts are cut, and further headers left out, so that one client cannot fill the log's queue.
+const MAX_TARGET_BYTES: usize = 8 << 10;
+const MAX_HEADER_BYTES: usize = 1 << 10;
+const MAX_HEADERS: usize = 32;
 /// The start of a line, with room for its time.
 const LINE_START: &str = r#"{"time":"1970-01-01T00:00:00.000Z""#;
 const TIME_OFFSET: usize = r#"{"time":""#.len();
@@ -38,12 +43,12 @@ pub(crate) struct Entry {
 }
 
 struct State {
-    line: Members,
-    /// When the rules were first asked, or else when the request came.
+    line: JsonMembers,
+    /// When the request was decided, or until then, when it had arrived.
     started: Instant,
     /// The same moment on the store's clock, in milliseconds since 1970, once that is known.
     time: Option<u64>,
-    /// Whether the request can be delayed, so that its verdict may be much later than its start.
+    /// Whether any rule has `max_delay`.
     may_be_delayed: bool,
     outcome: Outcome,
     status: u16,
@@ -51,7 +56,7 @@ struct State {
 }
 
 enum Outcome {
-    /// No rule has seen the request.
+    /// The request has no verdict yet.
     Undecided,
     /// The rules could not read the request.
     Malformed,
@@ -73,21 +78,25 @@ impl Entry {
         head: &Parts,
         request: &Request<'_>,
     ) -> Arc<Self> {
-        let mut line = Members(Vec::with_capacity(512));
+        let mut line = JsonMembers(Vec::with_capacity(512));
         line.0.extend_from_slice(LINE_START.as_bytes());
         line.address("ip", client);
-        line.text("method", head.method.as_str());
+        line.text("method", shortened(head.method.as_str(), MAX_HEADER_BYTES));
         if let Some(host) = head.headers.get(HOST) {
+            let host = lossless_text(host.as_bytes());
             // Only a request that is rejected can still have a user and a password there.
             line.text(
                 "host",
-                lossless_text(host.as_bytes()).rsplit('@').next().unwrap_or_default(),
+                shortened(host.rsplit('@').next().unwrap_or_default(), MAX_HEADER_BYTES),
             );
         }
         let may_be_delayed = limiter.with_redactor(|redactor| {
-            let mut redacted = redactor.head(request);
-            line.text("path", &redacted.target);
-            line.headers("headers", &mut redacted.headers);
+            let redacted = redactor.head(request);
+            line.text("path", shortened(&redacted.target, MAX_TARGET_BYTES));
+            let headers = redacted.headers.iter().take(MAX_HEADERS);
+            let mut headers: SmallVec<_, 4> =
+                headers.map(|(name, value)| (*name, shortened(value, MAX_HEADER_BYTES))).collect();
+            line.headers("headers", &mut headers);
             redactor.policy.can_delay()
         });
         let state = State {
@@ -113,7 +122,7 @@ impl Entry {
         let mut state = self.state.lock();
         state.started = Instant::now();
         if let Some(body) = body {
-            state.line.text("body", &body);
+            state.line.text("body", shortened(&body, MAX_TARGET_BYTES));
         }
     }
 
@@ -123,9 +132,12 @@ impl Entry {
         if matches!(state.outcome, Outcome::Undecided)
             && let Some(time) = verdict.decided_at()
         {
-            let delay = if state.may_be_delayed { state.started.elapsed() } else { Duration::ZERO };
-            state.time = Some(time.saturating_sub(delay.as_millis() as u64));
-            state.started = Instant::now() - delay;
+            if state.may_be_delayed {
+                let delay = state.started.elapsed();
+                state.line.number("delayed_ms", delay.as_millis() as u64);
+            }
+            state.time = Some(time);
+            state.started = Instant::now();
         }
         state.outcome = Outcome::Decided(verdict);
     }
@@ -198,6 +210,9 @@ impl Drop for Entry {
         match outcome {
             Outcome::Decided(verdict) => write_verdict(line, verdict),
             Outcome::Malformed => write_reason(line, false, "malformed"),
+            Outcome::Undecided if *status == CLIENT_HUNG_UP => {
+                write_reason(line, false, "abandoned")
+            }
             Outcome::Undecided => write_reason(line, false, "undecided"),
         }
         line.0.extend_from_slice(b"}\n");
@@ -205,12 +220,16 @@ impl Drop for Entry {
     }
 }
 
-fn write_reason(line: &mut Members, is_allowed: bool, reason: &str) {
+fn shortened(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
+}
+
+fn write_reason(line: &mut JsonMembers, is_allowed: bool, reason: &str) {
     line.json("allowed", if is_allowed { "true" } else { "false" });
     line.text("reason", reason);
 }
 
-fn write_verdict(line: &mut Members, verdict: &Verdict) {
+fn write_verdict(line: &mut JsonMembers, verdict: &Verdict) {
     write_reason(line, verdict.is_allowed(), verdict.reason().name());
     if let Some(rule) = verdict.rule() {
         line.text("rule", rule);

@@ -6,11 +6,11 @@ use std::net::IpAddr;
 
 use crate::address_text::push_address;
 
-/// Members of a JSON object, each with the comma that goes before it.
+/// JsonMembers of a JSON object, each with the comma that goes before it.
 #[derive(Default)]
-pub(super) struct Members(pub Vec<u8>);
+pub(super) struct JsonMembers(pub Vec<u8>);
 
-impl Members {
+impl JsonMembers {
     pub(super) fn text(&mut self, name: &str, value: &str) {
         self.name(name);
         self.string(value);
@@ -112,7 +112,7 @@ mod tests {
     #[test]
     fn any_text_comes_back_from_a_line_of_printable_ascii() {
         let text = "a\"b\\c\n\u{1b}[2J\u{7f}\u{9b}\u{202e}登录😀";
-        let mut members = Members::default();
+        let mut members = JsonMembers::default();
         members.text("text", text);
         members.headers("headers", &mut [("b", "1"), ("a", text), ("b", "2")]);
         assert!(members.0.iter().all(|byte| matches!(byte, b' '..=b'~')));

@@ -16,7 +16,7 @@ pub(crate) struct ExchangeMemory(pub Arc<Exchange>);
 
 impl BodyMemory for ExchangeMemory {
     fn reserve(&mut self, bytes: usize) -> bool {
-        self.0.reserve(bytes)
+        self.0.try_reserve_memory(bytes)
     }
 }
 

@@ -20,7 +20,7 @@ use crate::capacity::Exchange;
 const DRAIN_BYTES: usize = 4 << 20;
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 /// How many pieces of a body can be between the client and the site at once.
-const PIECES_IN_TRANSIT: usize = 3;
+const UPLOAD_PIECES_IN_TRANSIT: usize = 3;
 
 /// The body of a client's request. It records whether the client keeps the gate waiting.
 pub(crate) struct Upload {
@@ -59,7 +59,7 @@ impl Upload {
     fn note_piece(&mut self, bytes: usize) {
         // A body that came whole with its head is in the connection's own buffer.
         if self.incoming.is_some() && bytes > self.largest_piece {
-            self.exchange.charge((bytes - self.largest_piece) * PIECES_IN_TRANSIT);
+            self.exchange.count_memory((bytes - self.largest_piece) * UPLOAD_PIECES_IN_TRANSIT);
             self.largest_piece = bytes;
         }
         if std::mem::take(&mut self.is_waiting) {

@@ -50,8 +50,8 @@ impl Exchange {
     }
 
     /// Takes `bytes` of memory until the request ends. Returns whether there is room.
-    pub(crate) fn reserve(&self, bytes: usize) -> bool {
-        let fits = self.occupant.reserve(bytes);
+    pub(crate) fn try_reserve_memory(&self, bytes: usize) -> bool {
+        let fits = self.occupant.try_reserve_memory(bytes);
         if fits {
             self.memory.fetch_add(bytes, Relaxed);
         }
@@ -59,14 +59,14 @@ impl Exchange {
     }
 
     /// Counts `bytes` of memory that are in use already, until the request ends.
-    pub(crate) fn charge(&self, bytes: usize) {
+    pub(crate) fn count_memory(&self, bytes: usize) {
         self.memory.fetch_add(bytes, Relaxed);
-        self.occupant.charge(bytes);
+        self.occupant.count_memory(bytes);
     }
 
     /// Counts the window of an HTTP/2 connection, which this request's body may fill. The streams of
     /// a connection share one window.
-    pub(crate) fn charge_for_window(&self) {
+    pub(crate) fn count_window(&self) {
         let Some(connection) = &self.http2_connection else { return };
         self.is_large_upload.store(true, Relaxed);
         let mut usage = connection.usage();
@@ -74,7 +74,7 @@ impl Exchange {
         let is_first = usage.large_uploads == 1;
         drop(usage);
         if is_first {
-            connection.charge(HTTP2_WINDOW);
+            connection.count_memory(HTTP2_WINDOW);
         }
     }
 
@@ -113,7 +113,7 @@ impl Drop for Exchange {
                 connection.remove_memory(&mut usage, HTTP2_WINDOW);
             }
         }
-        if usage.is_write_blocked {
+        if usage.write_blocked_since.is_some() {
             usage.unsent += UNSENT_HEAD_MEMORY;
             connection.add_memory(&mut usage, UNSENT_HEAD_MEMORY);
         }

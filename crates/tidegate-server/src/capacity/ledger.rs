@@ -13,12 +13,18 @@ use tokio::sync::Semaphore;
 
 use super::limits::Limits;
 use super::socket_queue::SocketQueue;
-use super::survey::{Holding, Survey};
-use super::usage::{Order, Timeouts, Usage};
+use super::survey::{Holding, Survey, Wait};
+use super::usage::{Instruction, Timeouts, Usage};
 use crate::log_throttle::LogThrottle;
 
 /// How long a survey is used. It visits every occupant, so a flood must not cause one each time.
 const SURVEY_LIFETIME: Duration = Duration::from_millis(50);
+/// The data of a closed stream is dropped only as its connection writes. These are how long that
+/// connection's socket may have been full already, and how long the data may then stay.
+const MAX_WRITE_BLOCK: Duration = Duration::from_millis(100);
+const MAX_DROP_TIME: Duration = Duration::from_secs(1);
+/// How long after a shortage the listener still acts as if it were short.
+const SHORTAGE_LIFETIME: Duration = Duration::from_secs(2);
 const WARNING_LIFETIME: Duration = Duration::from_hours(1);
 /// A client that holds more sockets or memory than this is heavy: one visitor needs no more.
 const LIGHT_SOCKETS: usize = 16;
@@ -39,6 +45,8 @@ pub(crate) struct Capacity {
     turned_away: AtomicUsize,
     /// When each resource was last short.
     shortages: Mutex<BTreeMap<Resource, Instant>>,
+    /// Whether any resource has been short in the last few seconds.
+    pub(super) is_short: AtomicBool,
     shortage_log: LogThrottle,
 }
 
@@ -56,8 +64,10 @@ pub(crate) struct Load {
 /// The part of a connection or stream that its listener can see.
 pub(super) struct Record {
     pub usage: Mutex<Usage>,
-    /// Whether the order in `usage` is no longer to serve. Its task checks this whenever it runs.
-    pub has_order: AtomicBool,
+    /// Whether the instruction in `usage` is no longer to serve. Its task checks this whenever it runs.
+    pub has_instruction: AtomicBool,
+    /// How many pieces of its responses have been handed to hyper, and not yet sent or dropped.
+    pub queued_pieces: AtomicUsize,
     /// For an HTTP/2 stream, the connection that carries it.
     pub connection: Option<Arc<Record>>,
 }
@@ -74,6 +84,9 @@ pub(super) struct Candidate {
     record: Arc<Record>,
     /// How many requests it had had. If it has had more since, it is no longer idle.
     requests: u64,
+    was_busy: bool,
+    /// Whether it had HTTP/2 streams open, whose waits then stood for its own.
+    had_streams: bool,
 }
 
 impl Capacity {
@@ -89,6 +102,7 @@ impl Capacity {
             closed_for_room: AtomicUsize::new(0),
             turned_away: AtomicUsize::new(0),
             shortages: Mutex::default(),
+            is_short: AtomicBool::new(false),
             shortage_log: LogThrottle::default(),
         }
     }
@@ -114,12 +128,29 @@ impl Capacity {
     /// the others to finish.
     pub(crate) fn enforce_timeouts(&self, timeouts: Timeouts, is_stopping: bool) {
         let now = Instant::now();
+        let is_short = self.shortages.lock().values().any(|time| now < *time + SHORTAGE_LIFETIME);
+        self.is_short.store(is_short, Relaxed);
         for record in self.all_records() {
-            let order = record.usage.lock().order_due(timeouts, is_stopping, now);
-            if order != Order::Serve {
-                self.give_order(&record, order);
+            let usage = record.usage.lock();
+            let instruction = usage.instruction_due(timeouts, is_stopping, now);
+            let is_overdue =
+                usage.instruction == Instruction::Close && now > usage.since + MAX_DROP_TIME;
+            drop(usage);
+            if let Some(connection) = record.connection_with_its_data().filter(|_| is_overdue) {
+                self.instruct(connection, Instruction::Close);
+            } else if instruction != Instruction::Serve {
+                self.instruct(&record, instruction);
             }
         }
+    }
+
+    /// Closes all the connections and streams. Returns whether any has yet to end.
+    pub(crate) fn close_all(&self) -> bool {
+        let records = self.all_records();
+        for record in &records {
+            self.instruct(record, Instruction::Close);
+        }
+        !records.is_empty()
     }
 
     /// Counts a claim on a `resource` that is short, and returns how much of it `client` holds.
@@ -136,9 +167,8 @@ impl Capacity {
     pub(super) fn close_expendable(&self, resource: Resource) -> bool {
         let mut survey = self.survey(resource);
         let mut candidates = std::iter::from_fn(|| survey.take_expendable());
-        candidates.any(|Candidate { record, requests }| {
-            let is_unchanged = record.usage.lock().requests == requests;
-            is_unchanged && self.close_for_room(&record, resource)
+        candidates.any(|candidate| {
+            candidate.is_unchanged() && self.close_for_room(&candidate.record, resource)
         })
     }
 
@@ -147,13 +177,15 @@ impl Capacity {
     pub(super) fn close_from_heaviest(&self, resource: Resource, claimant: Option<Range>) -> bool {
         let mut survey = self.survey(resource);
         let mut candidates = std::iter::from_fn(|| survey.take_from_heaviest(claimant));
-        candidates.any(|candidate| self.close_for_room(&candidate.record, resource))
+        candidates.any(|candidate| {
+            candidate.is_unchanged() && self.close_for_room(&candidate.record, resource)
+        })
     }
 
     /// Closes a connection or stream, and returns whether that frees any of `resource`.
     pub(super) fn close_for_room(&self, record: &Record, resource: Resource) -> bool {
         let is_holder = resource.held_by(&record.usage.lock()) > 0;
-        let has_closed = is_holder && self.give_order(record, Order::Close);
+        let has_closed = is_holder && self.instruct(record, Instruction::Close);
         if has_closed {
             self.closed_for_room.fetch_add(1, Relaxed);
             self.note_shortage(resource);
@@ -167,27 +199,33 @@ impl Capacity {
         self.note_shortage(resource);
     }
 
-    /// Passes `order` to the task of `record`. Returns whether the order is new to it.
-    fn give_order(&self, record: &Record, order: Order) -> bool {
+    /// Passes `instruction` to the task of `record`. Returns whether the instruction is new to it.
+    fn instruct(&self, record: &Record, instruction: Instruction) -> bool {
         let mut usage = record.usage.lock();
-        if order <= usage.order {
+        if instruction <= usage.instruction {
             return false;
         }
-        if order == Order::Close {
+        if instruction == Instruction::Close {
             self.memory.fetch_sub(usage.memory, Relaxed);
+            usage.since = Instant::now();
         }
-        usage.order = order;
-        record.has_order.store(true, Release);
-        let task = usage.task.clone();
+        usage.instruction = instruction;
+        record.has_instruction.store(true, Release);
+        let tasks = [usage.task.clone(), usage.forwarding_task.clone()];
         let has_task_ended = usage.has_task_ended;
         drop(usage);
 
-        if let Some(task) = task {
+        for task in tasks.into_iter().flatten() {
             task.wake();
         }
-        // The stream's last data is queued in its connection, and can no longer be withdrawn.
-        if let Some(connection) = record.connection.as_ref().filter(|_| has_task_ended) {
-            self.give_order(connection, order);
+        if let Some(connection) = record.connection_with_its_data() {
+            // Once its task has ended, a stream can no longer be reset.
+            let blocked_since = connection.usage.lock().write_blocked_since;
+            if has_task_ended
+                || blocked_since.is_some_and(|since| since.elapsed() > MAX_WRITE_BLOCK)
+            {
+                self.instruct(connection, instruction);
+            }
         }
         true
     }
@@ -210,7 +248,7 @@ impl Capacity {
         let mut stream_waits = HashMap::new();
         for record in self.all_records() {
             let usage = record.usage.lock();
-            if usage.order == Order::Close {
+            if usage.instruction == Instruction::Close {
                 continue;
             }
             let wait = usage.wait(now);
@@ -220,7 +258,12 @@ impl Capacity {
                 *liveliest = wait.livelier(*liveliest);
             }
             holdings.push(Holding {
-                occupant: Candidate { record: record.clone(), requests: usage.requests },
+                occupant: Candidate {
+                    record: record.clone(),
+                    requests: usage.requests,
+                    was_busy: false,
+                    had_streams: false,
+                },
                 client: usage.client,
                 amount: resource.held_by(&usage),
                 awaited: if resource == Resource::UpstreamSockets {
@@ -234,7 +277,9 @@ impl Capacity {
         for holding in &mut holdings {
             if let Some(wait) = stream_waits.get(&Arc::as_ptr(&holding.occupant.record)) {
                 holding.wait = *wait;
+                holding.occupant.had_streams = true;
             }
+            holding.occupant.was_busy = holding.wait == Wait::None;
         }
         holdings
     }
@@ -253,6 +298,7 @@ impl Capacity {
 
     fn note_shortage(&self, resource: Resource) {
         self.shortages.lock().insert(resource, Instant::now());
+        self.is_short.store(true, Relaxed);
         if self.shortage_log.should_log() {
             tracing::warn!("{}", self.describe_shortage(resource));
         }
@@ -279,9 +325,27 @@ impl Capacity {
     }
 }
 
+impl Candidate {
+    /// Returns false if it was waiting when the survey was taken, and has gone on since.
+    fn is_unchanged(&self) -> bool {
+        let usage = self.record.usage.lock();
+        let is_waiting = self.had_streams || usage.wait(Instant::now()) != Wait::None;
+        self.was_busy || (usage.requests == self.requests && is_waiting)
+    }
+}
+
 impl Record {
-    pub(super) fn order(&self) -> Order {
-        if self.has_order.load(Acquire) { self.usage.lock().order } else { Order::Serve }
+    /// Returns the connection of an HTTP/2 stream, if some of the stream's data is queued in it.
+    fn connection_with_its_data(&self) -> Option<&Self> {
+        self.connection.as_deref().filter(|_| self.queued_pieces.load(Relaxed) > 0)
+    }
+
+    pub(super) fn instruction(&self) -> Instruction {
+        if self.has_instruction.load(Acquire) {
+            self.usage.lock().instruction
+        } else {
+            Instruction::Serve
+        }
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::future::poll_fn;
 use std::net::IpAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -14,12 +14,14 @@ use tidegate_core::request::Range;
 use tokio::time::timeout;
 
 use super::ledger::{Capacity, Record, Resource};
-use super::usage::{Order, Usage};
+use super::usage::{Instruction, Usage};
 
 /// How often a new connection that is waiting for room looks for one to close.
 const CONNECTION_RETRY: Duration = Duration::from_millis(20);
-/// A client that has this many connections is turned away if it holds up the others.
+/// A client that has this many connections or sockets is no newcomer, and gets no special favours.
 const ENOUGH_CONNECTIONS: usize = 3;
+/// How much longer a client with fewer connections than that may wait for another.
+const NEWCOMER_GRACE: Duration = Duration::from_millis(150);
 /// How long a request waits for an upstream socket before it looks for one to close.
 const SOCKET_RETRY: Duration = Duration::from_millis(100);
 
@@ -58,7 +60,12 @@ impl Occupant {
         connection: Option<Arc<Record>>,
     ) -> Arc<Self> {
         let usage = Mutex::new(Usage::new(client, Instant::now()));
-        let record = Arc::new(Record { usage, has_order: AtomicBool::new(false), connection });
+        let record = Arc::new(Record {
+            usage,
+            has_instruction: AtomicBool::new(false),
+            queued_pieces: AtomicUsize::new(0),
+            connection,
+        });
         let key = capacity.records.lock().insert(record.clone());
         Arc::new(Self { capacity: capacity.clone(), record, key })
     }
@@ -78,14 +85,46 @@ impl Occupant {
         .await;
         let mut usage = self.usage();
         usage.task = None;
-        // Work that is cut short is dropped, and takes all its data with it.
         usage.has_task_ended = output.is_some();
         output
     }
 
-    /// Returns whether the occupant is to take no more requests. Its task is woken when that changes.
-    pub(crate) fn must_finish(&self) -> bool {
-        self.record.order() != Order::Serve
+    /// Waits for `work`, unless the occupant is told to take no more requests. It must be called
+    /// within [`run`](Self::run).
+    pub(crate) async fn unless_finishing<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        poll_fn(|context| match work.as_mut().poll(context) {
+            Poll::Pending if self.record.instruction() != Instruction::Serve => Poll::Ready(None),
+            polled => polled.map(Some),
+        })
+        .await
+    }
+
+    /// Waits until the occupant is told to close. Unlike [`run`](Self::run), it is for the task that
+    /// forwards a request, which may go on after its client has hung up.
+    pub(crate) fn poll_closed(&self, context: &mut Context<'_>) -> Poll<()> {
+        let mut usage = self.usage();
+        if usage.instruction == Instruction::Close {
+            return Poll::Ready(());
+        }
+        if !usage.task.as_ref().is_some_and(|task| task.will_wake(context.waker())) {
+            usage.forwarding_task = Some(context.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    pub(crate) fn is_listener_short_of_room(&self) -> bool {
+        self.capacity.is_short.load(Relaxed)
+    }
+
+    /// Records that a piece of a response has been handed to hyper.
+    pub(crate) fn note_piece_queued(&self) {
+        self.record.queued_pieces.fetch_add(1, Relaxed);
+    }
+
+    /// Records that hyper has sent or dropped a piece of a response.
+    pub(crate) fn note_piece_gone(&self) {
+        self.record.queued_pieces.fetch_sub(1, Relaxed);
     }
 
     /// Returns whether the client may still be sending a body that nobody reads.
@@ -117,7 +156,7 @@ impl Occupant {
     /// Records whether the socket to the client is full.
     pub(crate) fn set_write_blocked(&self, is_blocked: bool) {
         let mut usage = self.usage();
-        usage.is_write_blocked = is_blocked;
+        usage.write_blocked_since = is_blocked.then(Instant::now);
         if !is_blocked {
             let sent = std::mem::take(&mut usage.unsent);
             self.remove_memory(&mut usage, sent);
@@ -126,9 +165,11 @@ impl Occupant {
 
     /// Claims one of the listener's connections, and closes others to make room. If it can close
     /// none, a client that has some already waits until `deadline`. Any other waits until there is room.
+    /// `is_backlogged` says that more connections are probably waiting behind this one.
     pub(crate) async fn claim_connection(
         self: &Arc<Self>,
         deadline: Instant,
+        is_backlogged: bool,
     ) -> Option<SocketPermit> {
         let capacity = &self.capacity;
         if let Ok(permit) = capacity.free_connections.try_acquire() {
@@ -136,21 +177,26 @@ impl Occupant {
             return Some(self.permit(false));
         }
         let client = self.usage().client;
-        let has_enough =
-            capacity.note_claim(Resource::Connections, client, 1) >= ENOUGH_CONNECTIONS;
+        let deadline = match capacity.note_claim(Resource::Connections, client, 1) {
+            0 => None,
+            ENOUGH_CONNECTIONS.. => Some(deadline),
+            _ => Some(deadline + NEWCOMER_GRACE),
+        };
         loop {
             // A closed connection is free only once its task has run, so a flood needs several at a time.
-            let batch = 0..(capacity.limits.connections / 32).max(1);
+            let batch = 0..=if is_backlogged { capacity.limits.connections / 32 } else { 0 };
             let closed = batch.take_while(|_| capacity.close_expendable(Resource::Connections));
             let has_closed =
                 closed.count() > 0 || capacity.close_from_heaviest(Resource::Connections, client);
-            if !has_closed && has_enough && Instant::now() >= deadline {
+            if !has_closed && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 capacity.note_turned_away(Resource::Connections);
                 return None;
             }
             if let Ok(permit) = timeout(CONNECTION_RETRY, capacity.free_connections.acquire()).await
             {
                 permit.ok()?.forget();
+                // The wait for room was not the client's doing.
+                self.usage().since = Instant::now();
                 return Some(self.permit(false));
             }
         }
@@ -168,11 +214,8 @@ impl Occupant {
     ) -> Option<SocketPermit> {
         let capacity = &self.capacity;
         let client = self.usage().client;
-        let mut place = capacity.upstream_sockets.join(capacity.note_claim(
-            Resource::UpstreamSockets,
-            client,
-            1,
-        ));
+        let held = capacity.note_claim(Resource::UpstreamSockets, client, 1);
+        let mut place = capacity.upstream_sockets.join(held);
         let _waiter = SocketWaiter::new(self);
         let started = Instant::now();
         while started.elapsed() < max_wait {
@@ -182,11 +225,18 @@ impl Occupant {
             {
                 capacity.close_from_heaviest(Resource::UpstreamSockets, client);
             }
+            let served = capacity.upstream_sockets.served();
             if timeout(SOCKET_RETRY, place.take_socket()).await.is_ok() {
                 return Some(self.permit(true));
             }
-            if self.is_closed() {
-                return None;
+            // Long polls and event streams may have all the sockets, while connections are plenty.
+            if held < ENOUGH_CONNECTIONS
+                && capacity.upstream_sockets.served() == served
+                && capacity.free_connections.available_permits() > capacity.limits.connections / 8
+                && let Ok(permit) = capacity.free_connections.try_acquire()
+            {
+                permit.forget();
+                return Some(self.permit(false));
             }
         }
         capacity.note_turned_away(Resource::UpstreamSockets);
@@ -194,9 +244,9 @@ impl Occupant {
     }
 
     /// Takes `bytes` of the listener's memory, and closes others to make room. Returns whether it
-    /// has. The last sixteenth is kept for [`charge`](Self::charge). The more a client holds, the
+    /// has. The last sixteenth is kept for [`count_memory`](Self::count_memory). The more a client holds, the
     /// less it can have of the sixteenth before that, so there is still room for a newcomer.
-    pub(crate) fn reserve(&self, bytes: usize) -> bool {
+    pub(crate) fn try_reserve_memory(&self, bytes: usize) -> bool {
         let total = self.add_memory(&mut self.usage(), bytes);
         self.confirm_reservation(bytes, total)
     }
@@ -216,14 +266,14 @@ impl Occupant {
         let kept_for_others = (16 * (held + bytes)).min(budget / 16);
         let fits = self.make_room_below(budget - budget / 16 - kept_for_others);
         if !fits {
-            self.release(bytes);
+            self.release_memory(bytes);
             self.capacity.note_turned_away(Resource::Memory);
         }
         fits
     }
 
     /// Counts `bytes` of memory that are in use already. If there is no room, the occupant is closed.
-    pub(crate) fn charge(&self, bytes: usize) {
+    pub(crate) fn count_memory(&self, bytes: usize) {
         let budget = self.capacity.limits.memory.0;
         let total = self.add_memory(&mut self.usage(), bytes);
         if total > budget && !self.make_room_below(budget) {
@@ -232,7 +282,7 @@ impl Occupant {
     }
 
     /// Gives back `bytes` of memory.
-    pub(crate) fn release(&self, bytes: usize) {
+    pub(crate) fn release_memory(&self, bytes: usize) {
         self.remove_memory(&mut self.usage(), bytes);
     }
 
@@ -253,7 +303,7 @@ impl Occupant {
     /// Adds to the occupant's memory, and returns the listener's total.
     pub(super) fn add_memory(&self, usage: &mut Usage, bytes: usize) -> usize {
         usage.memory += bytes;
-        if usage.order == Order::Close {
+        if usage.instruction == Instruction::Close {
             return 0;
         }
         self.capacity.memory.fetch_add(bytes, Relaxed) + bytes
@@ -261,7 +311,7 @@ impl Occupant {
 
     pub(super) fn remove_memory(&self, usage: &mut Usage, bytes: usize) {
         usage.memory -= bytes;
-        if usage.order != Order::Close {
+        if usage.instruction != Instruction::Close {
             self.capacity.memory.fetch_sub(bytes, Relaxed);
         }
     }
@@ -271,7 +321,7 @@ impl Occupant {
     }
 
     fn is_closed(&self) -> bool {
-        self.record.order() == Order::Close
+        self.record.instruction() == Instruction::Close
     }
 
     /// Returns the permit for a socket that has been taken from the listener's.
@@ -292,7 +342,7 @@ impl Drop for Occupant {
         let memory = usage.memory;
         self.remove_memory(&mut usage, memory);
         // A survey may still have the record, and must find nothing to close.
-        usage.order = Order::Close;
+        usage.instruction = Instruction::Close;
         drop(usage);
         self.capacity.records.lock().remove(self.key);
     }

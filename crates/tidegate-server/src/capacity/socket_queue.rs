@@ -16,6 +16,8 @@ struct State {
     free: usize,
     waiting: BTreeMap<Position, oneshot::Sender<()>>,
     arrivals: u64,
+    /// How many waiting requests have been given a socket.
+    served: u64,
 }
 
 /// The lowest position is served first.
@@ -35,11 +37,16 @@ pub(super) struct Place<'q> {
 
 impl SocketQueue {
     pub(super) fn new(sockets: usize) -> Self {
-        Self(Mutex::new(State { free: sockets, waiting: BTreeMap::new(), arrivals: 0 }))
+        Self(Mutex::new(State { free: sockets, waiting: BTreeMap::new(), arrivals: 0, served: 0 }))
     }
 
     pub(super) fn free(&self) -> usize {
         self.0.lock().free
+    }
+
+    /// Returns a number that grows whenever the line moves.
+    pub(super) fn served(&self) -> u64 {
+        self.0.lock().served
     }
 
     /// Takes a socket, and returns whether one was free.
@@ -74,7 +81,7 @@ impl State {
     fn pass_on(&mut self) {
         match self.waiting.pop_first() {
             // A place leaves the line before it stops listening.
-            Some((_, turn)) => drop(turn.send(())),
+            Some((_, turn)) => self.served += u64::from(turn.send(()).is_ok()),
             None => self.free += 1,
         }
     }

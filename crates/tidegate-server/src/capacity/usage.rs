@@ -9,7 +9,8 @@ use super::survey::Wait;
 
 /// A transfer that is slower than this, in bytes a second, falls behind and counts as stalled.
 const MIN_RATE: u64 = 16 << 10;
-/// How far a transfer can fall behind. One that speeds up again has soon caught up.
+/// How far a transfer can fall behind, or get ahead. A socket takes data in bursts, so even a fast
+/// transfer has pauses.
 const MAX_LAG: Duration = Duration::from_secs(2);
 /// How long an idle connection has to say goodbye.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
@@ -25,7 +26,7 @@ pub(crate) struct Timeouts {
 
 /// What the task of a connection or stream has been told to do.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum Order {
+pub(super) enum Instruction {
     Serve,
     /// Finish the open requests, take no more, and close.
     Finish,
@@ -52,8 +53,8 @@ pub(super) struct Usage {
     pub awaits_upload: bool,
     pub awaits_download: bool,
     pub is_tunnel: bool,
-    /// Whether the socket to the client is full.
-    pub is_write_blocked: bool,
+    /// Since when the socket to the client has been full, if it is.
+    pub write_blocked_since: Option<Instant>,
     /// The part of `memory` for responses that have ended while the socket was full.
     pub unsent: usize,
     /// Whether the client may still be sending a body that nobody reads.
@@ -63,10 +64,14 @@ pub(super) struct Usage {
     pub since: Instant,
     /// How far its transfer was behind the minimum rate at that time.
     lag: Duration,
+    /// How far its transfer was ahead of that rate.
+    lead: Duration,
 
-    pub order: Order,
-    /// Wakes its task for a new order.
+    pub instruction: Instruction,
+    /// Wakes its task for a new instruction.
     pub task: Option<Waker>,
+    /// Wakes the task that forwards its request, if that is another one.
+    pub forwarding_task: Option<Waker>,
     pub has_task_ended: bool,
 }
 
@@ -90,13 +95,15 @@ impl Usage {
             awaits_upload: false,
             awaits_download: false,
             is_tunnel: false,
-            is_write_blocked: false,
+            write_blocked_since: None,
             unsent: 0,
             has_unread_input: false,
             since: now,
             lag: Duration::ZERO,
-            order: Order::Serve,
+            lead: Duration::ZERO,
+            instruction: Instruction::Serve,
             task: None,
+            forwarding_task: None,
             has_task_ended: false,
         }
     }
@@ -105,12 +112,15 @@ impl Usage {
         self.requests += 1;
         self.open_requests += 1;
         self.lag = Duration::ZERO;
+        self.lead = Duration::ZERO;
+        self.awaits_download = false;
     }
 
     pub(super) fn end_request(&mut self, now: Instant) {
         self.open_requests -= 1;
         self.since = now;
         if self.open_requests == 0 {
+            self.forwarding_task = None;
             self.awaits_upload = false;
             self.awaits_download = false;
         }
@@ -122,15 +132,19 @@ impl Usage {
             self.lag += now.saturating_duration_since(self.since);
         }
         let earned = Duration::from_micros(bytes as u64 * 1_000_000 / MIN_RATE);
-        self.lag = self.lag.saturating_sub(earned).min(MAX_LAG);
+        let (lag, lead) = (self.lag, self.lead + earned);
+        self.lag = lag.saturating_sub(lead).min(MAX_LAG);
+        self.lead = lead.saturating_sub(lag).min(MAX_LAG);
         self.since = now;
     }
 
     /// Returns what it wants from its client, and for how long it has waited.
     pub(super) fn wait(&self, now: Instant) -> Wait {
         let waited = now.saturating_duration_since(self.since);
-        if self.awaits_transfer() {
-            Wait::ForTransfer((self.lag + waited).min(MAX_LAG))
+        if self.is_tunnel {
+            Wait::ForTransfer(waited.min(MAX_LAG))
+        } else if self.awaits_transfer() {
+            Wait::ForTransfer((self.lag + waited).saturating_sub(self.lead).min(MAX_LAG))
         } else if self.open_requests == 0 {
             Wait::ForRequest(waited)
         } else if self.awaited_sockets > 0 {
@@ -140,11 +154,16 @@ impl Usage {
         }
     }
 
-    /// Returns the order that its timeouts call for. An upload has a timer of its own, since it
+    /// Returns the instruction that its timeouts call for. An upload has a timer of its own, since it
     /// gets a 408.
-    pub(super) fn order_due(&self, timeouts: Timeouts, is_stopping: bool, now: Instant) -> Order {
+    pub(super) fn instruction_due(
+        &self,
+        timeouts: Timeouts,
+        is_stopping: bool,
+        now: Instant,
+    ) -> Instruction {
         if self.is_tunnel {
-            return Order::Serve;
+            return Instruction::Serve;
         }
         let waited = now.saturating_duration_since(self.since);
         let is_idle = self.open_requests == 0 && self.requests > 0;
@@ -152,16 +171,16 @@ impl Usage {
         if (awaits_client && waited >= timeouts.client)
             || (is_idle && !is_stopping && waited >= timeouts.idle + CLOSING_TIME)
         {
-            Order::Close
+            Instruction::Close
         } else if is_stopping || (is_idle && waited >= timeouts.idle) {
-            Order::Finish
+            Instruction::Finish
         } else {
-            Order::Serve
+            Instruction::Serve
         }
     }
 
     fn awaits_transfer(&self) -> bool {
-        self.awaits_upload || self.awaits_download || self.is_tunnel
+        self.awaits_upload || self.awaits_download
     }
 }
 
@@ -192,18 +211,18 @@ mod tests {
     fn only_time_spent_waiting_for_the_client_runs_out() {
         let start = Instant::now();
         let due = |usage: &Usage, seconds| {
-            usage.order_due(Timeouts::default(), false, start + Duration::from_secs(seconds))
+            usage.instruction_due(Timeouts::default(), false, start + Duration::from_secs(seconds))
         };
         let mut usage = Usage::new(None, start);
-        assert_eq!([due(&usage, 29), due(&usage, 30)], [Order::Serve, Order::Close]);
+        assert_eq!([due(&usage, 29), due(&usage, 30)], [Instruction::Serve, Instruction::Close]);
         usage.begin_request();
-        assert_eq!(due(&usage, 1_000), Order::Serve);
+        assert_eq!(due(&usage, 1_000), Instruction::Serve);
         usage.awaits_download = true;
-        assert_eq!([due(&usage, 29), due(&usage, 30)], [Order::Serve, Order::Close]);
+        assert_eq!([due(&usage, 29), due(&usage, 30)], [Instruction::Serve, Instruction::Close]);
         usage.end_request(start);
         assert_eq!(
             [74, 75, 76].map(|at| due(&usage, at)),
-            [Order::Serve, Order::Finish, Order::Close]
+            [Instruction::Serve, Instruction::Finish, Instruction::Close]
         );
     }
 }

@@ -128,9 +128,7 @@ impl ProxySettings {
             .at("proxy_protocol");
         }
         if let Some(file) = self.access_log.as_mut().filter(|file| file.as_os_str() != "-") {
-            if file.as_os_str().is_empty() {
-                return Err("give a file, or \"-\" for standard output").at("access_log");
-            }
+            check_log_name(&file.to_string_lossy()).at("access_log")?;
             *file = document.resolve_path(&file);
         }
         match &mut self.upstream {
@@ -177,6 +175,22 @@ impl SiteSettings {
     }
 }
 
+/// Fails if the access log's `name` is surely not meant for a log file.
+fn check_log_name(name: &str) -> Result<(), &'static str> {
+    let name = name.trim().to_ascii_lowercase();
+    if ["", "off", "false", "none"].contains(&name.as_str()) {
+        Err("for no access log, leave this key out")
+    } else if name.starts_with("syslog:") || ["on", "true", "stdout"].contains(&name.as_str()) {
+        Err("give a file, or \"-\" for standard output")
+    } else if name.ends_with(".toml") || name.ends_with(".pem") {
+        Err(
+            "this looks like a policy or a certificate, which the log would damage: give another file",
+        )
+    } else {
+        Ok(())
+    }
+}
+
 /// Resolves the path of a socket. Fails if `upstream` is the proxy's `own` address, since requests
 /// would loop.
 fn check_upstream(
@@ -189,7 +203,9 @@ fn check_upstream(
         Upstream::Unix(path) => {
             *path = document.resolve_path(&path);
             let address = std::os::unix::net::SocketAddr::from_pathname(&path);
-            let problem = |error| format!("{} cannot be a socket: {error}", path.display());
+            let problem = |_| {
+                format!("{} cannot be a socket: its path may have about 100 bytes", path.display())
+            };
             return address.map(drop).map_err(problem).at("upstream");
         }
     };

@@ -53,8 +53,8 @@ pub(super) async fn accept<S: ConnectionState>(
 
         let is_trusted = server.handler.is_trusted_proxy(peer);
         let occupant = Occupant::of_connection(&server.capacity, (!is_trusted).then_some(peer));
-        let permit = occupant.claim_connection(deadline).await;
-        match permit.filter(|_| occupant.reserve(server.connection_memory())) {
+        let permit = occupant.claim_connection(deadline, was_waiting).await;
+        match permit.filter(|_| occupant.try_reserve_memory(server.connection_memory())) {
             Some(permit) => {
                 tasks.spawn(server.clone().serve(socket, peer, is_trusted, occupant, permit));
             }

@@ -24,7 +24,7 @@ pub(super) struct ClientSocket {
     occupant: Arc<Occupant>,
     /// How many bytes the client has sent since the gate last wrote to it.
     received: usize,
-    /// The size of the read buffer, as it has been charged.
+    /// The size of the read buffer, as it has been counted.
     buffer_size: usize,
     is_write_blocked: bool,
 }
@@ -62,7 +62,7 @@ impl ClientSocket {
     fn note_received(&mut self, bytes: usize) {
         self.received = self.received.saturating_add(bytes);
         while self.received >= self.buffer_size && self.buffer_size < MAX_BUFFER {
-            self.occupant.charge(self.buffer_size);
+            self.occupant.count_memory(self.buffer_size);
             self.buffer_size *= 2;
         }
     }

@@ -1,11 +1,10 @@
 //! Serves one accepted connection: its PROXY header, its TLS handshake, and then HTTP.
 
-use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
 
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -19,6 +18,11 @@ use crate::log_throttle::LogThrottle;
 /// About how much memory an idle HTTP/1 connection takes, and how much TLS adds.
 const CONNECTION_MEMORY: usize = 24 << 10;
 const TLS_MEMORY: usize = 24 << 10;
+
+/// The answer to plain HTTP on a port that speaks TLS.
+const NOT_TLS: &[u8] =
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n\
+    This port speaks TLS. Begin the address with https://\n";
 
 /// What the connections of one listener share.
 pub(super) struct Server<H> {
@@ -70,21 +74,39 @@ impl<H> Server<H> {
         H: Handler<S>,
     {
         if self.proxy_protocol && is_trusted {
-            peer = unless_stopping(occupant, self.read_client(&mut socket, peer)).await??;
+            peer = occupant.unless_finishing(self.read_client(&mut socket, peer)).await??;
             if !self.handler.is_trusted_proxy(peer) {
                 occupant.set_client(peer);
             }
         }
+        let is_http2 =
+            occupant.unless_finishing(http2::starts_with_preface(&mut socket)).await?.ok()?;
+        if self.proxy_protocol
+            && !is_trusted
+            && proxy_protocol::is_header(socket.unread())
+            && self.header_log.should_log()
+        {
+            tracing::warn!(
+                "{peer} sent a PROXY header, and is not a trusted proxy. If it is your load balancer, \
+                 put it in trusted_proxies, under [clients]"
+            );
+        }
         let Some(tls) = &self.tls else {
-            if unless_stopping(occupant, http2::is_announced(&mut socket)).await?.ok()? {
+            if is_http2 {
                 Box::pin(http2::serve(socket, self.handler.clone(), Peer::new(peer), occupant))
                     .await;
                 return None;
             }
             return http1::serve(socket, &*self.handler, peer, occupant, self.timeouts).await;
         };
+        // A TLS record begins with a control character, and a request with its method.
+        if socket.unread().first().is_some_and(u8::is_ascii_uppercase) {
+            // Nothing more can be done for a client that has gone.
+            let _ = socket.write_all(NOT_TLS).await;
+            return None;
+        }
         Box::pin(async {
-            let stream = unless_stopping(occupant, tls.accept(socket)).await?.ok()?;
+            let stream = occupant.unless_finishing(tls.accept(socket)).await?.ok()?;
             if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
                 http2::serve(stream, self.handler.clone(), Peer::new(peer), occupant).await;
                 return None;
@@ -110,14 +132,4 @@ impl<H> Server<H> {
             }
         }
     }
-}
-
-/// Waits for `opening`, unless the gate stops first. A connection with no request is not waited for.
-async fn unless_stopping<T>(occupant: &Occupant, opening: impl Future<Output = T>) -> Option<T> {
-    let mut opening = pin!(opening);
-    poll_fn(|context| match opening.as_mut().poll(context) {
-        Poll::Pending if occupant.must_finish() => Poll::Ready(None),
-        polled => polled.map(Some),
-    })
-    .await
 }

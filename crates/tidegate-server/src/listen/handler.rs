@@ -13,7 +13,7 @@ use crate::socket::Upgraded;
 pub(crate) type Request = http::Request<Upload>;
 
 /// Serves a connection that has switched protocols.
-pub(super) type Successor =
+pub(super) type UpgradeHandler =
     Box<dyn FnOnce(Upgraded) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send>;
 
 /// Answers the requests of one listener. `S` is what it remembers about each connection.
@@ -40,12 +40,12 @@ impl<S: Default + Send + Sync + 'static> ConnectionState for S {}
 pub(crate) struct Peer<S = ()> {
     pub address: IpAddr,
     pub state: S,
-    successor: Mutex<Option<Successor>>,
+    upgrade_handler: Mutex<Option<UpgradeHandler>>,
 }
 
 impl<S: ConnectionState> Peer<S> {
     pub(crate) fn new(address: IpAddr) -> Self {
-        Self { address, state: S::default(), successor: Mutex::default() }
+        Self { address, state: S::default(), upgrade_handler: Mutex::default() }
     }
 
     /// Has `serve` take over the connection, once a `101 Switching Protocols` has been sent.
@@ -53,10 +53,10 @@ impl<S: ConnectionState> Peer<S> {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        *self.successor.lock() = Some(Box::new(|upgraded| Box::pin(serve(upgraded))));
+        *self.upgrade_handler.lock() = Some(Box::new(|upgraded| Box::pin(serve(upgraded))));
     }
 
-    pub(super) fn take_successor(&self) -> Option<Successor> {
-        self.successor.lock().take()
+    pub(super) fn take_upgrade_handler(&self) -> Option<UpgradeHandler> {
+        self.upgrade_handler.lock().take()
     }
 }

@@ -1,10 +1,8 @@
 //! Serves HTTP/1 on one connection.
 
-use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use hyper::server::conn::http1::Builder;
@@ -43,34 +41,27 @@ pub(super) async fn serve<S: ConnectionState>(
         .header_read_timeout(None)
         .serve_connection(TokioIo::new(stream), service);
 
-    let mut is_finishing = false;
-    let ended = poll_fn(|context| {
-        if !is_finishing && occupant.must_finish() {
-            is_finishing = true;
+    let ended = match occupant.unless_finishing(&mut connection).await {
+        Some(ended) => ended,
+        None => {
             Pin::new(&mut connection).graceful_shutdown();
+            (&mut connection).await
         }
-        Pin::new(&mut connection).poll(context)
-    })
-    .await;
+    };
 
     let parts = connection.into_parts();
     let stream = parts.io.into_inner();
-    if let Some(successor) = peer.take_successor().filter(|_| ended.is_ok()) {
-        return Some(successor(Upgraded { stream: Box::new(stream), received: parts.read_buf }));
+    if let Some(upgrade_handler) = peer.take_upgrade_handler().filter(|_| ended.is_ok()) {
+        return Some(upgrade_handler(Upgraded {
+            stream: Box::new(stream),
+            received: parts.read_buf,
+        }));
     }
     if ended.is_err_and(|error| error.is_parse()) {
         occupant.note_unread_input();
     }
     if occupant.has_unread_input() {
-        let mut lingering = Box::pin(timeout(timeouts.client, linger(stream)));
-        poll_fn(|context| {
-            if occupant.must_finish() {
-                Poll::Ready(())
-            } else {
-                lingering.as_mut().poll(context).map(drop)
-            }
-        })
-        .await;
+        occupant.unless_finishing(Box::pin(timeout(timeouts.client, linger(stream)))).await;
     }
     None
 }

@@ -1,6 +1,5 @@
 //! Serves HTTP/2 on one connection.
 
-use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::client_socket::ClientSocket;
 use super::handler::{ConnectionState, Handler, Peer};
-use super::header_blocks::{HeaderBlockMeter, PREFACE};
+use super::http2_input::{Http2Input, PREFACE};
 use super::request::OpenRequest;
 use crate::capacity::{HTTP2_WINDOW, Occupant};
 use crate::socket::{Duplex, MAX_HEAD_BYTES};
@@ -28,7 +27,7 @@ const MAX_SEND_BUFFER: usize = 64 << 10;
 struct StreamSpawner(Arc<Mutex<Option<Arc<Occupant>>>>);
 
 /// Returns whether a client without TLS speaks HTTP/2, which it then begins with its preface.
-pub(super) async fn is_announced(socket: &mut ClientSocket) -> io::Result<bool> {
+pub(super) async fn starts_with_preface(socket: &mut ClientSocket) -> io::Result<bool> {
     while socket.unread().len() < PREFACE.len() && PREFACE.starts_with(socket.unread()) {
         socket.read_ahead().await?;
     }
@@ -42,7 +41,7 @@ pub(super) async fn serve<S: ConnectionState>(
     peer: Peer<S>,
     occupant: &Arc<Occupant>,
 ) {
-    occupant.charge(HTTP2_MEMORY);
+    occupant.count_memory(HTTP2_MEMORY);
     let spawner = StreamSpawner::default();
     let shared = Arc::new((handler, peer));
     let service = service_fn(|request| {
@@ -51,7 +50,7 @@ pub(super) async fn serve<S: ConnectionState>(
         *spawner.0.lock() = Some(request.exchange.occupant.clone());
         async move { request.respond(&*shared.0, &shared.1).await }
     });
-    let stream = HeaderBlockMeter::new(stream, occupant.clone());
+    let stream = Http2Input::new(stream, occupant.clone());
     let mut connection = pin!(
         Builder::new(spawner.clone())
             .max_header_list_size(MAX_HEAD_BYTES as u32)
@@ -61,16 +60,11 @@ pub(super) async fn serve<S: ConnectionState>(
             .serve_connection(TokioIo::new(stream), service)
     );
 
-    let mut is_finishing = false;
-    poll_fn(|context| {
-        if !is_finishing && occupant.must_finish() {
-            is_finishing = true;
-            connection.as_mut().graceful_shutdown();
-        }
+    if occupant.unless_finishing(&mut connection).await.is_none() {
+        connection.as_mut().graceful_shutdown();
         // An error is the client's doing, and hyper has told it so.
-        connection.as_mut().poll(context).map(drop)
-    })
-    .await;
+        let _ = connection.await;
+    }
 }
 
 impl<F: Future<Output = ()> + Send + 'static> Executor<F> for StreamSpawner {

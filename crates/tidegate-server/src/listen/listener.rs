@@ -10,6 +10,10 @@ use crate::config::Listen;
 use crate::socket::KEEPALIVE;
 
 const BACKLOG: u32 = 4096;
+/// How much of a response the kernel takes ahead of the client. By default that is megabytes, which
+/// would hide a client that reads nothing, and cost memory outside the budget.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 256 << 10;
 
 /// A TCP socket that is bound and listening.
 pub struct Listener {
@@ -42,6 +46,8 @@ impl Listener {
         // Accepted sockets inherit these.
         socket.set_nodelay(true)?;
         SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        #[cfg(target_os = "linux")]
+        SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
         socket.bind(address)?;
         let socket = socket.listen(BACKLOG)?;
         Ok(Self { address: socket.local_addr()?, socket })

@@ -34,6 +34,11 @@ pub(super) async fn read_client(socket: &mut ClientSocket) -> Result<Option<IpAd
     }
 }
 
+/// Returns whether `bytes` begin with a whole and valid header.
+pub(super) fn is_header(bytes: &[u8]) -> bool {
+    matches!(parse(bytes), Ok(Some(_)))
+}
+
 /// Parses the header at the start of `bytes`. Returns `None` if more of it is needed.
 fn parse(bytes: &[u8]) -> Result<Option<Header>, HeaderError> {
     if bytes.starts_with(b"P") {

@@ -20,7 +20,7 @@ const HEADER_MEMORY: usize = 128;
 /// The memory of a request that has been turned away, until its answer is sent.
 const REFUSAL_MEMORY: usize = 6 << 10;
 /// An HTTP/2 body up to this size is counted by itself, and not as filling its connection's window.
-const SMALL_BODY: u64 = 16 << 10;
+const SMALL_UPLOAD: u64 = 16 << 10;
 
 /// A request that has begun.
 pub(super) struct OpenRequest {
@@ -41,11 +41,11 @@ impl OpenRequest {
         let memory = REQUEST_MEMORY + head_memory(&request);
         let (exchange, fits) = if request.version() == http::Version::HTTP_2 {
             let small_body =
-                request.body().size_hint().exact().filter(|length| *length <= SMALL_BODY);
+                request.body().size_hint().exact().filter(|length| *length <= SMALL_UPLOAD);
             let (exchange, fits) =
                 Exchange::on_new_stream(connection, memory + small_body.unwrap_or(0) as usize);
             if fits && small_body.is_none() && !request.body().is_end_stream() {
-                exchange.charge_for_window();
+                exchange.count_window();
             }
             (exchange, fits)
         } else {
@@ -57,7 +57,7 @@ impl OpenRequest {
         if fits {
             return Self { exchange, is_head, admitted: Ok(request) };
         }
-        exchange.charge(REFUSAL_MEMORY);
+        exchange.count_memory(REFUSAL_MEMORY);
         Self { exchange, is_head, admitted: Err(Box::new(handler.turn_away(request, peer))) }
     }
 

@@ -13,12 +13,12 @@ use crate::capacity::Exchange;
 use crate::reply::Body;
 
 /// How many pieces of a streamed body can be between the site and the client at once.
-const PIECES_IN_TRANSIT: usize = 4;
+const DOWNLOAD_PIECES_IN_TRANSIT: usize = 4;
 /// A piece of a stream that is smaller than this is copied. Many such pieces can wait for a slow
 /// client, and each would keep a whole buffer alive.
 const SMALL_PIECE: usize = 2 << 10;
 /// A whole body up to this size is part of its request's memory.
-const SMALL_BODY: usize = 8 << 10;
+const SMALL_RESPONSE_BODY: usize = 8 << 10;
 
 pub(super) struct ResponseBody {
     body: Body,
@@ -38,18 +38,19 @@ pub(super) struct Piece {
 
 impl ResponseBody {
     pub(super) fn new(body: Body, exchange: Arc<Exchange>) -> Self {
-        Self { body, exchange, awaits_client: false, memory: SMALL_BODY }
+        Self { body, exchange, awaits_client: false, memory: SMALL_RESPONSE_BODY }
     }
 
     fn piece(&mut self, mut bytes: Bytes) -> Piece {
         let is_last = hyper::body::Body::is_end_stream(&self.body);
-        let memory = bytes.len() * if is_last { 1 } else { PIECES_IN_TRANSIT };
+        let memory = bytes.len() * if is_last { 1 } else { DOWNLOAD_PIECES_IN_TRANSIT };
         if memory > self.memory {
-            self.exchange.charge(memory - std::mem::replace(&mut self.memory, memory));
+            self.exchange.count_memory(memory - std::mem::replace(&mut self.memory, memory));
         }
         if !is_last && bytes.len() < SMALL_PIECE {
             bytes = Bytes::copy_from_slice(&bytes);
         }
+        self.exchange.occupant.note_piece_queued();
         Piece { bytes, exchange: self.exchange.clone(), is_last }
     }
 }
@@ -76,6 +77,12 @@ impl hyper::body::Body for ResponseBody {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        self.exchange.occupant.note_piece_gone();
     }
 }
 

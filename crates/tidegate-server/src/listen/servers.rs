@@ -1,7 +1,7 @@
 //! Starts and stops all the listeners of a process.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tidegate::supervise::supervise;
@@ -23,6 +23,8 @@ const CHECKS_PER_TIMEOUT: u32 = 8;
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the connections are checked while the gate stops.
 const STOPPING_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const CLOSING_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+const MAX_CLOSING_TIME: Duration = Duration::from_millis(500);
 
 /// All the listeners and connections of a process.
 #[derive(Default)]
@@ -89,6 +91,17 @@ impl Servers {
         work: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
         self.tasks.spawn(work)
+    }
+
+    /// Closes whatever is still open, and waits a moment for it to end, so that its slots are freed
+    /// and its lines are logged.
+    pub(crate) async fn close_all(&self) {
+        let deadline = Instant::now() + MAX_CLOSING_TIME;
+        while self.capacities().iter().filter(|capacity| capacity.close_all()).count() > 0
+            && Instant::now() < deadline
+        {
+            sleep(CLOSING_CHECK_INTERVAL).await;
+        }
     }
 
     /// Stops accepting, and waits for the requests in flight.

@@ -1,6 +1,7 @@
 //! The service behind the proxy's layer, which sends admitted requests to the site.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -83,7 +84,19 @@ impl Service<Request<tower::Body<Upload>>> for Forward {
         let mut request = Some(Request::from_parts(head, body));
         let forwarder = self.0.clone();
         Box::pin(async move {
-            let forwarded = forwarder.forward(&route, private, &mut request).await;
+            let forwarded = tokio::select! {
+                biased;
+                forwarded = forwarder.forward(&route, private, &mut request) => Some(forwarded),
+                () = poll_fn(|context| route.exchange.occupant.poll_closed(context)) => None,
+            };
+            let forwarded = forwarded.unwrap_or_else(|| {
+                let cause = if request.is_some() {
+                    NoSiteResponse::NotSent
+                } else {
+                    NoSiteResponse::RequestBroken
+                };
+                Err(NotForwarded(HttpError::busy(), cause))
+            });
             match (&route.entry, &forwarded) {
                 (None, _) => {}
                 (Some(entry), Ok(response)) => {
@@ -114,7 +127,7 @@ impl Forwarder {
             Some(permit) => permit,
             None => Box::pin(occupant.wait_for_upstream_socket(upstream.timeout))
                 .await
-                .ok_or_else(|| NotForwarded(HttpError::busy(), NoSiteResponse::SiteFailed))?,
+                .ok_or_else(|| NotForwarded(HttpError::busy(), NoSiteResponse::NotSent))?,
         };
 
         let upload = request.as_ref().and_then(|request| request.body().progress());
@@ -169,7 +182,7 @@ impl Forwarder {
         let cause = if failure.may_have_been_read() {
             NoSiteResponse::AnswerLost
         } else {
-            NoSiteResponse::SiteFailed
+            NoSiteResponse::NotSent
         };
         NotForwarded(error, cause)
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
@@ -10,6 +10,7 @@ use http_body_util::BodyExt;
 use tidegate::http::Audience;
 use tidegate::tower::{self, MadeByLayer, Tidegate, TidegateLayer};
 use tidegate_core::request::OwnedRequest;
+use tokio::time::timeout;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -28,6 +29,8 @@ use crate::log_throttle::LogThrottle;
 use crate::reply::{Body, Response};
 use crate::upstream::Download;
 
+/// How long a WebSocket waits for room. It has a connection already, which others may be waiting for.
+const WEBSOCKET_WAIT: Duration = Duration::from_millis(250);
 /// A line of the access log up to this size is part of its request's memory.
 const USUAL_LINE_BYTES: usize = 2 << 10;
 
@@ -78,14 +81,8 @@ impl Proxy {
         if hop.client != hop.peer {
             exchange.occupant.set_client(hop.client);
         }
-        let entry = self.begin_entry(head, hop.client);
-        if let Some(memory) =
-            entry.as_ref().map(|entry| entry.memory()).filter(|memory| *memory > USUAL_LINE_BYTES)
-        {
-            exchange.charge(memory);
-        }
         Ok(Route {
-            entry,
+            entry: self.begin_entry(head, hop.client, exchange),
             site,
             private_pool: peer.state.clone(),
             hop,
@@ -104,16 +101,24 @@ impl Proxy {
     }
 
     /// Begins a request's line in the access log, if there is one.
-    fn begin_entry(&self, head: &Parts, client: IpAddr) -> Option<Arc<Entry>> {
+    fn begin_entry(&self, head: &Parts, client: IpAddr, exchange: &Exchange) -> Option<Arc<Entry>> {
         let Gate { access_log, limiter, .. } = &*self.gate;
-        Some(Entry::begin(access_log.as_ref()?, limiter, client, head, &as_request(head, client)))
+        let entry =
+            Entry::begin(access_log.as_ref()?, limiter, client, head, &as_request(head, client));
+        if let memory @ USUAL_LINE_BYTES.. = entry.memory() {
+            exchange.count_memory(memory);
+        }
+        Some(entry)
     }
 
     /// Answers a request that no rule has seen with `error`, and logs it.
     #[cold]
-    fn reject(&self, head: &Parts, peer: IpAddr, error: &HttpError) -> Response {
+    fn reject(&self, head: &Parts, body: &Upload, peer: IpAddr, error: &HttpError) -> Response {
         let client = self.gate.limiter.policy().clients.client(peer, Some(&head.headers));
-        logged(error.to_response(Audience::of(&head.headers)), self.begin_entry(head, client))
+        logged(
+            error.to_response(Audience::of(&head.headers)),
+            self.begin_entry(head, client, &body.exchange),
+        )
     }
 
     /// Takes a routed request through the layer.
@@ -139,7 +144,8 @@ impl Proxy {
     ) -> Response {
         let occupant = route.exchange.occupant.clone();
         // The socket to the site counts as a connection, so that it leaves room for other requests.
-        let Some(permit) = occupant.claim_connection(Instant::now()).await else {
+        let claim = timeout(WEBSOCKET_WAIT, occupant.claim_connection(Instant::now(), false));
+        let Ok(Some(permit)) = claim.await else {
             return logged(HttpError::busy().to_response(route.audience), route.entry);
         };
         let handshake = OwnedRequest::new(&as_request(&head, route.hop.peer));
@@ -152,6 +158,7 @@ impl Proxy {
             let slots = response.body_mut().take_slots();
             let limiter = self.gate.limiter.clone();
             let entry = entry.clone();
+            occupant.count_memory(entry.as_ref().map_or(0, |entry| entry.memory()));
             peer.after_upgrade(async move |client| {
                 tokio::select! {
                     () = tunnel(client, site, &occupant) => {}
@@ -170,7 +177,7 @@ impl Handler<PrivatePool> for Proxy {
         let audience = Audience::of(&head.headers);
         let route = match self.route(&mut head, &body.exchange, peer, audience) {
             Ok(route) => route,
-            Err(error) => return self.reject(&head, peer.address, &error),
+            Err(error) => return self.reject(&head, &body, peer.address, &error),
         };
         if route.websocket.is_some() {
             return Box::pin(self.open_websocket(head, body, route, peer)).await;
@@ -181,7 +188,8 @@ impl Handler<PrivatePool> for Proxy {
     }
 
     fn turn_away(&self, request: Request, peer: &Peer<PrivatePool>) -> Response {
-        self.reject(&request.into_parts().0, peer.address, &HttpError::busy())
+        let (head, body) = request.into_parts();
+        self.reject(&head, &body, peer.address, &HttpError::busy())
     }
 
     fn is_trusted_proxy(&self, peer: IpAddr) -> bool {

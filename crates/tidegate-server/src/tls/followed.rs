@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -11,6 +12,8 @@ use super::authorities::Authorities;
 use super::error::TlsError;
 use super::identity::Identity;
 use crate::file_stamp::{Stamps, stamps};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// All the certificates and authorities of a proxy.
 #[derive(Debug, Default)]
@@ -25,6 +28,8 @@ struct Followed {
     loaded_stamps: Stamps,
     /// Why the files, as they are now, are not in use.
     problem: Option<String>,
+    /// When to try them again, since a failure to read them may pass.
+    retry_at: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -47,7 +52,13 @@ impl Certificates {
     fn add(&self, source: Source) {
         let polled_stamps = stamps(source.files());
         let loaded_stamps = polled_stamps.clone();
-        self.0.lock().push(Followed { source, polled_stamps, loaded_stamps, problem: None });
+        self.0.lock().push(Followed {
+            source,
+            polled_stamps,
+            loaded_stamps,
+            problem: None,
+            retry_at: None,
+        });
     }
 
     /// Reloads the files that have changed and then stayed the same since the last call. If a reload
@@ -56,7 +67,9 @@ impl Certificates {
         for followed in self.0.lock().iter_mut() {
             let stamps = stamps(followed.source.files());
             let is_settled = stamps == followed.polled_stamps;
-            if stamps != followed.loaded_stamps && (is_settled || is_requested) {
+            let is_due = stamps != followed.loaded_stamps
+                || followed.retry_at.is_some_and(|time| time <= Instant::now());
+            if is_due && (is_settled || is_requested) {
                 followed.loaded_stamps.clone_from(&stamps);
                 followed.reload();
             }
@@ -92,8 +105,10 @@ impl Followed {
             Source::Identity(identity) => identity.reload(),
             Source::Authorities(authorities) => authorities.reload(),
         };
-        self.problem = reloaded.err().as_ref().map(describe);
+        let earlier = std::mem::replace(&mut self.problem, reloaded.err().as_ref().map(describe));
+        self.retry_at = self.problem.is_some().then(|| Instant::now() + RETRY_INTERVAL);
         match &self.problem {
+            Some(_) if self.problem == earlier => {}
             Some(problem) => tracing::warn!("{problem}"),
             None => tracing::info!("reloaded {}", self.source.files()[0].display()),
         }

@@ -13,7 +13,7 @@ use super::connector::Connector;
 /// Servers close a connection that has been idle for a second or more: gunicorn after two, Node and
 /// Apache after five. One that is given up sooner is never closed just as a request is sent.
 const MAX_IDLE: Duration = Duration::from_millis(750);
-/// A private connection may be signed in, so it is kept for longer.
+/// A private connection may be signed in, so it is kept for longer, and from the end of its response.
 const MAX_PRIVATE_IDLE: Duration = Duration::from_secs(4);
 
 /// Idle connections to any number of servers.
@@ -53,6 +53,9 @@ impl Pool {
     }
 
     pub(super) fn put(self: &Arc<Self>, mut connection: Box<Connection>) {
+        if self.is_private {
+            connection.last_response = Instant::now();
+        }
         // The next request in line must find the connection when it gets the permit.
         let _permit = connection.permit.take_if(|_| !self.is_private);
         let mut idle = self.idle.lock();

@@ -12,7 +12,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
 use tokio::time::{Instant, timeout};
 
@@ -22,8 +21,8 @@ use crate::socket::poll_write_pieces;
 
 /// The largest request that is kept in case it must be sent again.
 const MAX_KEPT_BYTES: usize = 16 << 10;
-/// What TLS adds to a small write, at most.
-const TLS_OVERHEAD: usize = 64;
+/// A write up to this size travels in one packet on any network, with or without TLS.
+const PACKET_BYTES: usize = 1_100;
 /// How much longer than two round trips to wait for a reset.
 const RESET_MARGIN: Duration = Duration::from_millis(20);
 
@@ -162,8 +161,7 @@ async fn arrived_after_close(
 ) -> bool {
     let Some(tcp) = socket.tcp() else { return false };
     // Of a request in several packets, the server may have read the first.
-    let is_one_packet = request.writes == 1
-        && SockRef::from(tcp).tcp_mss().is_ok_and(|size| length + TLS_OVERHEAD <= size as usize);
+    let is_one_packet = request.writes == 1 && length <= PACKET_BYTES;
     (request.is_safe || is_one_packet)
         && timeout(max_wait, tcp.ready(Interest::ERROR)).await.is_ok()
 }

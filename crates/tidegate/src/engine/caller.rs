@@ -18,6 +18,8 @@ pub(crate) enum Caller {
     ChargesLateFields,
     /// It replays a log, so the clock jumps in place of a wait.
     Replays,
+    /// It replays a request whose log has it at the end of its delay.
+    ReplaysAfterDelay,
 }
 
 impl Caller {
@@ -45,7 +47,8 @@ impl Caller {
     /// Whether `max_delay` may make this caller wait.
     #[inline]
     pub(super) fn can_wait(self) -> bool {
-        self != Self::NeverReportsOrWaits && self.brings_new_request()
+        !matches!(self, Self::NeverReportsOrWaits | Self::ReplaysAfterDelay)
+            && self.brings_new_request()
     }
 
     /// Whether the request has not been counted in the statistics yet.

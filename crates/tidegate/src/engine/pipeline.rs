@@ -184,7 +184,7 @@ impl Engine {
             if let Some(ban) = plan.ban() {
                 verdict = banned_verdict(policy, ban, &verdict, self.time_of(reply));
             }
-            if caller != Caller::Replays {
+            if !matches!(caller, Caller::Replays | Caller::ReplaysAfterDelay) {
                 self.give_reference(plan, reply, &mut verdict);
             }
         }

@@ -25,7 +25,7 @@ use crate::http::{Audience, Rejection, status_of};
 #[non_exhaustive]
 pub enum NoSiteResponse {
     /// The request never reached the site. The attempt is no failure.
-    SiteFailed,
+    NotSent,
     /// The site may have read the request, and gave no answer. A guess stays counted, while
     /// `refund` applies as if the site had failed.
     AnswerLost,
@@ -146,7 +146,7 @@ impl Exchange {
     /// How a request that got `response` has ended, or `None` if nothing is to be settled.
     fn ending_of<'r, B>(&self, response: &'r Response<B>) -> Option<Ending<'r>> {
         let report = match response.extensions().get::<NoSiteResponse>() {
-            Some(NoSiteResponse::SiteFailed) => Report::Unanswered,
+            Some(NoSiteResponse::NotSent) => Report::Unanswered,
             Some(NoSiteResponse::AnswerLost) => return Some(Ending::ANSWER_LOST),
             Some(NoSiteResponse::RequestBroken) => return None,
             None if response.extensions().get::<MadeByLayer>().is_some() => Report::Untold,

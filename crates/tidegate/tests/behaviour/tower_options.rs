@@ -176,13 +176,13 @@ async fn a_request_whose_task_is_dropped_gets_a_503(store: &Store) {
 async fn no_site_response_says_how_an_error_page_settles(store: &Store) {
     for (options, marker, used) in [
         ("failure.status = 503", None, 1),
-        ("failure.status = 503", Some(NoSiteResponse::SiteFailed), 0),
+        ("failure.status = 503", Some(NoSiteResponse::NotSent), 0),
         ("failure.status = 401", None, 0),
         ("failure.status = 401", Some(NoSiteResponse::RequestBroken), 1),
         ("failure.status = 401", Some(NoSiteResponse::AnswerLost), 1),
         ("refund.status = 502", Some(NoSiteResponse::AnswerLost), 0),
         ("refund.status = 502", None, 1),
-        ("refund.status = 502", Some(NoSiteResponse::SiteFailed), 0),
+        ("refund.status = 502", Some(NoSiteResponse::NotSent), 0),
         ("refund = true", None, 0),
         ("refund = true", Some(NoSiteResponse::RequestBroken), 1),
     ] {

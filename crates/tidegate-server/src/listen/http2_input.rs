@@ -1,7 +1,9 @@
-//! Counts the memory of an HTTP/2 request whose headers have begun to arrive and not ended.
+//! Follows the frames that an HTTP/2 client sends, for two things that hyper does not do.
 //!
-//! hyper does not show such a request, yet two kilobytes of compressed headers can take a hundred
-//! times as much once they are decoded. So the frames' own headers are followed here.
+//! - It counts the memory of a request whose headers have begun and not ended. Two kilobytes of
+//!   compressed headers can take a hundred times as much once they are decoded.
+//! - While the listener is short of room, connections take short turns. Otherwise each could open
+//!   hundreds of streams before any other connection is served.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -17,17 +19,22 @@ pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// The most memory that the decoded headers of one request take.
 const BLOCK_MEMORY: usize = 256 << 10;
 
+/// How much a connection may read in one short turn, beyond the frame that is arriving.
+const TURN_BYTES: usize = 256;
+
 const FRAME_HEADER_BYTES: usize = 9;
 const HEADERS: u8 = 0x1;
 const CONTINUATION: u8 = 0x9;
 const END_HEADERS: u8 = 0x4;
 
-/// An HTTP/2 connection that is charged for any header block that its client leaves unfinished.
-pub(super) struct HeaderBlockMeter<S> {
+/// The stream under an HTTP/2 connection.
+pub(super) struct Http2Input<S> {
     stream: S,
     occupant: Arc<Occupant>,
     frames: Frames,
-    is_charged: bool,
+    /// Whether the memory of an unfinished header block is being counted.
+    is_counted: bool,
+    has_had_turn: bool,
 }
 
 /// Follows the frames in the bytes that a client sends.
@@ -41,9 +48,9 @@ struct Frames {
     is_in_block: bool,
 }
 
-impl<S> HeaderBlockMeter<S> {
+impl<S> Http2Input<S> {
     pub(super) fn new(stream: S, occupant: Arc<Occupant>) -> Self {
-        Self { stream, occupant, frames: Frames::new(), is_charged: false }
+        Self { stream, occupant, frames: Frames::new(), is_counted: false, has_had_turn: false }
     }
 }
 
@@ -81,7 +88,7 @@ impl Frames {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for HeaderBlockMeter<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for Http2Input<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -89,18 +96,31 @@ impl<S: AsyncRead + Unpin> AsyncRead for HeaderBlockMeter<S> {
     ) -> Poll<io::Result<()>> {
         let this = &mut *self;
         let filled = buffer.filled().len();
-        ready!(Pin::new(&mut this.stream).poll_read(context, buffer))?;
+        if std::mem::take(&mut this.has_had_turn) {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        if this.occupant.is_listener_short_of_room() {
+            let length = buffer.remaining().min(this.frames.remaining + TURN_BYTES);
+            let mut part = ReadBuf::new(buffer.initialize_unfilled_to(length));
+            ready!(Pin::new(&mut this.stream).poll_read(context, &mut part))?;
+            let length = part.filled().len();
+            buffer.advance(length);
+            this.has_had_turn = true;
+        } else {
+            ready!(Pin::new(&mut this.stream).poll_read(context, buffer))?;
+        }
         this.frames.follow(&buffer.filled()[filled..]);
-        match (std::mem::replace(&mut this.is_charged, this.frames.is_in_block), this.is_charged) {
-            (false, true) => this.occupant.charge(BLOCK_MEMORY),
-            (true, false) => this.occupant.release(BLOCK_MEMORY),
+        match (std::mem::replace(&mut this.is_counted, this.frames.is_in_block), this.is_counted) {
+            (false, true) => this.occupant.count_memory(BLOCK_MEMORY),
+            (true, false) => this.occupant.release_memory(BLOCK_MEMORY),
             _ => {}
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for HeaderBlockMeter<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Http2Input<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
