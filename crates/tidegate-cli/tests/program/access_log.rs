@@ -300,6 +300,7 @@ async fn a_reader_that_has_stopped_holds_up_neither_a_request_nor_the_end() {
         tidegate(files.path(), &["serve"]).stdout(Stdio::piped()).stderr(Stdio::null()),
     );
     assert!(gate.wait_for_port(port));
+    assert_eq!(get(([127, 0, 0, 1], port).into(), "/").await.status, 200);
     // These are more than the pipe and the queue can take.
     let agent = "\u{e9}".repeat(500);
     for _ in 0..200 {
