@@ -1,5 +1,6 @@
 //! What the sockets to clients and to the site have in common.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -26,6 +27,21 @@ pub(crate) struct Upgraded {
     pub stream: Box<dyn Duplex>,
     /// What had arrived in the new protocol before the switch.
     pub received: Bytes,
+}
+
+/// Lets the other tasks that are ready run first. Under load, requests are then read in one batch and
+/// written in the next, which keeps the processor's caches warm and wakes each peer less often.
+/// Tokio's `yield_now` would also poll the sockets, which costs a system call.
+pub(crate) async fn let_others_read_first() {
+    let mut has_waited = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Writes `pieces` to `socket` with one system call.
