@@ -18,7 +18,9 @@ use super::usage::{Instruction, Timeouts, Usage};
 use crate::log_throttle::LogThrottle;
 
 /// How long a survey is used. It visits every occupant, so a flood must not cause one each time.
-const SURVEY_LIFETIME: Duration = Duration::from_millis(50);
+const MIN_SURVEY_LIFETIME: Duration = Duration::from_millis(50);
+/// A survey is also used for this many times as long as it took.
+const SURVEY_TIME_SHARE: u32 = 10;
 /// The data of a closed stream is dropped only as its connection writes. These are how long that
 /// connection's socket may have been full already, and how long the data may then stay.
 const MAX_WRITE_BLOCK: Duration = Duration::from_millis(100);
@@ -40,6 +42,7 @@ pub(crate) struct Capacity {
     /// The bytes held by all the occupants that have not been told to close.
     pub(super) memory: AtomicUsize,
     pub(super) records: Mutex<Slab<Arc<Record>>>,
+    /// The latest survey of each resource, and when it expires.
     surveys: Mutex<HashMap<Resource, (Instant, Survey<Candidate>)>>,
     closed_for_room: AtomicUsize,
     turned_away: AtomicUsize,
@@ -172,11 +175,11 @@ impl Capacity {
         })
     }
 
-    /// Closes one holder of `resource` whose client holds far more than `claimant`. Returns whether
+    /// Closes one holder of `resource` whose client holds over twice the `claimed` amount. Returns whether
     /// there was one.
-    pub(super) fn close_from_heaviest(&self, resource: Resource, claimant: Option<Range>) -> bool {
+    pub(super) fn close_from_heaviest(&self, resource: Resource, claimed: usize) -> bool {
         let mut survey = self.survey(resource);
-        let mut candidates = std::iter::from_fn(|| survey.take_from_heaviest(claimant));
+        let mut candidates = std::iter::from_fn(|| survey.take_from_heaviest(claimed));
         candidates.any(|candidate| {
             candidate.is_unchanged() && self.close_for_room(&candidate.record, resource)
         })
@@ -232,10 +235,11 @@ impl Capacity {
 
     fn survey(&self, resource: Resource) -> MappedMutexGuard<'_, Survey<Candidate>> {
         MutexGuard::map(self.surveys.lock(), |surveys| {
-            surveys.retain(|_, (taken, _)| taken.elapsed() < SURVEY_LIFETIME);
+            let now = Instant::now();
+            surveys.retain(|_, (expiry, _)| now < *expiry);
             let take = || {
                 let survey = Survey::new(self.holdings(resource), self.light_share(resource));
-                (Instant::now(), survey)
+                (now + MIN_SURVEY_LIFETIME.max(now.elapsed() * SURVEY_TIME_SHARE), survey)
             };
             &mut surveys.entry(resource).or_insert_with(take).1
         })

@@ -177,7 +177,8 @@ impl Occupant {
             return Some(self.permit(false));
         }
         let client = self.usage().client;
-        let deadline = match capacity.note_claim(Resource::Connections, client, 1) {
+        let held = capacity.note_claim(Resource::Connections, client, 1);
+        let deadline = match held {
             0 => None,
             ENOUGH_CONNECTIONS.. => Some(deadline),
             _ => Some(deadline + NEWCOMER_GRACE),
@@ -187,7 +188,7 @@ impl Occupant {
             let batch = 0..=if is_backlogged { capacity.limits.connections / 32 } else { 0 };
             let closed = batch.take_while(|_| capacity.close_expendable(Resource::Connections));
             let has_closed =
-                closed.count() > 0 || capacity.close_from_heaviest(Resource::Connections, client);
+                closed.count() > 0 || capacity.close_from_heaviest(Resource::Connections, held + 1);
             if !has_closed && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 capacity.note_turned_away(Resource::Connections);
                 return None;
@@ -218,20 +219,24 @@ impl Occupant {
         let mut place = capacity.upstream_sockets.join(held);
         let _waiter = SocketWaiter::new(self);
         let started = Instant::now();
+        let mut is_line_stuck = false;
         while started.elapsed() < max_wait {
             // Most sockets are soon free by themselves, so a busy one is closed only after a wait.
             if !capacity.close_expendable(Resource::UpstreamSockets)
                 && started.elapsed() >= SOCKET_RETRY
             {
-                capacity.close_from_heaviest(Resource::UpstreamSockets, client);
+                // The sockets go to the clients that hold least, so in a crowd no holder has many.
+                let claimed = if is_line_stuck { held } else { held + 1 };
+                capacity.close_from_heaviest(Resource::UpstreamSockets, claimed);
             }
             let served = capacity.upstream_sockets.served();
             if timeout(SOCKET_RETRY, place.take_socket()).await.is_ok() {
                 return Some(self.permit(true));
             }
+            is_line_stuck = capacity.upstream_sockets.served() == served;
             // Long polls and event streams may have all the sockets, while connections are plenty.
             if held < ENOUGH_CONNECTIONS
-                && capacity.upstream_sockets.served() == served
+                && is_line_stuck
                 && capacity.free_connections.available_permits() > capacity.limits.connections / 8
                 && let Ok(permit) = capacity.free_connections.try_acquire()
             {
@@ -290,9 +295,10 @@ impl Occupant {
     fn make_room_below(&self, limit: usize) -> bool {
         let capacity = &self.capacity;
         let client = self.usage().client;
+        let held = capacity.note_claim(Resource::Memory, client, 0);
         while capacity.memory.load(Relaxed) > limit {
             if !capacity.close_expendable(Resource::Memory)
-                && !capacity.close_from_heaviest(Resource::Memory, client)
+                && !capacity.close_from_heaviest(Resource::Memory, held)
             {
                 return false;
             }

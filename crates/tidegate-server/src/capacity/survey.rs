@@ -169,10 +169,10 @@ impl<T> Survey<T> {
         self.expendable.pop()
     }
 
-    /// Takes a holding of the client that holds most, if that is over twice what `claimant` holds.
+    /// Takes a holding of the client that holds most, if that is over twice the `claimed` amount.
     /// Only a heavy client loses one that is busy.
-    pub(super) fn take_from_heaviest(&mut self, claimant: Option<Range>) -> Option<T> {
-        let twice = 2 * self.total_of(claimant);
+    pub(super) fn take_from_heaviest(&mut self, claimed: usize) -> Option<T> {
+        let twice = 2 * claimed;
         let level_above = |list: &[Surplus<T>], margin| {
             list.last().map(|surplus| surplus.level).filter(|level| *level > twice + margin)
         };
@@ -181,10 +181,6 @@ impl<T> Survey<T> {
         let list =
             if waiting >= busy { waiting.map(|_| &mut self.waiting)? } else { &mut self.busy };
         list.pop().map(|surplus| surplus.occupant)
-    }
-
-    fn total_of(&self, client: Option<Range>) -> usize {
-        client.and_then(|client| self.shares.get(&client)).map_or(0, |share| share.total)
     }
 }
 
@@ -249,12 +245,11 @@ mod tests {
         let mut survey = survey([(1, 60, Wait::None), (2, 30, Wait::None), (3, 6, Wait::None)]);
         assert_eq!(survey.take_expendable(), None);
         assert_eq!(
-            [1, 2, 3].map(|claimant| survey.take_from_heaviest(client(claimant))),
+            [60, 30, 6].map(|claimed| survey.take_from_heaviest(claimed)),
             [None, None, Some(1)]
         );
 
-        let for_newcomers: Vec<_> =
-            std::iter::from_fn(|| survey.take_from_heaviest(None)).collect();
+        let for_newcomers: Vec<_> = std::iter::from_fn(|| survey.take_from_heaviest(0)).collect();
         assert_eq!(for_newcomers.len(), (59 - LIGHT_SHARE) + (30 - LIGHT_SHARE));
         assert!(!for_newcomers.contains(&3));
     }
@@ -262,20 +257,19 @@ mod tests {
     #[test]
     fn in_a_spike_of_busy_visitors_nobody_is_closed() {
         let mut survey = survey((0..200).map(|number| (number, 2, Wait::None)));
-        assert_eq!((survey.take_expendable(), survey.take_from_heaviest(None)), (None, None));
+        assert_eq!((survey.take_expendable(), survey.take_from_heaviest(0)), (None, None));
     }
 
     #[test]
     fn a_clients_claims_since_the_survey_count_as_held() {
         let mut survey = survey([(1, 30, Wait::None)]);
         assert_eq!([survey.note_claim(client(2), 9), survey.note_claim(client(2), 1)], [0, 9]);
-        assert_eq!(survey.take_from_heaviest(client(2)), None);
     }
 
     #[test]
     fn a_crowd_with_a_few_connections_each_makes_room_for_a_newcomer_and_not_for_its_own() {
         let mut survey = survey((0..200).map(|number| (number, 4, Wait::ForSocket)));
-        assert_eq!((survey.take_expendable(), survey.take_from_heaviest(client(0))), (None, None));
-        assert!(survey.take_from_heaviest(client(200)).is_some());
+        assert_eq!((survey.take_expendable(), survey.take_from_heaviest(5)), (None, None));
+        assert!(survey.take_from_heaviest(1).is_some());
     }
 }
