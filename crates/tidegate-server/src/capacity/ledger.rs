@@ -1,6 +1,7 @@
 //! The totals of one listener, and the closing of connections to keep them within its limits.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -20,7 +21,7 @@ use crate::log_throttle::LogThrottle;
 /// How long a survey is used. It visits every occupant, so a flood must not cause one each time.
 const MIN_SURVEY_LIFETIME: Duration = Duration::from_millis(50);
 /// A survey is also used for this many times as long as it took.
-const SURVEY_TIME_SHARE: u32 = 10;
+const SURVEY_TIME_SHARE: u32 = 5;
 /// The data of a closed stream is dropped only as its connection writes. These are how long that
 /// connection's socket may have been full already, and how long the data may then stay.
 const MAX_WRITE_BLOCK: Duration = Duration::from_millis(100);
@@ -42,8 +43,8 @@ pub(crate) struct Capacity {
     /// The bytes held by all the occupants that have not been told to close.
     pub(super) memory: AtomicUsize,
     pub(super) records: Mutex<Slab<Arc<Record>>>,
-    /// The latest survey of each resource, and when it expires.
-    surveys: Mutex<HashMap<Resource, (Instant, Survey<Candidate>)>>,
+    /// The latest survey of each resource, and when it was taken and expires.
+    surveys: Mutex<HashMap<Resource, (ops::Range<Instant>, Survey<Candidate>)>>,
     closed_for_room: AtomicUsize,
     turned_away: AtomicUsize,
     /// When each resource was last short.
@@ -166,6 +167,17 @@ impl Capacity {
         self.survey(resource).note_claim(client, amount)
     }
 
+    /// Has the next claim on `resource` take a new survey, unless the last is still in the first part
+    /// of its life. A survey knows nothing of the occupants that came after it.
+    pub(super) fn expire_survey(&self, resource: Resource) {
+        if let Some((lifetime, _)) = self.surveys.lock().get_mut(&resource) {
+            let shortened = lifetime.start + (lifetime.end - lifetime.start) / SURVEY_TIME_SHARE;
+            if shortened <= Instant::now() {
+                lifetime.end = shortened;
+            }
+        }
+    }
+
     /// Closes one holder of `resource` that has kept the gate waiting. Returns whether there was one.
     pub(super) fn close_expendable(&self, resource: Resource) -> bool {
         let mut survey = self.survey(resource);
@@ -236,10 +248,10 @@ impl Capacity {
     fn survey(&self, resource: Resource) -> MappedMutexGuard<'_, Survey<Candidate>> {
         MutexGuard::map(self.surveys.lock(), |surveys| {
             let now = Instant::now();
-            surveys.retain(|_, (expiry, _)| now < *expiry);
+            surveys.retain(|_, (lifetime, _)| now < lifetime.end);
             let take = || {
                 let survey = Survey::new(self.holdings(resource), self.light_share(resource));
-                (now + MIN_SURVEY_LIFETIME.max(now.elapsed() * SURVEY_TIME_SHARE), survey)
+                (now..now + MIN_SURVEY_LIFETIME.max(now.elapsed() * SURVEY_TIME_SHARE), survey)
             };
             &mut surveys.entry(resource).or_insert_with(take).1
         })

@@ -22,6 +22,8 @@ const CONNECTION_RETRY: Duration = Duration::from_millis(20);
 const ENOUGH_CONNECTIONS: usize = 3;
 /// How much longer a client with fewer connections than that may wait for another.
 const NEWCOMER_GRACE: Duration = Duration::from_millis(150);
+/// A client that holds no more memory than this is worth a new survey before it is turned away.
+const NEWCOMER_MEMORY: usize = 256 << 10;
 /// How long a request waits for an upstream socket before it looks for one to close.
 const SOCKET_RETRY: Duration = Duration::from_millis(100);
 
@@ -215,7 +217,7 @@ impl Occupant {
     ) -> Option<SocketPermit> {
         let capacity = &self.capacity;
         let client = self.usage().client;
-        let held = capacity.note_claim(Resource::UpstreamSockets, client, 1);
+        let mut held = capacity.note_claim(Resource::UpstreamSockets, client, 1);
         let mut place = capacity.upstream_sockets.join(held);
         let _waiter = SocketWaiter::new(self);
         let started = Instant::now();
@@ -233,6 +235,9 @@ impl Occupant {
             if timeout(SOCKET_RETRY, place.take_socket()).await.is_ok() {
                 return Some(self.permit(true));
             }
+            // The survey had counted the client's earlier requests, which may have ended by now.
+            held = capacity.note_claim(Resource::UpstreamSockets, client, 0).saturating_sub(1);
+            place.move_up(held);
             is_line_stuck = capacity.upstream_sockets.served() == served;
             // Long polls and event streams may have all the sockets, while connections are plenty.
             if held < ENOUGH_CONNECTIONS
@@ -269,7 +274,12 @@ impl Occupant {
         let client = self.usage().client;
         let held = self.capacity.note_claim(Resource::Memory, client, bytes);
         let kept_for_others = (16 * (held + bytes)).min(budget / 16);
-        let fits = self.make_room_below(budget - budget / 16 - kept_for_others);
+        let limit = budget - budget / 16 - kept_for_others;
+        let mut fits = self.make_room_below(limit);
+        if !fits && held + bytes <= NEWCOMER_MEMORY {
+            self.capacity.expire_survey(Resource::Memory);
+            fits = self.make_room_below(limit);
+        }
         if !fits {
             self.release_memory(bytes);
             self.capacity.note_turned_away(Resource::Memory);

@@ -62,8 +62,7 @@ impl SocketQueue {
         let (sender, turn) = oneshot::channel();
         let mut state = self.0.lock();
         state.arrivals += 1;
-        let rank = (held.min(MAX_RANKED_SOCKETS) + 1).next_power_of_two();
-        let position = Position { rank, arrival: state.arrivals };
+        let position = Position { rank: rank_of(held), arrival: state.arrivals };
         state.waiting.insert(position, sender);
         if state.free > 0 {
             state.free -= 1;
@@ -77,6 +76,10 @@ impl SocketQueue {
     }
 }
 
+fn rank_of(held: usize) -> usize {
+    (held.min(MAX_RANKED_SOCKETS) + 1).next_power_of_two()
+}
+
 impl State {
     fn pass_on(&mut self) {
         match self.waiting.pop_first() {
@@ -88,6 +91,17 @@ impl State {
 }
 
 impl Place<'_> {
+    /// Moves up the line, if the client now holds fewer sockets than when the request joined it.
+    pub(super) fn move_up(&mut self, held: usize) {
+        let mut state = self.queue.0.lock();
+        if rank_of(held) < self.position.rank
+            && let Some(turn) = state.waiting.remove(&self.position)
+        {
+            self.position.rank = rank_of(held);
+            state.waiting.insert(self.position, turn);
+        }
+    }
+
     /// Waits until the request has a socket, which the caller must then give back.
     pub(super) async fn take_socket(&mut self) {
         // The sender is only dropped unused when this place is.
@@ -119,7 +133,9 @@ mod tests {
     fn the_client_that_holds_least_goes_first_and_no_socket_is_lost() {
         let queue = SocketQueue::new(1);
         assert!(queue.try_take() && !queue.try_take());
-        let [mut earlier, later, gone, mut newcomer] = [700, 20, 4, 0].map(|held| queue.join(held));
+        let [mut earlier, later, gone, mut newcomer] =
+            [700, 20, 4, 30].map(|held| queue.join(held));
+        newcomer.move_up(0);
         drop(gone);
 
         queue.give_back();
