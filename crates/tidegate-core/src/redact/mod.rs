@@ -11,6 +11,3 @@ mod value;
 pub use request::{RedactedHead, Redactor};
 pub use response::response_headers;
 pub use value::restore_listed_secrets;
-
-/// What stands in place of a value that no rule reads.
-const HIDDEN: &str = "***";

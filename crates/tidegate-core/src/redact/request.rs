@@ -11,8 +11,7 @@ use http::header::{
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-use super::HIDDEN;
-use super::value::stand_in;
+use super::value::{HIDDEN, stand_in};
 use crate::policy::Policy;
 use crate::policy::read_fields::ReadField;
 use crate::records::Mask;

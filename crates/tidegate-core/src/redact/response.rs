@@ -3,7 +3,7 @@
 use http::header::{LOCATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName};
 
-use super::HIDDEN;
+use super::value::HIDDEN;
 use crate::policy::Policy;
 use crate::request::glob_text;
 

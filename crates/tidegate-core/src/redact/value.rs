@@ -9,6 +9,8 @@ use crate::records::Mask;
 use crate::request::phone::phone;
 use crate::request::text::fold;
 
+/// What stands in place of a value that no rule reads.
+pub(super) const HIDDEN: &str = "***";
 /// What a secret that the policy lists is shown as, before its tag.
 const LISTED_SECRET: &str = "listed-secret-";
 
