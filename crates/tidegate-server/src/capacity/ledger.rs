@@ -1,7 +1,6 @@
 //! The totals of one listener, and the closing of connections to keep them within its limits.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -43,8 +42,7 @@ pub(crate) struct Capacity {
     /// The bytes held by all the occupants that have not been told to close.
     pub(super) memory: AtomicUsize,
     pub(super) records: Mutex<Slab<Arc<Record>>>,
-    /// The latest survey of each resource, and when it was taken and expires.
-    surveys: Mutex<HashMap<Resource, (ops::Range<Instant>, Survey<Candidate>)>>,
+    surveys: Mutex<HashMap<Resource, LatestSurvey>>,
     closed_for_room: AtomicUsize,
     turned_away: AtomicUsize,
     /// When each resource was last short.
@@ -81,6 +79,12 @@ pub(super) enum Resource {
     Connections,
     UpstreamSockets,
     Memory,
+}
+
+struct LatestSurvey {
+    survey: Survey<Candidate>,
+    taken: Instant,
+    expires: Instant,
 }
 
 /// A record as a survey found it.
@@ -170,10 +174,10 @@ impl Capacity {
     /// Has the next claim on `resource` take a new survey, unless the last is still in the first part
     /// of its life. A survey knows nothing of the occupants that came after it.
     pub(super) fn expire_survey(&self, resource: Resource) {
-        if let Some((lifetime, _)) = self.surveys.lock().get_mut(&resource) {
-            let shortened = lifetime.start + (lifetime.end - lifetime.start) / SURVEY_TIME_SHARE;
+        if let Some(LatestSurvey { taken, expires, .. }) = self.surveys.lock().get_mut(&resource) {
+            let shortened = *taken + (*expires - *taken) / SURVEY_TIME_SHARE;
             if shortened <= Instant::now() {
-                lifetime.end = shortened;
+                *expires = shortened;
             }
         }
     }
@@ -248,12 +252,13 @@ impl Capacity {
     fn survey(&self, resource: Resource) -> MappedMutexGuard<'_, Survey<Candidate>> {
         MutexGuard::map(self.surveys.lock(), |surveys| {
             let now = Instant::now();
-            surveys.retain(|_, (lifetime, _)| now < lifetime.end);
+            surveys.retain(|_, latest| now < latest.expires);
             let take = || {
                 let survey = Survey::new(self.holdings(resource), self.light_share(resource));
-                (now..now + MIN_SURVEY_LIFETIME.max(now.elapsed() * SURVEY_TIME_SHARE), survey)
+                let lifetime = MIN_SURVEY_LIFETIME.max(now.elapsed() * SURVEY_TIME_SHARE);
+                LatestSurvey { survey, taken: now, expires: now + lifetime }
             };
-            &mut surveys.entry(resource).or_insert_with(take).1
+            &mut surveys.entry(resource).or_insert_with(take).survey
         })
     }
 
