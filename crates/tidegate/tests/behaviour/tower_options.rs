@@ -89,7 +89,7 @@ async fn large_bodies_share_a_budget_and_small_ones_need_none(store: &Store) {
 }
 
 async fn a_body_keeps_its_memory_while_its_request_is_delayed(store: &Store) {
-    let rig = store.rule("sliding-window", "1/1h", "key = 'form.user'\nmax_delay = '1h'").await;
+    let rig = store.rule("sliding-window", "1/1m", "key = 'form.user'\nmax_delay = '5m'").await;
     let layer = TidegateLayer::new(rig.limiter.clone()).max_body_memory(100_000);
     let app = Router::new().route("/", post(async |_: Bytes| ())).layer(layer);
     let form = |user| Body::from(format!("user={user}&padding={}", "x".repeat(100_000)));
