@@ -9,7 +9,13 @@ pub(crate) fn push_address(text: &mut Vec<u8>, address: IpAddr) {
         return write!(text, "{address}").expect("a vector grows");
     };
     for octet in address.octets() {
-        text.extend(itoa::Buffer::new().format(octet).bytes().chain(*b"."));
+        if octet >= 100 {
+            text.push(b'0' + octet / 100);
+        }
+        if octet >= 10 {
+            text.push(b'0' + octet / 10 % 10);
+        }
+        text.extend([b'0' + octet % 10, b'.']);
     }
     text.pop();
 }

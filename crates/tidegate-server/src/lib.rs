@@ -21,6 +21,7 @@ mod access_log;
 mod address_text;
 pub mod admin;
 pub mod api;
+mod batched_socket;
 mod body;
 mod capacity;
 pub mod config;

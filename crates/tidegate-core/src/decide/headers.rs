@@ -30,13 +30,11 @@ impl Verdict {
     /// An upstream's own items stay. Its `X-RateLimit-*` headers stay if they are the tighter.
     pub fn write_headers(&self, headers: &mut HeaderMap) {
         if let Some(wait) = self.retry_after_secs() {
-            headers.insert(RETRY_AFTER, wait.into());
+            headers.insert(RETRY_AFTER, number(wait));
         }
         if let Some(reference) = self.reference() {
-            headers.insert(
-                REFERENCE,
-                reference.to_string().try_into().expect("a code is letters and digits"),
-            );
+            let code = reference.with_text(HeaderValue::from_str);
+            headers.insert(REFERENCE, code.expect("a code is letters and digits"));
         }
         let Some(tightest) = self.standings().first() else { return };
         headers.reserve(5);
@@ -76,7 +74,7 @@ impl Verdict {
 
     /// What the site is told of an allowed request: `Tidegate-Remaining` and `Tidegate-Flagged`.
     pub fn site_headers(&self) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
-        let remaining = self.remaining().map(|remaining| (SITE_REMAINING, remaining.into()));
+        let remaining = self.remaining().map(|remaining| (SITE_REMAINING, number(remaining)));
         remaining.into_iter().chain(self.flagged_header())
     }
 

@@ -26,10 +26,10 @@ impl Reference {
     pub fn stored(hash: u64) -> Self {
         Self::Stored(hash >> 14)
     }
-}
 
-impl fmt::Display for Reference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// Calls `read` with the code as text. Under a flood, formatting it would be too slow.
+    #[inline]
+    pub fn with_text<T>(&self, read: impl FnOnce(&str) -> T) -> T {
         let (number, length) = match *self {
             Self::Address(address) => (with_check(address.to_bits().wrapping_mul(SPREAD)), 8),
             Self::Stored(number) => (number, 10),
@@ -39,7 +39,13 @@ impl fmt::Display for Reference {
             code[place + usize::from(place >= length / 2)] =
                 ALPHABET[(number >> (5 * (length - 1 - place))) as usize % 32];
         }
-        f.write_str(str::from_utf8(&code[..=length]).map_err(|_| fmt::Error)?)
+        read(str::from_utf8(&code[..=length]).expect("the alphabet is ASCII"))
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.with_text(|code| f.write_str(code))
     }
 }
 
@@ -81,7 +87,7 @@ impl FromStr for Reference {
 
 impl serde::Serialize for Reference {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        self.with_text(|code| serializer.serialize_str(code))
     }
 }
 

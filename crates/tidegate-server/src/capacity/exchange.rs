@@ -98,13 +98,11 @@ impl Drop for Exchange {
         let now = Instant::now();
         let mut usage = self.occupant.usage();
         usage.end_request(now);
-        self.occupant.remove_memory(&mut usage, *self.memory.get_mut());
+        self.occupant.give_back_memory(usage, *self.memory.get_mut());
 
-        let mut connection = &self.occupant;
-        if let Some(http2_connection) = &self.http2_connection {
-            drop(usage);
-            connection = http2_connection;
-            usage = connection.usage();
+        let connection = self.http2_connection.as_ref().unwrap_or(&self.occupant);
+        let mut usage = connection.usage();
+        if self.http2_connection.is_some() {
             usage.end_request(now);
         }
         if *self.is_large_upload.get_mut() {

@@ -20,7 +20,9 @@ use crate::log_throttle::LogThrottle;
 /// How long a survey is used. It visits every occupant, so a flood must not cause one each time.
 const MIN_SURVEY_LIFETIME: Duration = Duration::from_millis(50);
 /// A survey is also used for this many times as long as it took.
-const SURVEY_TIME_SHARE: u32 = 5;
+const SURVEY_LIFETIME_FACTOR: u32 = 5;
+/// A survey may be taken again early for a newcomer, once it is this old and as old as it took.
+const MIN_SURVEY_AGE: Duration = Duration::from_millis(10);
 /// The data of a closed stream is dropped only as its connection writes. These are how long that
 /// connection's socket may have been full already, and how long the data may then stay.
 const MAX_WRITE_BLOCK: Duration = Duration::from_millis(100);
@@ -56,6 +58,8 @@ pub(crate) struct Capacity {
 pub(crate) struct Load {
     pub connections: usize,
     pub upstream_sockets: usize,
+    /// How many requests are waiting for an upstream socket.
+    pub waiting_for_socket: usize,
     pub memory: usize,
     /// How many connections and streams have been closed to make room.
     pub closed_for_room: usize,
@@ -83,7 +87,8 @@ pub(super) enum Resource {
 
 struct LatestSurvey {
     survey: Survey<Candidate>,
-    taken: Instant,
+    /// From when a newcomer that finds no room can have another taken.
+    renewable: Instant,
     expires: Instant,
 }
 
@@ -92,9 +97,17 @@ pub(super) struct Candidate {
     record: Arc<Record>,
     /// How many requests it had had. If it has had more since, it is no longer idle.
     requests: u64,
-    was_busy: bool,
-    /// Whether it had HTTP/2 streams open, whose waits then stood for its own.
-    had_streams: bool,
+    state: SurveyedState,
+}
+
+#[derive(Clone, Copy)]
+enum SurveyedState {
+    /// It was waiting for the rules or the site.
+    Busy,
+    /// It was waiting for its client, or for a socket.
+    Waiting,
+    /// It is an HTTP/2 connection, and all its streams were waiting.
+    StreamsWaiting,
 }
 
 impl Capacity {
@@ -119,6 +132,7 @@ impl Capacity {
         Load {
             connections: self.limits.connections - self.free_connections.available_permits(),
             upstream_sockets: self.limits.upstream_sockets - self.upstream_sockets.free(),
+            waiting_for_socket: self.upstream_sockets.waiting(),
             memory: self.memory.load(Relaxed),
             closed_for_room: self.closed_for_room.load(Relaxed),
             turned_away: self.turned_away.load(Relaxed),
@@ -171,32 +185,48 @@ impl Capacity {
         self.survey(resource).note_claim(client, amount)
     }
 
-    /// Has the next claim on `resource` take a new survey, unless the last is still in the first part
-    /// of its life. A survey knows nothing of the occupants that came after it.
-    pub(super) fn expire_survey(&self, resource: Resource) {
-        if let Some(LatestSurvey { taken, expires, .. }) = self.surveys.lock().get_mut(&resource) {
-            let shortened = *taken + (*expires - *taken) / SURVEY_TIME_SHARE;
-            if shortened <= Instant::now() {
-                *expires = shortened;
-            }
+    /// Returns how much of a `resource` that is short `client` holds or is waiting for.
+    pub(super) fn held_by(&self, resource: Resource, client: Option<Range>) -> usize {
+        self.survey(resource).held_by(client)
+    }
+
+    /// Counts an `amount` of `resource` that `client` has given back. A visitor that makes one
+    /// request after another would otherwise seem to hold them all at once.
+    #[inline]
+    pub(super) fn note_release(&self, resource: Resource, client: Option<Range>, amount: usize) {
+        if let Some(client) = client.filter(|_| self.is_short.load(Relaxed))
+            && let Some(latest) = self.surveys.lock().get_mut(&resource)
+        {
+            latest.survey.note_release(client, amount);
         }
+    }
+
+    /// Drops the survey of `resource`, which knows nothing of the occupants that came after it. One
+    /// that is very recent stays, so that surveys take at most half of the time.
+    pub(super) fn renew_survey(&self, resource: Resource) {
+        let now = Instant::now();
+        self.surveys.lock().retain(|of, latest| *of != resource || now < latest.renewable);
     }
 
     /// Closes one holder of `resource` that has kept the gate waiting. Returns whether there was one.
     pub(super) fn close_expendable(&self, resource: Resource) -> bool {
-        let mut survey = self.survey(resource);
-        let mut candidates = std::iter::from_fn(|| survey.take_expendable());
-        candidates.any(|candidate| {
-            candidate.is_unchanged() && self.close_for_room(&candidate.record, resource)
-        })
+        self.close_first(resource, Survey::take_expendable)
     }
 
     /// Closes one holder of `resource` whose client holds over twice the `claimed` amount. Returns whether
     /// there was one.
     pub(super) fn close_from_heaviest(&self, resource: Resource, claimed: usize) -> bool {
+        self.close_first(resource, |survey| survey.take_from_heaviest(claimed))
+    }
+
+    /// Takes candidates from the survey of `resource` until it can close one. Returns whether it has.
+    fn close_first(
+        &self,
+        resource: Resource,
+        take: impl Fn(&mut Survey<Candidate>) -> Option<Candidate>,
+    ) -> bool {
         let mut survey = self.survey(resource);
-        let mut candidates = std::iter::from_fn(|| survey.take_from_heaviest(claimed));
-        candidates.any(|candidate| {
+        std::iter::from_fn(|| take(&mut survey)).any(|candidate| {
             candidate.is_unchanged() && self.close_for_room(&candidate.record, resource)
         })
     }
@@ -255,8 +285,12 @@ impl Capacity {
             surveys.retain(|_, latest| now < latest.expires);
             let take = || {
                 let survey = Survey::new(self.holdings(resource), self.light_share(resource));
-                let lifetime = MIN_SURVEY_LIFETIME.max(now.elapsed() * SURVEY_TIME_SHARE);
-                LatestSurvey { survey, taken: now, expires: now + lifetime }
+                let time_taken = now.elapsed();
+                LatestSurvey {
+                    survey,
+                    renewable: now + MIN_SURVEY_AGE.max(2 * time_taken),
+                    expires: now + MIN_SURVEY_LIFETIME.max(time_taken * SURVEY_LIFETIME_FACTOR),
+                }
             };
             &mut surveys.entry(resource).or_insert_with(take).survey
         })
@@ -282,8 +316,7 @@ impl Capacity {
                 occupant: Candidate {
                     record: record.clone(),
                     requests: usage.requests,
-                    was_busy: false,
-                    had_streams: false,
+                    state: SurveyedState::Waiting,
                 },
                 client: usage.client,
                 amount: resource.held_by(&usage),
@@ -298,9 +331,11 @@ impl Capacity {
         for holding in &mut holdings {
             if let Some(wait) = stream_waits.get(&Arc::as_ptr(&holding.occupant.record)) {
                 holding.wait = *wait;
-                holding.occupant.had_streams = true;
+                holding.occupant.state = SurveyedState::StreamsWaiting;
             }
-            holding.occupant.was_busy = holding.wait == Wait::None;
+            if holding.wait == Wait::None {
+                holding.occupant.state = SurveyedState::Busy;
+            }
         }
         holdings
     }
@@ -317,7 +352,7 @@ impl Capacity {
         }
     }
 
-    fn note_shortage(&self, resource: Resource) {
+    pub(super) fn note_shortage(&self, resource: Resource) {
         self.shortages.lock().insert(resource, Instant::now());
         self.is_short.store(true, Relaxed);
         if self.shortage_log.should_log() {
@@ -326,21 +361,18 @@ impl Capacity {
     }
 
     fn describe_shortage(&self, resource: Resource) -> String {
-        let Limits { connections, upstream_sockets, memory } = self.limits;
+        let Limits { connections, upstream_sockets, memory, memory_remedy } = self.limits;
         let raise_files = "raise the limit on open files";
         let (limit, remedy) = match resource {
             Resource::Connections => (format!("{connections} connections"), raise_files),
             Resource::UpstreamSockets => {
                 (format!("{upstream_sockets} sockets to the site"), raise_files)
             }
-            Resource::Memory if self.listener == "proxy" => {
-                (format!("{memory} of memory"), "raise proxy.max_memory")
-            }
-            Resource::Memory => (format!("{memory} of memory"), "spread it over more nodes"),
+            Resource::Memory => (format!("{memory} of memory"), memory_remedy),
         };
         format!(
-            "the {} listener has reached its limit of {limit}, and has closed or turned away the \
-             clients that held most. If that was ordinary traffic, {remedy}",
+            "the {} listener has reached its limit of {limit}, so the clients that held most \
+             have been delayed, closed or turned away. If that was ordinary traffic, {remedy}",
             self.listener
         )
     }
@@ -350,8 +382,12 @@ impl Candidate {
     /// Returns false if it was waiting when the survey was taken, and has gone on since.
     fn is_unchanged(&self) -> bool {
         let usage = self.record.usage.lock();
-        let is_waiting = self.had_streams || usage.wait(Instant::now()) != Wait::None;
-        self.was_busy || (usage.requests == self.requests && is_waiting)
+        match self.state {
+            SurveyedState::Busy => true,
+            _ if usage.requests != self.requests => false,
+            SurveyedState::Waiting => usage.wait(Instant::now()) != Wait::None,
+            SurveyedState::StreamsWaiting => true,
+        }
     }
 }
 

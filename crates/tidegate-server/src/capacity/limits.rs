@@ -19,6 +19,8 @@ pub(crate) struct Limits {
     /// Sockets to the site that carry requests.
     pub upstream_sockets: usize,
     pub memory: Size,
+    /// What to tell an operator whose ordinary traffic needs more memory.
+    pub memory_remedy: &'static str,
 }
 
 /// The limits of each kind of listener. Together they stay within the limit on open files, so no
@@ -59,12 +61,14 @@ impl ListenerLimits {
             connections: connections.max(2),
             upstream_sockets: 0,
             memory,
+            memory_remedy: "spread it over more nodes",
         };
         Self {
             proxy: Limits {
                 connections: (for_proxy - for_proxy / 5).max(2),
                 upstream_sockets: (for_proxy / 5).max(1),
                 memory: server.proxy.as_ref().map_or(DECISION_MEMORY, |proxy| proxy.max_memory),
+                memory_remedy: "raise proxy.max_memory",
             },
             decisions: without_upstream(for_decisions, DECISION_MEMORY),
             operators: without_upstream(small_share, OPERATOR_MEMORY),

@@ -7,7 +7,9 @@
 mod exchange;
 mod ledger;
 mod limits;
+mod memory_claim;
 mod occupant;
+mod socket_claim;
 mod socket_queue;
 mod survey;
 mod usage;
@@ -15,5 +17,6 @@ mod usage;
 pub(crate) use exchange::{Exchange, HTTP2_WINDOW};
 pub(crate) use ledger::{Capacity, Load};
 pub(crate) use limits::{Limits, ListenerLimits};
-pub(crate) use occupant::{Occupant, SocketPermit};
+pub(crate) use occupant::Occupant;
+pub(crate) use socket_claim::SocketPermit;
 pub(crate) use usage::Timeouts;

@@ -44,6 +44,11 @@ impl SocketQueue {
         self.0.lock().free
     }
 
+    /// Returns how many requests are in the line.
+    pub(super) fn waiting(&self) -> usize {
+        self.0.lock().waiting.len()
+    }
+
     /// Returns a number that grows whenever the line moves.
     pub(super) fn served(&self) -> u64 {
         self.0.lock().served

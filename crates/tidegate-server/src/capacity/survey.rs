@@ -164,6 +164,18 @@ impl<T> Survey<T> {
         share.total - amount
     }
 
+    /// Counts an `amount` that `client` has given back.
+    pub(super) fn note_release(&mut self, client: Range, amount: usize) {
+        if let Some(share) = self.shares.get_mut(&client) {
+            share.total = share.total.saturating_sub(amount);
+        }
+    }
+
+    /// Returns what `client` holds or is waiting for.
+    pub(super) fn held_by(&self, client: Option<Range>) -> usize {
+        client.and_then(|client| self.shares.get(&client)).map_or(0, |share| share.total)
+    }
+
     /// Takes the next of the holdings that have kept the gate waiting too long.
     pub(super) fn take_expendable(&mut self) -> Option<T> {
         self.expendable.pop()
@@ -261,9 +273,11 @@ mod tests {
     }
 
     #[test]
-    fn a_clients_claims_since_the_survey_count_as_held() {
+    fn a_clients_claims_since_the_survey_count_as_held_until_it_gives_them_back() {
         let mut survey = survey([(1, 30, Wait::None)]);
         assert_eq!([survey.note_claim(client(2), 9), survey.note_claim(client(2), 1)], [0, 9]);
+        survey.note_release(client(2).unwrap(), 9);
+        assert_eq!(survey.held_by(client(2)), 1);
     }
 
     #[test]

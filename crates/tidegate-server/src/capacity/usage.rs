@@ -108,6 +108,11 @@ impl Usage {
         }
     }
 
+    /// Returns whom a survey counts it against. Surveys leave out what has been told to close.
+    pub(super) fn surveyed_client(&self) -> Option<Range> {
+        self.client.filter(|_| self.instruction != Instruction::Close)
+    }
+
     pub(super) fn begin_request(&mut self) {
         self.requests += 1;
         self.open_requests += 1;

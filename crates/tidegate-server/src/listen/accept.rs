@@ -58,7 +58,7 @@ pub(super) async fn accept<S: ConnectionState>(
             Some(permit) => {
                 tasks.spawn(server.clone().serve(socket, peer, is_trusted, occupant, permit));
             }
-            // Over TLS there can be no answer without a handshake, and a failed one has no reader.
+            // Over TLS an answer would need a handshake, for which there is no room either.
             None if server.tls.is_none() => drop(turn_away(socket)),
             None => {}
         }

@@ -9,8 +9,9 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use crate::batched_socket::BatchedSocket;
 use crate::capacity::Occupant;
-use crate::socket::{MAX_HEAD_BYTES, poll_write_pieces, total_length};
+use crate::socket::{MAX_HEAD_BYTES, total_length};
 
 /// The size at which hyper's read buffer starts. It doubles when it is filled, and never shrinks.
 const INITIAL_BUFFER: usize = 8 << 10;
@@ -18,7 +19,7 @@ const MAX_BUFFER: usize = 2 * MAX_HEAD_BYTES;
 
 /// The socket to a client.
 pub(super) struct ClientSocket {
-    tcp: TcpStream,
+    tcp: BatchedSocket,
     /// What has been read ahead, to find out which protocol the client speaks.
     unread: BytesMut,
     occupant: Arc<Occupant>,
@@ -32,7 +33,7 @@ pub(super) struct ClientSocket {
 impl ClientSocket {
     pub(super) fn new(tcp: TcpStream, occupant: Arc<Occupant>) -> Self {
         Self {
-            tcp,
+            tcp: BatchedSocket::new(tcp),
             unread: BytesMut::new(),
             occupant,
             received: 0,
@@ -97,7 +98,7 @@ impl AsyncWrite for ClientSocket {
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.received = 0;
-        let written = poll_write_pieces(Pin::new(&mut self.tcp), context, pieces);
+        let written = Pin::new(&mut self.tcp).poll_write_vectored(context, pieces);
         let is_blocked =
             !matches!(written, Poll::Ready(Ok(length)) if length == total_length(pieces));
         if std::mem::replace(&mut self.is_write_blocked, is_blocked) != is_blocked {
@@ -123,10 +124,10 @@ impl AsyncWrite for ClientSocket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // Otherwise the socket is closed next, which tells the client the same.
         if self.occupant.reads_after_shutdown() {
-            ready!(Pin::new(&mut self.tcp).poll_shutdown(context))?;
+            return Pin::new(&mut self.tcp).poll_shutdown(context);
         }
-        Poll::Ready(Ok(()))
+        // The socket is closed next, which tells the client the same as a shutdown.
+        self.tcp.poll_sent(context)
     }
 }

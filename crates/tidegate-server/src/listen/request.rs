@@ -1,8 +1,6 @@
 //! Takes one request to its listener's handler, over either version of HTTP.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 
 use http::Method;
@@ -14,7 +12,6 @@ use super::response_body::ResponseBody;
 use crate::body::Upload;
 use crate::capacity::{Exchange, Occupant};
 use crate::reply::{Body, Response};
-use crate::socket::let_others_read_first;
 
 /// About how much memory a request takes apart from its head, with its connection to the site.
 const REQUEST_MEMORY: usize = 32 << 10;
@@ -70,21 +67,7 @@ impl OpenRequest {
         peer: &Peer<S>,
     ) -> Result<http::Response<ResponseBody>, Infallible> {
         let mut response = match self.admitted {
-            Ok(request) => {
-                // An HTTP/2 stream has waited already, for its task to start.
-                let mut has_waited = request.version() == http::Version::HTTP_2;
-                let mut handling = pin!(handler.handle(request, peer));
-                let response = poll_fn(|context| {
-                    let polled = handling.as_mut().poll(context);
-                    has_waited |= polled.is_pending();
-                    polled
-                })
-                .await;
-                if !has_waited {
-                    let_others_read_first().await;
-                }
-                response
-            }
+            Ok(request) => handler.handle(request, peer).await,
             Err(refusal) => *refusal,
         };
         // Over HTTP/2, hyper would send the body.

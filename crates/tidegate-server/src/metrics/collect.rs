@@ -77,6 +77,11 @@ fn listeners(gate: &Gate) -> Vec<MetricFamily> {
             series(|_, load| load.upstream_sockets),
         ),
         labelled_gauge(
+            "waiting_for_socket",
+            "Requests that are waiting for a socket to the site.",
+            series(|_, load| load.waiting_for_socket),
+        ),
+        labelled_gauge(
             "listener_memory_bytes",
             "Memory for connections, requests and bodies.",
             series(|_, load| load.memory),

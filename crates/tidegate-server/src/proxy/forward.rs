@@ -24,7 +24,7 @@ use crate::capacity::Exchange;
 use crate::gate::Gate;
 use crate::http_error::HttpError;
 use crate::log_throttle::LogThrottle;
-use crate::socket::{Upgraded, let_others_read_first};
+use crate::socket::Upgraded;
 use crate::upstream::{Download, Failure, Upstream};
 
 /// Where a request is to go, and how it came. It travels among the request's extensions.
@@ -121,7 +121,6 @@ impl Forwarder {
         request: &mut Option<Request<OutgoingBody>>,
     ) -> Result<Response<Download>, NotForwarded> {
         let upstream = private.as_ref().map_or(&route.site.upstream, |private| &private.upstream);
-        let_others_read_first().await;
         let mut call = self.gate.limiter.upstream_call();
         let occupant = &route.exchange.occupant;
         let permit = match occupant.try_claim_upstream_socket() {

@@ -26,6 +26,8 @@ const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+/// How many headers the gate usually adds to a request.
+const ADDED_HEADERS: usize = 5;
 
 /// How a request reached the gate.
 #[derive(Clone, Copy)]
@@ -122,6 +124,7 @@ pub(super) fn for_upstream(
         headers.remove(EXPECT);
     }
 
+    headers.reserve(ADDED_HEADERS);
     headers.insert(REAL_IP, client);
     headers.insert(FORWARDED_FOR, chain);
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(if hop.secure {
@@ -163,22 +166,22 @@ pub(super) fn for_client(headers: &mut HeaderMap, websocket: bool) {
 /// Removes the headers that `Connection` names. The site will not get them, so the rules must not
 /// see them either.
 pub(super) fn remove_connection_options(headers: &mut HeaderMap) {
-    if !headers.contains_key(CONNECTION) {
-        return;
-    }
-    let still_needed = [UPGRADE, TE, CONNECTION, FORWARDED_FOR];
-    for name in connection_options(headers).iter().filter(|name| !still_needed.contains(name)) {
-        headers.remove(name);
+    for name in connection_options(headers) {
+        if ![UPGRADE, TE, CONNECTION, FORWARDED_FOR].contains(&name) {
+            headers.remove(name);
+        }
     }
 }
 
 /// Returns the header names that `Connection` lists, apart from `Host`.
 fn connection_options(headers: &HeaderMap) -> Vec<HeaderName> {
     let mut names = Vec::new();
-    for token in tokens(headers, &CONNECTION) {
-        if !token.eq_ignore_ascii_case(b"keep-alive") && !token.eq_ignore_ascii_case(b"close") {
-            names.extend(HeaderName::from_bytes(token).ok().filter(|name| name != HOST));
-        }
+    let is_usual = |text: &[u8]| {
+        text.eq_ignore_ascii_case(b"keep-alive") || text.eq_ignore_ascii_case(b"close")
+    };
+    if !headers.get_all(CONNECTION).iter().all(|line| is_usual(line.as_bytes())) {
+        let options = tokens(headers, &CONNECTION).filter(|token| !is_usual(token));
+        names.extend(options.flat_map(HeaderName::from_bytes).filter(|name| name != HOST));
     }
     names
 }

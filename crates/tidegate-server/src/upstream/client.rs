@@ -156,6 +156,8 @@ impl Upstream {
             let target = request.uri().path_and_query().cloned();
             *request.uri_mut() = target.map_or_else(Uri::default, Uri::from);
         }
-        request.headers_mut().entry(HOST).or_insert_with(|| self.connector.host.clone());
+        if !request.headers().contains_key(HOST) {
+            request.headers_mut().insert(HOST, self.connector.host.clone());
+        }
     }
 }

@@ -16,6 +16,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tower_service::Service;
 
+use crate::batched_socket::BatchedSocket;
 use crate::config;
 use crate::socket::{Duplex, KEEPALIVE};
 use crate::tls::{Authorities, TlsError};
@@ -38,6 +39,11 @@ pub(crate) struct Connector {
 pub(super) trait Socket: Duplex {
     /// Returns the TCP socket underneath, if there is one.
     fn tcp(&self) -> Option<&TcpStream>;
+
+    /// Drops the last bytes written that are known not to have been sent, and returns how many.
+    fn discard_unsent(&mut self) -> usize {
+        0
+    }
 }
 
 impl Connector {
@@ -87,7 +93,7 @@ async fn connect_tcp(
         Uri::builder().scheme(scheme.clone()).authority(authority.clone()).path_and_query("/");
     let url = url.build().expect("a scheme, an authority and a path make a URL");
     let socket = connector.call(url).await.map_err(io::Error::other)?.into_inner();
-    let Some(tls) = tls else { return Ok(Box::new(socket)) };
+    let Some(tls) = tls else { return Ok(Box::new(BatchedSocket::new(socket))) };
     let name = authority.host().trim_matches(['[', ']']).to_owned();
     let name = ServerName::try_from(name).map_err(io::Error::other)?;
     Ok(Box::new(TlsConnector::from(tls).connect(name, socket).await?))
@@ -102,9 +108,13 @@ async fn connect_unix(path: &Path) -> io::Result<Box<dyn Socket>> {
     }
 }
 
-impl Socket for TcpStream {
+impl Socket for BatchedSocket {
     fn tcp(&self) -> Option<&TcpStream> {
-        Some(self)
+        Some(Self::tcp(self))
+    }
+
+    fn discard_unsent(&mut self) -> usize {
+        Self::discard_unsent(self)
     }
 }
 

@@ -17,7 +17,6 @@ use tokio::time::{Instant, timeout};
 
 use super::connector::{Connector, Socket};
 use super::failure::ReconnectError;
-use crate::socket::poll_write_pieces;
 
 /// The largest request that is kept in case it must be sent again.
 const MAX_KEPT_BYTES: usize = 16 << 10;
@@ -125,15 +124,18 @@ impl ServerStream {
     /// one, which has ended with `error`.
     #[cold]
     fn start_resending(&mut self, request: Unanswered, error: io::Error) {
-        let State::Open(old) = std::mem::replace(&mut self.state, State::Closed) else { return };
+        let State::Open(mut old) = std::mem::replace(&mut self.state, State::Closed) else {
+            return;
+        };
         let written = std::mem::take(&mut self.written);
         let connector = self.connector.clone();
+        let sent = written.len().saturating_sub(old.discard_unsent());
         let was_reset = self.has_write_failed || error.kind() == ErrorKind::ConnectionReset;
         let reset_wait = 2 * self.connect_time + RESET_MARGIN;
         self.state = State::Reconnecting(Box::pin(async move {
             // A socket that is closed with unread data sends a reset. But that may be only the
             // body, and the server may have acted on the head.
-            let is_unread = written.is_empty()
+            let is_unread = sent == 0
                 || (was_reset && request.is_safe)
                 || (!was_reset
                     && arrived_after_close(old, request, written.len(), reset_wait).await);
@@ -196,7 +198,7 @@ impl AsyncWrite for ServerStream {
             this.written.clear();
         }
         let socket = ready!(this.poll_socket(context))?;
-        let Ok(length) = ready!(poll_write_pieces(socket, context, pieces)) else {
+        let Ok(length) = ready!(socket.poll_write_vectored(context, pieces)) else {
             // Reading will find the server's answer, or the end of the connection.
             this.has_write_failed = true;
             return Poll::Pending;

@@ -1,7 +1,5 @@
 //! What a refused client is told, in English and Simplified Chinese.
 
-use std::fmt::Write;
-
 use http::header::ACCEPT_LANGUAGE;
 use http::{HeaderMap, HeaderValue};
 use tidegate_core::decide::{Reason, Verdict};
@@ -66,7 +64,7 @@ impl Language {
         let mut text = self.cause(verdict);
         if let Some(code) = verdict.reference() {
             text.push_str(self.pick(" Reference: ", " 参考码："));
-            write!(text, "{code}").expect("a string grows");
+            code.with_text(|code| text.push_str(code));
         }
         text
     }
