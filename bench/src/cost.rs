@@ -1,11 +1,11 @@
 //! The program's CPU time for each request, beside that of nginx with `limit_req`.
 
 use tempfile::TempDir;
-use tidegate_testkit::{Nginx, Process, Redis};
+use tidegate_testkit::{Nginx, Redis};
 
-use crate::hyper_alone;
-use crate::measure::{self, OTHER_CORE, SUBJECT_CORE, Sample, Target};
-use crate::program::{TRUSTED, gate, gate_with_policy, round};
+use crate::bare_server;
+use crate::measure::{self, OTHER_CORE, SUBJECT_CORE, Target};
+use crate::program::{Loaded, TRUSTED, WIDE_RULE, cpu_by_turns, gate, gate_with_policy};
 
 const NGINX_ZONES: &str =
     "set_real_ip_from 127.0.0.1; real_ip_header X-Forwarded-For; limit_req_status 429;
@@ -20,8 +20,9 @@ const NGINX_FORWARDING: &str = "proxy_http_version 1.1; proxy_set_header Connect
     proxy_pass http://site;";
 /// By default nginx passes a large response through small buffers and a file, which costs it more.
 const NGINX_STREAMING: &str = "proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k;";
-const ROUNDS: usize = 11;
-const COLUMNS: [&str; 3] = ["CPU µs", "p50 µs", "p99 µs"];
+const NARROW_RULE: &str = "rule = [{ name = 'r', limit = '1/1m' }]";
+/// A ratio of 0.91 is 10% more CPU time.
+const LOG_TARGET: Target = Target::Ratio(0.91);
 
 pub(crate) fn run() {
     let files = TempDir::new().unwrap();
@@ -63,102 +64,99 @@ pub(crate) fn run() {
         format!("ssl_certificate {folder}/tls.pem; ssl_certificate_key {folder}/tls.pem;");
     let securing = nginx("ssl", &format!("ssl_protocols TLSv1.3; {certificate} {forwarding}"));
 
-    let on_redis = format!("store = {{ url = '{}', prefix = 'bench' }}", redis.url());
-    let proxy = format!("[proxy]\nupstream = 'http://127.0.0.1:{}'", site.port);
-    let api_on_redis = format!("{on_redis}\n[api]");
-    let proxy_on_redis = format!("{on_redis}\n{proxy}");
+    let on_redis = &*format!("store = {{ url = '{}', prefix = 'bench' }}", redis.url());
+    let proxy = &*format!("[proxy]\nupstream = 'http://127.0.0.1:{}'", site.port);
     let secure_proxy =
         format!("{proxy}\ntls = {{ cert = '{folder}/tls.pem', key = '{folder}/tls.pem' }}");
 
-    measure::heading_with_targets(
-        "The program beside nginx with `limit_req`, in requests for a second of CPU time",
-        &COLUMNS,
+    measure::table(
+        "CPU time for a request: that of nginx with `limit_req` over the program's",
+        &["case", "Tidegate µs", "nginx µs", "ratio", "target", "hyper alone", "with the library"],
     );
-    for (case, tables, mode, nginx, target) in [
-        ("proxy, memory", &*proxy, "get", &proxying, Target::Ratio(0.95)),
-        ("proxy, Redis", &proxy_on_redis, "get", &proxying, Target::Ratio(0.85)),
-        ("`/v1/check`, memory", "[api]", "check", &answering, Target::Ratio(0.95)),
-        ("`/v1/check`, Redis", &api_on_redis, "check", &answering, Target::Ratio(0.75)),
-        ("forward-auth, memory", "[api]", "auth", &answering, Target::Unset),
-        ("forward-auth, Redis", &api_on_redis, "auth", &answering, Target::Ratio(0.75)),
-        ("a flood of refused requests", &proxy, "flood", &refusing, Target::Ratio(0.95)),
-        ("a browser's headers and cookies", &proxy, "browser", &proxying, Target::Ratio(0.9)),
-        ("a POST of 2 kB", &proxy, "post", &proxying, Target::Ratio(0.9)),
-        ("answers of 64 kB", &proxy, "64kB", &streaming, Target::Ratio(0.9)),
-        ("answers of 4 MB", &proxy, "4MB", &streaming, Target::Ratio(0.9)),
-        ("a new connection for each request", &proxy, "close", &proxying, Target::Ratio(0.9)),
-        ("TLS", &secure_proxy, "tls", &securing, Target::Ratio(0.9)),
-    ] {
-        if !is_wanted(case) {
-            continue;
-        }
-        let (gate, port, _folder) = if mode == "flood" {
-            gate_with_policy(&format!(
-                "{TRUSTED}\nrule = [{{ name = 'r', limit = '1/1m' }}]\n{tables}"
-            ))
-        } else {
-            gate(tables)
-        };
-        compare_with_nginx(case, target, (&gate, port), mode, nginx);
-    }
-
-    measure::heading(
-        "hyper alone, sending the gate's headers as constants, beside the same nginx",
-        &COLUMNS,
-    );
-    let site_port = site.port.to_string();
-    for (case, work, mode, nginx) in [
-        ("hyper alone: proxy", &*site_port, "get", &proxying),
-        ("hyper alone: `/v1/check`", "check", "check", &answering),
-        ("hyper alone: a flood of refused requests", "flood", "flood", &refusing),
-        ("hyper alone: a POST of 2 kB", &site_port, "post", &proxying),
-        ("hyper alone: answers of 64 kB", &site_port, "64kB", &streaming),
-        ("hyper alone: a new connection for each request", &site_port, "close", &proxying),
+    for (case, store, listener, mode, nginx, target) in [
+        ("proxy, memory", "", proxy, "get", &proxying, Target::Ratio(0.95)),
+        ("proxy, Redis", on_redis, proxy, "get", &proxying, Target::Ratio(0.85)),
+        ("`/v1/check`, memory", "", "[api]", "check", &answering, Target::Ratio(0.95)),
+        ("`/v1/check`, Redis", on_redis, "[api]", "check", &answering, Target::Ratio(0.75)),
+        ("forward-auth, memory", "", "[api]", "auth", &answering, Target::Unset),
+        ("forward-auth, Redis", on_redis, "[api]", "auth", &answering, Target::Ratio(0.75)),
+        ("a flood of refused requests", "", proxy, "flood", &refusing, Target::Ratio(0.95)),
+        ("a browser's headers and cookies", "", proxy, "browser", &proxying, Target::Ratio(0.9)),
+        ("a POST of 2 kB", "", proxy, "post", &proxying, Target::Ratio(0.9)),
+        ("answers of 64 kB", "", proxy, "64kB", &streaming, Target::Ratio(0.9)),
+        ("answers of 4 MB", "", proxy, "4MB", &streaming, Target::Ratio(0.9)),
+        ("a new connection for each request", "", proxy, "close", &proxying, Target::Ratio(0.9)),
+        ("TLS", "", &secure_proxy, "tls", &securing, Target::Ratio(0.9)),
     ] {
         if is_wanted(case) {
-            let (server, port) = hyper_alone::start(work);
-            compare_with_nginx(case, Target::NoColumn, (&server, port), mode, nginx);
+            let rule = if mode == "flood" { NARROW_RULE } else { WIDE_RULE };
+            let policy = format!("{TRUSTED}\n{rule}\n{store}");
+            let row = Row { case, policy: &policy, listener, mode, target };
+            row.compare_with(nginx, site.port);
         }
     }
 
-    measure::heading_with_targets(
-        "The proxy with an access log, beside the same with none",
-        &COLUMNS,
+    measure::table(
+        "CPU time for a request: the proxy's with no access log over that with one",
+        &["case", "with µs", "without µs", "ratio", "target"],
     );
     for (case, mode) in
         [("access log, a small request", "get"), ("access log, a browser's request", "browser")]
     {
-        if !is_wanted(case) {
-            continue;
+        if is_wanted(case) {
+            let gates = [gate(&format!("{proxy}\naccess_log = 'access.jsonl'")), gate(proxy)];
+            let cpu = cpu_by_turns(&gates.each_ref().map(|(server, port, _)| Loaded {
+                server,
+                port: *port,
+                mode,
+            }));
+            println!("{}", cells(case, cpu[0], cpu[1], LOG_TARGET));
         }
-        let (plain, plain_port, _folder) = gate(&proxy);
-        let (logging, port, _folder) = gate(&format!("{proxy}\naccess_log = 'access.jsonl'"));
-        let ours = || cpu_round(&logging, port, mode);
-        measure::compare_over(ROUNDS, case, Target::Ratio(0.91), ours, || {
-            cpu_round(&plain, plain_port, mode)
-        });
     }
 }
 
-fn compare_with_nginx(
-    case: &str,
+/// One row of the table beside nginx.
+struct Row<'a> {
+    case: &'a str,
+    /// The policy, without the table of its listener.
+    policy: &'a str,
+    listener: &'a str,
+    mode: &'a str,
     target: Target,
-    (server, port): (&Process, u16),
-    mode: &str,
-    nginx: &Nginx,
-) {
-    let nginx_mode = if matches!(mode, "check" | "auth") { "get" } else { mode };
-    let theirs = || cpu_round(&nginx.process, nginx.port, nginx_mode);
-    measure::compare_over(ROUNDS, case, target, || cpu_round(server, port, mode), theirs);
+}
+
+impl Row<'_> {
+    /// Measures the gate, `nginx` and the two bare servers, and prints the row.
+    fn compare_with(&self, nginx: &Nginx, site_port: u16) {
+        let Self { case, policy, listener, mode, target } = *self;
+        let (gate, port, _folder) = gate_with_policy(&format!("{policy}\n{listener}"));
+        let is_forwarded = !matches!(mode, "check" | "auth" | "flood");
+        let work = if is_forwarded { &site_port.to_string() } else { mode };
+        let bare = [None, Some(policy)].map(|policy| bare_server::start(work, policy));
+
+        let nginx_mode = if matches!(mode, "check" | "auth") { "get" } else { mode };
+        let mut servers = vec![
+            Loaded { server: &gate, port, mode },
+            Loaded { server: &nginx.process, port: nginx.port, mode: nginx_mode },
+        ];
+        // The bare servers do not speak TLS.
+        if mode != "tls" {
+            servers.extend(bare.iter().map(|(server, port)| Loaded { server, port: *port, mode }));
+        }
+        let cpu = cpu_by_turns(&servers);
+        let [alone, with_library] = [2, 3].map(|index| {
+            cpu.get(index).map_or(String::new(), |bare| format!("{:.2}", cpu[1] / bare))
+        });
+        println!("{} {alone} | {with_library} |", cells(case, cpu[0], cpu[1], target));
+    }
+}
+
+fn cells(case: &str, ours: f64, theirs: f64, target: Target) -> String {
+    let ratio = theirs / ours;
+    format!("| {case} | {ours:.1} | {theirs:.1} | {ratio:.2} |{}", target.cell(ratio))
 }
 
 /// The variable `CASE` picks the rows whose names contain it.
 fn is_wanted(case: &str) -> bool {
     case.contains(&std::env::var("CASE").unwrap_or_default())
-}
-
-/// With the load on one core, the rate is bounded by the load, so the server's CPU time is compared.
-fn cpu_round(server: &Process, port: u16, mode: &str) -> Sample {
-    let sample = round(server, port, mode);
-    Sample { per_second: 1e6 / sample.details[0], ..sample }
 }

@@ -1,11 +1,11 @@
 //! Tidegate beside its baselines. `bench/run` builds and runs this; arguments pick sections.
 
+mod bare_server;
 mod cost;
 mod faults;
 mod floors;
 mod grpc;
 mod http;
-mod hyper_alone;
 mod layer;
 mod live;
 mod measure;
@@ -48,10 +48,10 @@ fn main() {
     {
         return grpc::serve_idly(port.parse().unwrap());
     }
-    if let [role, port, work] = &wanted[..]
-        && role == hyper_alone::ROLE
+    if let [role, port, work, policy @ ..] = &wanted[..]
+        && role == bare_server::ROLE
     {
-        return hyper_alone::serve(port.parse().unwrap(), work);
+        return bare_server::serve(port.parse().unwrap(), work, policy.first());
     }
     let names = sections.map(|(name, _)| name);
     assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");

@@ -33,8 +33,25 @@ pub(crate) enum Target {
     Ratio(f64),
 }
 
+impl Target {
+    /// Returns the cell that says whether `ratio` meets the target.
+    pub(crate) fn cell(self, ratio: f64) -> String {
+        match self {
+            Self::NoColumn => String::new(),
+            Self::Unset => "  |".into(),
+            Self::Ratio(least) if ratio >= least => format!(" {least} |"),
+            Self::Ratio(least) => format!(" {least}: **missed** |"),
+        }
+    }
+}
+
+/// Starts a table that compares rates, with further columns for `details`.
 pub(crate) fn heading(title: &str, details: &[&str]) {
-    let columns = [&["case", "Tidegate /s", "baseline /s", "ratio"], details].concat();
+    table(title, &[&["case", "Tidegate /s", "baseline /s", "ratio"], details].concat());
+}
+
+/// Starts a table with these `columns`.
+pub(crate) fn table(title: &str, columns: &[&str]) {
     println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), " --- |".repeat(columns.len()));
 }
 
@@ -68,12 +85,7 @@ pub(crate) fn compare_over(
         .zip(&theirs.details)
         .map(|(ours, theirs)| format!(" {} / {} |", cell(*ours), cell(*theirs)));
     let ratio = ours.per_second / theirs.per_second;
-    let target = match target {
-        Target::NoColumn => String::new(),
-        Target::Unset => "  |".into(),
-        Target::Ratio(least) if ratio >= least => format!(" {least} |"),
-        Target::Ratio(least) => format!(" {least}: **missed** |"),
-    };
+    let target = target.cell(ratio);
     let details: String = details.collect();
     println!(
         "| {case} | {:.0} | {:.0} | {ratio:.2} |{target}{details}",

@@ -127,11 +127,11 @@ fn start_gate(site_port: u16) -> (Process, SocketAddr, SocketAddr, TempDir) {
 async fn visit(address: SocketAddr, path: &str) -> Visits {
     let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
     let ask = async || {
-        let mut socket = connect_from(VISITOR, address).await.ok()?;
-        socket.write_all(request.as_bytes()).await.ok()?;
+        let mut socket = connect_from(VISITOR, address).await?;
+        socket.write_all(request.as_bytes()).await?;
         let mut answer = String::new();
-        socket.read_to_string(&mut answer).await.ok()?;
-        answer.starts_with("HTTP/1.1 200").then_some(())
+        socket.read_to_string(&mut answer).await?;
+        Ok::<_, std::io::Error>(answer)
     };
     let mut visits = Visits::default();
     let end = Instant::now() + DURATION;
@@ -140,7 +140,10 @@ async fn visit(address: SocketAddr, path: &str) -> Visits {
         let asked = Instant::now();
         let answer = timeout(DURATION, ask()).await;
         visits.count += 1;
-        visits.failed += usize::from(!matches!(answer, Ok(Some(()))));
+        if !matches!(&answer, Ok(Ok(answer)) if answer.starts_with("HTTP/1.1 200")) {
+            eprintln!("a request for {path} got {answer:?}");
+            visits.failed += 1;
+        }
         visits.slowest = visits.slowest.max(asked.elapsed());
     }
     visits

@@ -48,6 +48,12 @@ groups:
         annotations:
           summary: "The {{ $labels.listener }} listener of {{ $labels.instance }} turns clients away. `tidegate status` names the limit."
 
+      - alert: TidegateCertificateExpires
+        expr: tidegate_certificate_expiry_timestamp_seconds - time() < 2 * 86400
+        labels: { severity: critical }
+        annotations:
+          summary: "The certificate {{ $labels.file }} of {{ $labels.instance }} expires within two days."
+
       - alert: TidegateRefusesMuch
         expr: sum(rate(tidegate_decisions_total{reason!="ok"}[5m])) / sum(rate(tidegate_decisions_total[5m])) > 0.25
         for: 10m

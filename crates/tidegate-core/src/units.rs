@@ -243,6 +243,7 @@ impl FromStr for Size {
             "k" | "kb" | "kib" => Some(1 << 10),
             "m" | "mb" | "mib" => Some(1 << 20),
             "g" | "gb" | "gib" => Some(1 << 30),
+            "t" | "tb" | "tib" => Some(1 << 40),
             _ => None,
         };
         unit.filter(|_| tail.is_empty())

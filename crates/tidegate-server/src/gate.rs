@@ -104,7 +104,7 @@ impl Gate {
         warnings.extend(self.reload_problem.lock().clone());
         warnings.extend(self.access_log.iter().flat_map(|log| log.warnings()));
         warnings.extend(self.certificates.warnings());
-        warnings.extend(self.servers.capacities().iter().flat_map(|capacity| capacity.warnings()));
+        warnings.extend(self.servers.warnings());
         let still_untrusted = [&self.untrusted_private_peer, &self.untrusted_public_peer]
             .into_iter()
             .filter_map(OnceLock::get)

@@ -219,6 +219,8 @@ async fn behind_a_balancer_one_client_cannot_take_all_the_sockets_to_the_site() 
     let _requests = hold(&gate, std::iter::repeat_n("192.0.2.1".into(), 100));
     until("they are all there", async || of_proxy(&gate, "connections").await == 100).await;
     eventually("they wait at the site", || site.requests() > 30);
+    until("the rest wait", async || of_proxy(&gate, "waiting_for_socket").await > 30).await;
+    eventually("the operator is told", || gate.warnings().contains("sockets to the site"));
     let answer = send(gate.proxy(), "GET /", &[("x-forwarded-for", "192.0.2.2")], "").await;
     assert_eq!(answer.status, 200);
 }

@@ -16,7 +16,7 @@ async fn each_says_in_the_visitors_language_what_to_do() {
     for (gate, line, body, status, english, chinese) in [
         (&down, "GET /", "", 502, "try again in a few minutes", "请过几分钟再试"),
         (&strict, "GET /held", "", 504, "check whether it went through", "请先确认是否已经成功"),
-        (&strict, "POST /", &large, 413, "a smaller file", "较小的文件"),
+        (&strict, "POST /", &large, 413, "a smaller file", "大小上限：1 KiB"),
     ] {
         let page = async |language| {
             let answer = send(

@@ -15,11 +15,16 @@ use crate::site::Site;
 #[tokio::test]
 async fn promtool_accepts_the_metrics_and_the_alerts() {
     let redis = Redis::start();
-    let gate = Gate::serve(&format!(
+    let policy = format!(
         "api.listen = 0\nmetrics.listen = 0\nadmin = {{ listen = 0, token = 't0' }}
+        proxy = {{ listen = 0, upstream = 'http://127.0.0.1:1', tls = {{ cert = 'tls.pem', key = 'tls.pem' }} }}
         rule = [{{ name = 'a b', limit = '2/1h' }}, {{ name = 'trial', limit = '1/1h', shadow = true }}]\n{}",
         redis.store_table("shop")
-    ));
+    );
+    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let pem = identity.cert.pem() + &identity.signing_key.serialize_pem();
+    let gate =
+        Gate::start(folder(&[("tidegate.toml", &policy), ("tls.pem", &pem)]), &["serve"], &[]);
     for request in [
         json!({ "ip": "192.0.2.1" }),
         json!({ "ip": "192.0.2.1" }),

@@ -75,6 +75,7 @@ async fn a_trusted_proxy_must_send_a_header_and_no_other_peer_may() {
     let gate = Gate::before(site.address, POLICY);
     assert_eq!(raw(gate.proxy(), REQUEST).await, "");
     eventually("the operator is told", || gate.log().contains("no valid PROXY header"));
+    assert!(gate.warnings().contains("no valid PROXY header"));
 
     let binary =
         [&b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c"[..], &[192, 0, 2, 1, 10, 0, 0, 1, 0, 1, 0, 80]]

@@ -53,7 +53,12 @@ async fn a_tls_listener_speaks_both_versions_and_an_https_upstream_is_verified()
     assert_eq!(get(outer("stranger.pem").proxy(), "/").await.status, 502);
 
     let (code, said) = run(files(&policy.replace("cert.pem", "stranger.pem")).path(), &["check"]);
-    assert!(code == 1 && said.contains("cannot use stranger.pem with key.pem"), "{said}");
+    assert!(
+        code == 1
+            && said
+                .contains("stranger.pem with key.pem: the certificate was issued for another key"),
+        "{said}"
+    );
 }
 
 #[tokio::test]

@@ -32,7 +32,8 @@ pub(super) struct Server<H> {
     /// Whether trusted proxies begin each connection with a PROXY header.
     pub proxy_protocol: bool,
     pub timeouts: Timeouts,
-    pub header_log: LogThrottle,
+    pub missing_header: Arc<proxy_protocol::MissingHeader>,
+    pub untrusted_header_log: LogThrottle,
 }
 
 impl<H> Server<H> {
@@ -84,7 +85,7 @@ impl<H> Server<H> {
         if self.proxy_protocol
             && !is_trusted
             && proxy_protocol::is_header(socket.unread())
-            && self.header_log.should_log()
+            && self.untrusted_header_log.should_log()
         {
             tracing::warn!(
                 "{peer} sent a PROXY header, and is not a trusted proxy. If it is your load balancer, \
@@ -122,12 +123,7 @@ impl<H> Server<H> {
             Ok(client) => Some(client.unwrap_or(proxy)),
             Err(proxy_protocol::HeaderError::Closed) => None,
             Err(proxy_protocol::HeaderError::Invalid) => {
-                if self.header_log.should_log() {
-                    tracing::warn!(
-                        "closed a connection from the trusted proxy {proxy}, which began with no \
-                         valid PROXY header: have it send one, or turn off proxy.proxy_protocol"
-                    );
-                }
+                self.missing_header.note(proxy);
                 None
             }
         }

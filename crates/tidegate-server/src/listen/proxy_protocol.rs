@@ -1,13 +1,25 @@
 //! HAProxy's PROXY protocol, in which a load balancer names its client before the first request.
 
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use ppp::{PartialResult, v1, v2};
 
 use super::client_socket::ClientSocket;
+use crate::log_throttle::LogThrottle;
 
 /// The length of the longest version 1 header.
 const MAX_TEXT_LENGTH: usize = 107;
+const WARNING_LIFETIME: Duration = Duration::from_mins(10);
+
+/// Tells the operator of a trusted proxy that sends no valid header.
+#[derive(Default)]
+pub(super) struct MissingHeader {
+    /// The last such proxy, and when it connected.
+    latest: Mutex<Option<(IpAddr, Instant)>>,
+    log: LogThrottle,
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) enum HeaderError {
@@ -21,6 +33,28 @@ struct Header {
     length: usize,
     /// It is `None` for a connection of the load balancer's own, and for a client with no IP address.
     client: Option<IpAddr>,
+}
+
+impl MissingHeader {
+    /// Records that a connection from `proxy` has begun with no valid header.
+    pub(super) fn note(&self, proxy: IpAddr) {
+        *self.latest.lock() = Some((proxy, Instant::now()));
+        if self.log.should_log()
+            && let Some(warning) = self.warning()
+        {
+            tracing::warn!("{warning}");
+        }
+    }
+
+    /// Returns a warning if that has happened lately.
+    pub(super) fn warning(&self) -> Option<String> {
+        let (proxy, _) =
+            self.latest.lock().filter(|(_, time)| time.elapsed() < WARNING_LIFETIME)?;
+        Some(format!(
+            "closed a connection from the trusted proxy {proxy}, which began with no valid PROXY \
+             header: have it send one, or turn off proxy.proxy_protocol"
+        ))
+    }
 }
 
 /// Reads a header of version 1 or 2 from `socket`, and returns the client that it names.

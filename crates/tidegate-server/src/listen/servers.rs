@@ -15,6 +15,7 @@ use super::accept::accept;
 use super::connection::Server;
 use super::handler::{ConnectionState, Handler};
 use super::listener::Listener;
+use super::proxy_protocol::MissingHeader;
 use crate::capacity::{Capacity, Limits, Timeouts};
 use crate::log_throttle::LogThrottle;
 
@@ -32,6 +33,7 @@ pub(crate) struct Servers {
     tasks: TaskTracker,
     stopping: CancellationToken,
     capacities: Mutex<Vec<Arc<Capacity>>>,
+    missing_proxy_header: Arc<MissingHeader>,
 }
 
 /// How one listener serves its connections.
@@ -70,9 +72,15 @@ impl Servers {
         }));
 
         let handler = Arc::new(handler);
-        let header_log = LogThrottle::default();
-        let server =
-            Arc::new(Server { handler, capacity, tls, proxy_protocol, timeouts, header_log });
+        let server = Arc::new(Server {
+            handler,
+            capacity,
+            tls,
+            proxy_protocol,
+            timeouts,
+            missing_header: self.missing_proxy_header.clone(),
+            untrusted_header_log: LogThrottle::default(),
+        });
         let state = (Arc::new(listener), server, self.tasks.clone());
         let accepting = supervise("listener", state, |(listener, server, tasks)| {
             accept(listener, server, tasks)
@@ -83,6 +91,12 @@ impl Servers {
     /// Returns the capacity of each listener.
     pub(crate) fn capacities(&self) -> Vec<Arc<Capacity>> {
         self.capacities.lock().clone()
+    }
+
+    /// Returns a warning for each thing that has lately kept clients from being served.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let shortages = self.capacities().into_iter().flat_map(|capacity| capacity.warnings());
+        shortages.chain(self.missing_proxy_header.warning()).collect()
     }
 
     /// Runs work that must go on if its client hangs up. Stopping waits for it.

@@ -22,8 +22,16 @@ pub enum TlsError {
     /// This key file has no private key in PEM format. Give an unencrypted PEM key.
     #[error("{} holds no private key", .0.display())]
     NoPrivateKey(PathBuf, #[source] pem::Error),
-    /// The key does not belong to the certificate, or is of an unsupported kind. Give the RSA,
-    /// ECDSA or Ed25519 key for which the certificate was issued.
+    /// The key is not the one for which the certificate was issued. Give that key.
+    #[error("cannot use {} with {}: the certificate was issued for another key", cert.display(), key.display())]
+    WrongKey {
+        /// The certificate file.
+        cert: PathBuf,
+        /// The key file.
+        key: PathBuf,
+    },
+    /// The key or the certificate is damaged, or of an unsupported kind. Give an RSA, ECDSA or
+    /// Ed25519 pair.
     #[error("cannot use {} with {}", cert.display(), key.display())]
     UnusableKey {
         /// The certificate file.

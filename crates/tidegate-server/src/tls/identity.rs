@@ -87,7 +87,11 @@ impl Loaded {
         let chain = pem::certificates(cert)?;
         let validity = Validity::of(&chain[0]);
         let key = CertifiedKey::from_der(chain, secret, &pem::provider()).map_err(|source| {
-            TlsError::UnusableKey { cert: cert.clone(), key: key.clone(), source }
+            let (cert, key) = (cert.clone(), key.clone());
+            match source {
+                rustls::Error::InconsistentKeys(_) => TlsError::WrongKey { cert, key },
+                _ => TlsError::UnusableKey { cert, key, source },
+            }
         })?;
         Ok(Self { key: Arc::new(key), validity })
     }

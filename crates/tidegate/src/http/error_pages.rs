@@ -18,6 +18,9 @@ impl Language {
             Self::English => {
                 format!("Error {status}: {}.", html_escape::encode_text(&rejection.message))
             }
+            Self::Chinese if let Some(limit) = rejection.size_limit => {
+                format!("错误代码：{status}。大小上限：{limit}")
+            }
             Self::Chinese => format!("错误代码：{status}"),
         };
         let content =

@@ -112,8 +112,7 @@ fn data_of(
 }
 
 fn too_large(size: usize) -> Rejection {
-    Rejection::new(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        format!("the request body is larger than {}", Size(size)),
-    )
+    let limit = Size(size);
+    let message = format!("the request body is larger than {limit}");
+    Rejection { size_limit: Some(limit), ..Rejection::new(StatusCode::PAYLOAD_TOO_LARGE, message) }
 }

@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 use tidegate_core::request::RequestError;
+use tidegate_core::units::Size;
 
 /// Why a request gets no decision, or no answer from the site.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -13,6 +14,8 @@ pub struct Rejection {
     pub message: String,
     /// Whether the server has no room for the request. The answer then has a `Retry-After`.
     pub is_busy: bool,
+    /// The largest size that a body may have, if the request's is larger.
+    pub size_limit: Option<Size>,
 }
 
 impl Rejection {
@@ -21,7 +24,7 @@ impl Rejection {
 
     /// Returns a rejection with this `status` and `message`.
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), is_busy: false }
+        Self { status, message: message.into(), is_busy: false, size_limit: None }
     }
 
     /// Returns the rejection of a request that the server has no room for.
