@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -20,6 +21,12 @@ use crate::socket::total_length;
 
 /// The most bytes that one socket keeps for a batch. A larger write goes out at once.
 const MAX_BATCHED_BYTES: usize = 4 << 10;
+/// A socket keeps a buffer up to this size for its next write.
+const KEPT_BUFFER_BYTES: usize = 1 << 10;
+/// A batch that waits longer than this shows that the thread has a long line of tasks. Each write
+/// would wait for the whole line, so the thread then sends at once for a while.
+const MAX_BATCH_WAIT: Duration = Duration::from_millis(20);
+const BATCHING_PAUSE: Duration = Duration::from_secs(1);
 
 /// A TCP socket whose small writes are sent once the other tasks that are ready have run.
 pub(crate) struct BatchedSocket {
@@ -28,7 +35,14 @@ pub(crate) struct BatchedSocket {
 }
 
 type SharedOutput = Arc<Mutex<Output>>;
-type Batch = Arc<Mutex<Vec<SharedOutput>>>;
+
+/// The sockets that one thread has written to since it last sent their bytes.
+#[derive(Default)]
+struct Batch {
+    outputs: Vec<SharedOutput>,
+    /// Until when writes are sent at once. The batch still runs then, to measure its wait.
+    paused_until: Option<Instant>,
+}
 
 struct Output {
     /// It is `None` once the socket has been dropped.
@@ -44,12 +58,14 @@ struct Output {
 }
 
 thread_local! {
-    /// The sockets that this thread has written to since its last batch was sent.
-    static BATCH: Batch = Batch::default();
+    static BATCH: Arc<Mutex<Batch>> = Arc::default();
 }
 
 /// Sends a batch when it is dropped, so that a runtime that stops leaves none behind.
-struct SendOnDrop(Batch);
+struct SendOnDrop {
+    batch: Arc<Mutex<Batch>>,
+    started: Instant,
+}
 
 impl BatchedSocket {
     pub(crate) fn new(tcp: TcpStream) -> Self {
@@ -98,10 +114,13 @@ impl Output {
             && !self.unsent.is_empty()
         {
             match writer.try_write(&self.unsent) {
-                Ok(length) => self.unsent = self.unsent.split_off(length),
+                Ok(length) => drop(self.unsent.drain(..length)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
                 Err(error) => self.failure = Some(error.kind()),
             }
+        }
+        if self.unsent.capacity() > KEPT_BUFFER_BYTES {
+            self.unsent.shrink_to_fit();
         }
         if let Some(waiter) = self.waiter.take() {
             waiter.wake();
@@ -134,18 +153,21 @@ impl Output {
     }
 }
 
-/// Has `output` sent with this thread's next batch.
-fn join_batch(output: SharedOutput) {
-    BATCH.with(|batch| {
-        let mut outputs = batch.lock();
-        outputs.push(output);
-        let is_first = outputs.len() == 1;
-        drop(outputs);
+/// Has `output` sent with this thread's next batch, or at once if batching is paused.
+fn join_batch(output: &SharedOutput) {
+    BATCH.with(|shared| {
+        let mut batch = shared.lock();
+        batch.outputs.push(output.clone());
+        let (is_first, is_paused) = (batch.outputs.len() == 1, batch.paused_until.is_some());
+        drop(batch);
+        if is_paused {
+            output.lock().send(output);
+        }
         if is_first {
-            let batch = SendOnDrop(batch.clone());
+            let sending = SendOnDrop { batch: shared.clone(), started: Instant::now() };
             tokio::spawn(async move {
                 tokio::task::yield_now().await;
-                drop(batch);
+                drop(sending);
             });
         }
     });
@@ -153,7 +175,15 @@ fn join_batch(output: SharedOutput) {
 
 impl Drop for SendOnDrop {
     fn drop(&mut self) {
-        let outputs = std::mem::take(&mut *self.0.lock());
+        let now = Instant::now();
+        let mut batch = self.batch.lock();
+        batch.paused_until.take_if(|until| *until <= now);
+        if now - self.started > MAX_BATCH_WAIT {
+            batch.paused_until = Some(now + BATCHING_PAUSE);
+        }
+        let next = Vec::with_capacity(batch.outputs.len());
+        let outputs = std::mem::replace(&mut batch.outputs, next);
+        drop(batch);
         for output in outputs {
             output.lock().send(&output);
         }
@@ -206,7 +236,7 @@ impl AsyncWrite for BatchedSocket {
         }
         drop(output);
         if !is_in_batch {
-            join_batch(self.output.clone());
+            join_batch(&self.output);
         }
         Poll::Ready(Ok(length))
     }
@@ -259,7 +289,7 @@ mod tests {
             let piece = [written.len() as u8; 999];
             socket.write_all(&piece).await.unwrap();
             written.extend(piece);
-            while !BATCH.with(|batch| batch.lock().is_empty()) {
+            while !BATCH.with(|batch| batch.lock().outputs.is_empty()) {
                 tokio::task::yield_now().await;
             }
         }
@@ -289,6 +319,19 @@ mod tests {
         let mut received = vec![0; written.len()];
         peer.read_exact(&mut received).await.unwrap();
         assert!(received == written);
+    }
+
+    #[tokio::test]
+    async fn after_a_batch_has_waited_long_writes_are_sent_at_once() {
+        let (mut socket, _peer) = connected().await;
+        socket.write_all(b"batched").await.unwrap();
+        assert_eq!(socket.discard_unsent(), 7);
+        drop(SendOnDrop {
+            batch: BATCH.with(Arc::clone),
+            started: Instant::now() - 2 * MAX_BATCH_WAIT,
+        });
+        socket.write_all(b"at once").await.unwrap();
+        assert_eq!(socket.discard_unsent(), 0);
     }
 
     #[tokio::test]

@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 /// When the kernel starts to probe a silent connection, such as a WebSocket whose peer is gone.
 pub(crate) const KEEPALIVE: Duration = Duration::from_secs(60);
-/// The largest size of a message's first line and its headers together.
+/// The largest size of a request's first line and its headers together.
 pub(crate) const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Any connection that carries bytes both ways.

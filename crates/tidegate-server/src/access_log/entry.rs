@@ -83,12 +83,9 @@ impl Entry {
         line.address("ip", client);
         line.text("method", shortened(head.method.as_str(), MAX_HEADER_BYTES));
         if let Some(host) = head.headers.get(HOST) {
-            let host = lossless_text(host.as_bytes());
             // Only a request that is rejected can still have a user and a password there.
-            line.text(
-                "host",
-                shortened(host.rsplit('@').next().unwrap_or_default(), MAX_HEADER_BYTES),
-            );
+            let host = host.as_bytes().rsplit(|byte| *byte == b'@').next().unwrap_or_default();
+            line.text("host", shortened(&lossless_text(host), MAX_HEADER_BYTES));
         }
         let may_be_delayed = limiter.with_redactor(|redactor| {
             let redacted = redactor.head(request);

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use crate::address_text::push_address;
 
-/// JsonMembers of a JSON object, each with the comma that goes before it.
+/// Members of a JSON object, each with the comma that goes before it.
 #[derive(Default)]
 pub(super) struct JsonMembers(pub Vec<u8>);
 
@@ -82,13 +82,8 @@ impl JsonMembers {
     }
 
     fn string(&mut self, text: &str) {
-        let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\');
         self.0.push(b'"');
-        // With no early exit, the compiler tests many bytes at once.
-        let is_all_plain =
-            |bytes: &[u8]| bytes.iter().fold(0, |any, byte| any | u8::from(!is_plain(*byte))) == 0;
-        let (blocks, rest) = text.as_bytes().as_chunks::<16>();
-        if blocks.iter().all(|block| is_all_plain(block)) && is_all_plain(rest) {
+        if is_all_plain(text.as_bytes()) {
             self.0.extend_from_slice(text.as_bytes());
         } else {
             for unit in text.encode_utf16() {
@@ -100,6 +95,21 @@ impl JsonMembers {
             }
         }
         self.0.push(b'"');
+    }
+}
+
+/// Returns whether `byte` is printable ASCII that needs no escape.
+fn is_plain(byte: u8) -> bool {
+    (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\')
+}
+
+fn is_all_plain(bytes: &[u8]) -> bool {
+    // With no early exit, the compiler tests a whole block at once.
+    let is_plain_block =
+        |block: &[u8; 16]| block.iter().fold(0, |any, byte| any | u8::from(!is_plain(*byte))) == 0;
+    match bytes.last_chunk() {
+        Some(last) => bytes.as_chunks().0.iter().all(is_plain_block) && is_plain_block(last),
+        None => bytes.iter().all(|byte| is_plain(*byte)),
     }
 }
 

@@ -19,7 +19,11 @@ use super::connector::Connector;
 use super::stream::{NextRequest, ServerStream};
 use crate::body::OutgoingBody;
 use crate::capacity::SocketPermit;
-use crate::socket::{MAX_HEAD_BYTES, Upgraded};
+use crate::socket::Upgraded;
+
+/// The largest head of a response, and the largest piece of its body. The kernel sends up to a little
+/// under 64 KiB as one unit, so a full 64 KiB would cost it twice the work.
+const BUFFER_BYTES: usize = 63 << 10;
 
 /// The largest number of headers in a response.
 const MAX_HEADERS: usize = 1_000;
@@ -64,7 +68,7 @@ impl Connection {
         let next_request = NextRequest::default();
         let stream = ServerStream::open(connector, next_request.clone()).await?;
         let (sender, protocol) = http1::Builder::new()
-            .max_buf_size(MAX_HEAD_BYTES)
+            .max_buf_size(BUFFER_BYTES)
             .max_headers(MAX_HEADERS)
             .handshake(TokioIo::new(stream))
             .await
