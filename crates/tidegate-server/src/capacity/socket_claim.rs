@@ -97,9 +97,9 @@ impl Occupant {
                 return Some(SocketPermit::new(self, Share::UpstreamSockets));
             }
             capacity.note_shortage(Resource::UpstreamSockets);
-            // The client's earlier requests may have ended by now.
+            // The client's earlier requests may have ended by now, or it may have sent more.
             let held = capacity.held_by(Resource::UpstreamSockets, client).saturating_sub(1);
-            place.move_up(held);
+            place.rank_again(held);
             let is_line_stuck = capacity.upstream_sockets.served() == served;
             if is_line_stuck && let Some(permit) = self.borrow_connection(held) {
                 return Some(permit);

@@ -96,10 +96,10 @@ impl State {
 }
 
 impl Place<'_> {
-    /// Moves up the line, if the client now holds fewer sockets than when the request joined it.
-    pub(super) fn move_up(&mut self, held: usize) {
+    /// Moves the request to where it belongs, now that its client holds or awaits so many sockets.
+    pub(super) fn rank_again(&mut self, held: usize) {
         let mut state = self.queue.0.lock();
-        if rank_of(held) < self.position.rank
+        if rank_of(held) != self.position.rank
             && let Some(turn) = state.waiting.remove(&self.position)
         {
             self.position.rank = rank_of(held);
@@ -138,9 +138,10 @@ mod tests {
     fn the_client_that_holds_least_goes_first_and_no_socket_is_lost() {
         let queue = SocketQueue::new(1);
         assert!(queue.try_take() && !queue.try_take());
-        let [mut earlier, later, gone, mut newcomer] =
-            [700, 20, 4, 30].map(|held| queue.join(held));
-        newcomer.move_up(0);
+        let [mut earlier, mut later, gone, mut newcomer] =
+            [700, 0, 4, 30].map(|held| queue.join(held));
+        later.rank_again(20);
+        newcomer.rank_again(0);
         drop(gone);
 
         queue.give_back();
