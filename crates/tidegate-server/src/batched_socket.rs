@@ -1,8 +1,7 @@
 //! A TCP socket whose small writes are sent together with those of other sockets.
 //!
 //! Under load, a thread then handles many requests and makes their system calls afterwards, one
-//! after another. That keeps the processor's caches warm, and wakes each peer less often. To its
-//! user, the wait for the batch looks like a wait in the kernel's send buffer.
+//! after another. That keeps the processor's caches warm, and wakes each peer less often.
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
@@ -19,7 +18,8 @@ use tokio::task::AbortHandle;
 
 use crate::socket::total_length;
 
-/// The most bytes that one socket keeps for a batch. A larger write goes out at once.
+/// The largest message that waits for a batch. The end of a longer one may find the kernel's buffer
+/// full, and its writer must know that.
 const MAX_BATCHED_BYTES: usize = 4 << 10;
 /// A socket keeps a buffer up to this size for its next write.
 const KEPT_BUFFER_BYTES: usize = 1 << 10;
@@ -32,6 +32,8 @@ const BATCHING_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) struct BatchedSocket {
     reader: OwnedReadHalf,
     output: SharedOutput,
+    /// How many bytes have been written since the peer last sent any.
+    message_length: usize,
 }
 
 type SharedOutput = Arc<Mutex<Output>>;
@@ -77,7 +79,7 @@ impl BatchedSocket {
             finisher: None,
             waiter: None,
         };
-        Self { reader, output: Arc::new(Mutex::new(output)) }
+        Self { reader, output: Arc::new(Mutex::new(output)), message_length: 0 }
     }
 
     pub(crate) fn tcp(&self) -> &TcpStream {
@@ -210,20 +212,23 @@ impl AsyncRead for BatchedSocket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.reader).poll_read(context, buffer)
+        let read = ready!(Pin::new(&mut self.reader).poll_read(context, buffer));
+        self.message_length = 0;
+        Poll::Ready(read)
     }
 }
 
 impl AsyncWrite for BatchedSocket {
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let length = total_length(pieces);
+        self.message_length = self.message_length.saturating_add(length);
         let mut output = self.output.lock();
         let is_stuck = output.finisher.is_some() || output.failure.is_some();
-        if is_stuck || output.unsent.len() + length > MAX_BATCHED_BYTES {
+        if is_stuck || self.message_length.max(output.unsent.len() + length) > MAX_BATCHED_BYTES {
             output.send(&self.output);
             ready!(output.poll_sent(context))?;
             return output.writer().poll_write_vectored(context, pieces);
@@ -253,7 +258,8 @@ impl AsyncWrite for BatchedSocket {
         true
     }
 
-    /// The batch is sent without any further call.
+    /// Does not wait, since the batch is sent with no further call. Only a shutdown waits: a socket
+    /// that is dropped without one loses what the kernel has no room for.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
@@ -287,6 +293,7 @@ mod tests {
         let mut written = Vec::new();
         while socket.output.lock().finisher.is_none() {
             let piece = [written.len() as u8; 999];
+            socket.message_length = 0;
             socket.write_all(&piece).await.unwrap();
             written.extend(piece);
             while !BATCH.with(|batch| batch.lock().outputs.is_empty()) {
@@ -331,6 +338,14 @@ mod tests {
             started: Instant::now() - 2 * MAX_BATCH_WAIT,
         });
         socket.write_all(b"at once").await.unwrap();
+        assert_eq!(socket.discard_unsent(), 0);
+    }
+
+    #[tokio::test]
+    async fn the_end_of_a_long_message_is_sent_at_once() {
+        let (mut socket, _peer) = connected().await;
+        socket.write_all(&[0; MAX_BATCHED_BYTES + 1]).await.unwrap();
+        socket.write_all(b"end").await.unwrap();
         assert_eq!(socket.discard_unsent(), 0);
     }
 

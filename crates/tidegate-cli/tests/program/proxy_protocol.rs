@@ -72,7 +72,7 @@ async fn behind_haproxy_the_clients_share_the_connections() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_trusted_proxy_must_send_a_header_and_no_other_peer_may() {
     let site = Site::start().await;
-    let gate = Gate::before(site.address, POLICY);
+    let gate = Gate::before(site.address, &format!("{POLICY}\n[admin]\nlisten = 0"));
     assert_eq!(raw(gate.proxy(), REQUEST).await, "");
     eventually("the operator is told", || gate.log().contains("no valid PROXY header"));
     assert!(gate.warnings().contains("no valid PROXY header"));

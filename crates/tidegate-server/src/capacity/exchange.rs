@@ -64,6 +64,15 @@ impl Exchange {
         self.occupant.count_memory(bytes);
     }
 
+    /// Counts the `bytes` that a request that has been turned away takes until its answer is sent.
+    pub(crate) fn count_refusal(&self, bytes: usize) {
+        if self.http2_connection.is_none() {
+            return self.count_memory(bytes);
+        }
+        self.memory.fetch_add(bytes, Relaxed);
+        self.occupant.count_refused_stream(bytes);
+    }
+
     /// Counts the window of an HTTP/2 connection, which this request's body may fill. The streams of
     /// a connection share one window.
     pub(crate) fn count_window(&self) {

@@ -21,7 +21,7 @@ use crate::log_throttle::LogThrottle;
 const MIN_SURVEY_LIFETIME: Duration = Duration::from_millis(50);
 /// A survey is also used for this many times as long as it took.
 const SURVEY_LIFETIME_FACTOR: u32 = 5;
-/// A survey may be taken again early for a newcomer, once it is this old and as old as it took.
+/// A newcomer that finds no room can have a survey replaced early, but not before it is this old.
 const MIN_SURVEY_AGE: Duration = Duration::from_millis(10);
 /// The data of a closed stream is dropped only as its connection writes. These are how long that
 /// connection's socket may have been full already, and how long the data may then stay.
@@ -45,6 +45,8 @@ pub(crate) struct Capacity {
     pub(super) memory: AtomicUsize,
     pub(super) records: Mutex<Slab<Arc<Record>>>,
     surveys: Mutex<HashMap<Resource, LatestSurvey>>,
+    /// Whether there may be any surveys. It saves locking them while there is plenty of room.
+    has_surveys: AtomicBool,
     closed_for_room: AtomicUsize,
     turned_away: AtomicUsize,
     /// When each resource was last short.
@@ -120,6 +122,7 @@ impl Capacity {
             memory: AtomicUsize::new(0),
             records: Mutex::default(),
             surveys: Mutex::default(),
+            has_surveys: AtomicBool::new(false),
             closed_for_room: AtomicUsize::new(0),
             turned_away: AtomicUsize::new(0),
             shortages: Mutex::default(),
@@ -152,6 +155,7 @@ impl Capacity {
         let now = Instant::now();
         let is_short = self.shortages.lock().values().any(|time| now < *time + SHORTAGE_LIFETIME);
         self.is_short.store(is_short, Relaxed);
+        drop(self.current_surveys(now));
         for record in self.all_records() {
             let usage = record.usage.lock();
             let instruction = usage.instruction_due(timeouts, is_stopping, now);
@@ -185,6 +189,15 @@ impl Capacity {
         self.survey(resource).note_claim(client, amount)
     }
 
+    /// Returns how much memory `client` holds, with the `bytes` that one of its occupants has just added.
+    pub(super) fn note_added_memory(&self, client: Option<Range>, bytes: usize) -> usize {
+        if let Some(latest) = self.current_surveys(Instant::now()).get_mut(&Resource::Memory) {
+            return latest.survey.note_claim(client, bytes) + bytes;
+        }
+        // A new survey finds those bytes by itself.
+        self.held_by(Resource::Memory, client).max(bytes)
+    }
+
     /// Returns how much of a `resource` that is short `client` holds or is waiting for.
     pub(super) fn held_by(&self, resource: Resource, client: Option<Range>) -> usize {
         self.survey(resource).held_by(client)
@@ -194,7 +207,7 @@ impl Capacity {
     /// request after another would otherwise seem to hold them all at once.
     #[inline]
     pub(super) fn note_release(&self, resource: Resource, client: Option<Range>, amount: usize) {
-        if let Some(client) = client.filter(|_| self.is_short.load(Relaxed))
+        if let Some(client) = client.filter(|_| self.has_surveys.load(Relaxed))
             && let Some(latest) = self.surveys.lock().get_mut(&resource)
         {
             latest.survey.note_release(client, amount);
@@ -203,7 +216,7 @@ impl Capacity {
 
     /// Drops the survey of `resource`, which knows nothing of the occupants that came after it. One
     /// that is very recent stays, so that surveys take at most half of the time.
-    pub(super) fn renew_survey(&self, resource: Resource) {
+    pub(super) fn discard_stale_survey(&self, resource: Resource) {
         let now = Instant::now();
         self.surveys.lock().retain(|of, latest| *of != resource || now < latest.renewable);
     }
@@ -279,10 +292,18 @@ impl Capacity {
         true
     }
 
+    /// Drops the surveys that have expired by `now`, and returns the others.
+    fn current_surveys(&self, now: Instant) -> MutexGuard<'_, HashMap<Resource, LatestSurvey>> {
+        let mut surveys = self.surveys.lock();
+        surveys.retain(|_, latest| now < latest.expires);
+        self.has_surveys.store(!surveys.is_empty(), Relaxed);
+        surveys
+    }
+
     fn survey(&self, resource: Resource) -> MappedMutexGuard<'_, Survey<Candidate>> {
-        MutexGuard::map(self.surveys.lock(), |surveys| {
+        MutexGuard::map(self.current_surveys(Instant::now()), |surveys| {
+            self.has_surveys.store(true, Relaxed);
             let now = Instant::now();
-            surveys.retain(|_, latest| now < latest.expires);
             let take = || {
                 let survey = Survey::new(self.holdings(resource), self.light_share(resource));
                 let time_taken = now.elapsed();
@@ -321,7 +342,7 @@ impl Capacity {
                 client: usage.client,
                 amount: resource.held_by(&usage),
                 awaited: if resource == Resource::UpstreamSockets {
-                    usage.awaited_sockets
+                    usage.awaited_sockets + usage.borrowed_sockets
                 } else {
                     0
                 },

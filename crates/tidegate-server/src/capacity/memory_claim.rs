@@ -1,8 +1,8 @@
 //! How a connection or stream takes its listener's memory.
 //!
-//! The more a client holds, the sooner the budget is full for it, so that there is still room for
-//! a client that holds little. Memory that is in use already may go a margin further than a
-//! reservation, since refusing it would close a connection.
+//! The more a client holds, the sooner its reservations are refused, so that there is still room
+//! for a client that holds little. No reservation takes the last sixteenth of the budget, which is
+//! for requests that have begun and need more.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,11 +14,11 @@ use super::usage::{Instruction, Usage};
 
 /// A client that holds no more than this is worth a new survey before it is turned away.
 const NEWCOMER_MEMORY: usize = 256 << 10;
-/// For each byte that a client holds, so many bytes of the budget are kept from it.
-const KEPT_FOR_EACH_BYTE: usize = 24;
+/// For each byte that a client holds, so many bytes of the budget are withheld from it.
+const WITHHELD_FOR_EACH_BYTE: usize = 24;
 
-/// Returns the most of a `budget` that is kept from any client.
-fn most_kept(budget: usize) -> usize {
+/// Returns the most of a `budget` that is withheld from any client.
+fn max_withheld(budget: usize) -> usize {
     budget / 32 * 3
 }
 
@@ -37,7 +37,8 @@ impl Occupant {
     /// Completes a reservation of `bytes` that has brought the listener's memory to `total`.
     #[inline]
     pub(super) fn confirm_reservation(&self, bytes: usize, total: usize) -> bool {
-        let fits = self.is_plenty_left(total) || self.make_room(bytes, margin(self.budget()));
+        let fits = self.is_plenty_left(total)
+            || self.make_room(bytes, |withheld| margin(self.budget()) + withheld);
         if !fits {
             self.release_memory(bytes);
             self.capacity.note_turned_away(Resource::Memory);
@@ -48,7 +49,16 @@ impl Occupant {
     /// Counts `bytes` of memory that are in use already. If there is no room, the occupant is closed.
     pub(crate) fn count_memory(&self, bytes: usize) {
         let total = self.add_memory(&mut self.usage(), bytes);
-        if !self.is_plenty_left(total) && !self.make_room(bytes, 0) {
+        if total > self.budget() && !self.make_room(bytes, |_| 0) {
+            self.capacity.close_for_room(&self.record, Resource::Memory);
+        }
+    }
+
+    /// Counts the `bytes` of an HTTP/2 stream that has been turned away. A client can open many such
+    /// streams, so they are closed before they take the room that is withheld from it.
+    pub(super) fn count_refused_stream(&self, bytes: usize) {
+        let total = self.add_memory(&mut self.usage(), bytes);
+        if !self.is_plenty_left(total) && !self.make_room(bytes, |withheld| withheld) {
             self.capacity.close_for_room(&self.record, Resource::Memory);
         }
     }
@@ -90,18 +100,18 @@ impl Occupant {
     /// Returns whether the listener's memory may be `total`, whoever the client is.
     fn is_plenty_left(&self, total: usize) -> bool {
         let budget = self.budget();
-        total <= budget - margin(budget) - most_kept(budget)
+        total <= budget - margin(budget) - max_withheld(budget)
     }
 
-    /// Closes others until there is room for `bytes` that have just been added, with `margin` to
-    /// spare. Returns whether there is.
+    /// Closes others until there is room for `bytes` that have just been added. Returns whether there
+    /// is. `must_stay_free` gives how much of the budget that is, from what is withheld from the client.
     #[cold]
-    fn make_room(&self, bytes: usize, margin: usize) -> bool {
+    fn make_room(&self, bytes: usize, must_stay_free: impl FnOnce(usize) -> usize) -> bool {
         let capacity = &self.capacity;
         let client = self.usage().client;
-        let held = capacity.note_claim(Resource::Memory, client, bytes) + bytes;
-        let kept_for_others = (KEPT_FOR_EACH_BYTE * held).min(most_kept(self.budget()));
-        let limit = self.budget() - margin - kept_for_others;
+        let held = capacity.note_added_memory(client, bytes);
+        let withheld = (WITHHELD_FOR_EACH_BYTE * held).min(max_withheld(self.budget()));
+        let limit = self.budget() - must_stay_free(withheld);
         let close_others = || {
             while capacity.memory.load(Relaxed) > limit {
                 if !capacity.close_expendable(Resource::Memory)
@@ -116,7 +126,7 @@ impl Occupant {
         if fits || held > NEWCOMER_MEMORY {
             return fits;
         }
-        capacity.renew_survey(Resource::Memory);
+        capacity.discard_stale_survey(Resource::Memory);
         close_others()
     }
 }

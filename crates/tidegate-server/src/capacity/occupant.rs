@@ -51,9 +51,16 @@ impl Occupant {
         Arc::new(Self { capacity: capacity.clone(), record, key })
     }
 
-    /// Counts this occupant against `client` from now on, or against nobody.
-    pub(crate) fn set_client(&self, client: Option<IpAddr>) {
-        self.usage().client = client.map(Range::of_client);
+    /// Counts this occupant against `client` from now on.
+    pub(crate) fn set_client(&self, client: IpAddr) {
+        self.usage().client = Some(Range::of_client(client));
+    }
+
+    /// Counts this occupant against the `client` that a trusted proxy has named, until its next request.
+    pub(crate) fn set_forwarded_client(&self, client: IpAddr) {
+        let mut usage = self.usage();
+        usage.client = Some(Range::of_client(client));
+        usage.is_client_forwarded = true;
     }
 
     /// Runs the occupant's `work` until it ends, or the occupant is told to close.

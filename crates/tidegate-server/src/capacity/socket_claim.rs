@@ -20,14 +20,17 @@ const SOCKET_RETRY: Duration = Duration::from_millis(100);
 /// The right to keep one socket open, until it is dropped.
 pub(crate) struct SocketPermit {
     occupant: Arc<Occupant>,
-    share: Share,
+    kind: SocketKind,
 }
 
-/// The share of the listener's open files that a socket comes from.
-#[derive(Clone, Copy)]
-enum Share {
-    Connections,
-    UpstreamSockets,
+#[derive(Clone, Copy, PartialEq)]
+enum SocketKind {
+    /// One of the listener's connections.
+    Connection,
+    /// One of its upstream sockets.
+    Upstream,
+    /// One of its connections, in place of an upstream socket.
+    Borrowed,
 }
 
 /// Counts a request as waiting for an upstream socket, until it is dropped.
@@ -42,7 +45,7 @@ impl Occupant {
         deadline: Instant,
         is_backlogged: bool,
     ) -> Option<SocketPermit> {
-        if let Some(permit) = self.try_claim_connection() {
+        if let Some(permit) = self.try_claim_connection(SocketKind::Connection) {
             return Some(permit);
         }
         let capacity = &self.capacity;
@@ -68,7 +71,7 @@ impl Occupant {
                 permit.ok()?.forget();
                 // The wait for room was not the client's doing.
                 self.usage().since = Instant::now();
-                return Some(SocketPermit::new(self, Share::Connections));
+                return Some(SocketPermit::new(self, SocketKind::Connection));
             }
         }
     }
@@ -76,7 +79,7 @@ impl Occupant {
     /// Claims a socket to the site, if one is free.
     pub(crate) fn try_claim_upstream_socket(self: &Arc<Self>) -> Option<SocketPermit> {
         let was_free = self.capacity.upstream_sockets.try_take();
-        was_free.then(|| SocketPermit::new(self, Share::UpstreamSockets))
+        was_free.then(|| SocketPermit::new(self, SocketKind::Upstream))
     }
 
     /// Waits up to `max_wait` for a socket to the site, and closes others to make room.
@@ -94,7 +97,7 @@ impl Occupant {
         while started.elapsed() < max_wait {
             let served = capacity.upstream_sockets.served();
             if timeout(SOCKET_RETRY, place.take_socket()).await.is_ok() {
-                return Some(SocketPermit::new(self, Share::UpstreamSockets));
+                return Some(SocketPermit::new(self, SocketKind::Upstream));
             }
             capacity.note_shortage(Resource::UpstreamSockets);
             // The client's earlier requests may have ended by now, or it may have sent more.
@@ -119,23 +122,23 @@ impl Occupant {
     fn borrow_connection(self: &Arc<Self>, held: usize) -> Option<SocketPermit> {
         let free = self.capacity.free_connections.available_permits();
         let may_borrow = held < ENOUGH_CONNECTIONS && free > self.capacity.limits.connections / 8;
-        may_borrow.then(|| self.try_claim_connection())?
+        may_borrow.then(|| self.try_claim_connection(SocketKind::Borrowed))?
     }
 
-    fn try_claim_connection(self: &Arc<Self>) -> Option<SocketPermit> {
+    fn try_claim_connection(self: &Arc<Self>, kind: SocketKind) -> Option<SocketPermit> {
         self.capacity.free_connections.try_acquire().ok()?.forget();
-        Some(SocketPermit::new(self, Share::Connections))
+        Some(SocketPermit::new(self, kind))
     }
 }
 
 impl SocketPermit {
-    /// Returns the permit for a socket that has been taken from `share`.
-    fn new(occupant: &Arc<Occupant>, share: Share) -> Self {
-        match share {
-            Share::Connections => occupant.usage().connections += 1,
-            Share::UpstreamSockets => occupant.usage().upstream_sockets += 1,
-        }
-        Self { occupant: occupant.clone(), share }
+    /// Returns the permit for a socket that has been taken from the listener's.
+    fn new(occupant: &Arc<Occupant>, kind: SocketKind) -> Self {
+        let mut usage = occupant.usage();
+        usage.upstream_sockets += usize::from(kind == SocketKind::Upstream);
+        usage.connections += usize::from(kind != SocketKind::Upstream);
+        usage.borrowed_sockets += usize::from(kind == SocketKind::Borrowed);
+        Self { occupant: occupant.clone(), kind }
     }
 
     /// Returns how many more sockets to the site may be open, idle ones included.
@@ -149,19 +152,18 @@ impl Drop for SocketPermit {
         let capacity = &self.occupant.capacity;
         let mut usage = self.occupant.usage();
         let client = usage.surveyed_client();
-        match self.share {
-            Share::Connections => {
-                usage.connections -= 1;
-                drop(usage);
-                capacity.note_release(Resource::Connections, client, 1);
-                capacity.free_connections.add_permits(1);
-            }
-            Share::UpstreamSockets => {
-                usage.upstream_sockets -= 1;
-                drop(usage);
-                capacity.note_release(Resource::UpstreamSockets, client, 1);
-                capacity.upstream_sockets.give_back();
-            }
+        usage.upstream_sockets -= usize::from(self.kind == SocketKind::Upstream);
+        usage.connections -= usize::from(self.kind != SocketKind::Upstream);
+        usage.borrowed_sockets -= usize::from(self.kind == SocketKind::Borrowed);
+        drop(usage);
+        if self.kind != SocketKind::Connection {
+            capacity.note_release(Resource::UpstreamSockets, client, 1);
+        }
+        if self.kind == SocketKind::Upstream {
+            capacity.upstream_sockets.give_back();
+        } else {
+            capacity.note_release(Resource::Connections, client, 1);
+            capacity.free_connections.add_permits(1);
         }
     }
 }

@@ -34,7 +34,7 @@ pub(super) struct Holding<T> {
     pub occupant: T,
     pub client: Option<Range>,
     pub amount: usize,
-    /// How much more it is waiting for.
+    /// How much more it is waiting for, or has borrowed from another resource.
     pub awaited: usize,
     pub wait: Wait,
 }

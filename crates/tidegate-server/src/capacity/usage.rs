@@ -37,12 +37,16 @@ pub(super) enum Instruction {
 pub(super) struct Usage {
     /// Whom it is counted against. A trusted proxy's connection has none until it names a client.
     pub client: Option<Range>,
+    /// Whether a request has named that client, so that the next request may be another's.
+    pub is_client_forwarded: bool,
     /// In bytes.
     pub memory: usize,
     pub connections: usize,
     pub upstream_sockets: usize,
     /// How many upstream sockets it is waiting for.
     pub awaited_sockets: usize,
+    /// How many of its `connections` stand in for upstream sockets.
+    pub borrowed_sockets: usize,
 
     /// How many requests it has had.
     pub requests: u64,
@@ -85,10 +89,12 @@ impl Usage {
     pub(super) fn new(client: Option<Range>, now: Instant) -> Self {
         Self {
             client,
+            is_client_forwarded: false,
             memory: 0,
             connections: 0,
             upstream_sockets: 0,
             awaited_sockets: 0,
+            borrowed_sockets: 0,
             requests: 0,
             open_requests: 0,
             large_uploads: 0,
@@ -114,6 +120,7 @@ impl Usage {
     }
 
     pub(super) fn begin_request(&mut self) {
+        self.client.take_if(|_| self.is_client_forwarded);
         self.requests += 1;
         self.open_requests += 1;
         self.lag = Duration::ZERO;

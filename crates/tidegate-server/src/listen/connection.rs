@@ -77,7 +77,7 @@ impl<H> Server<H> {
         if self.proxy_protocol && is_trusted {
             peer = occupant.unless_finishing(self.read_client(&mut socket, peer)).await??;
             if !self.handler.is_trusted_proxy(peer) {
-                occupant.set_client(Some(peer));
+                occupant.set_client(peer);
             }
         }
         let is_http2 =

@@ -57,7 +57,7 @@ impl OpenRequest {
         if fits {
             return Self { exchange, is_head, admitted: Ok(request) };
         }
-        exchange.count_memory(REFUSAL_MEMORY);
+        exchange.count_refusal(REFUSAL_MEMORY);
         Self { exchange, is_head, admitted: Err(Box::new(handler.turn_away(request, peer))) }
     }
 

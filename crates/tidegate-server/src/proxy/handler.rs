@@ -78,8 +78,8 @@ impl Proxy {
         headers::remove_connection_options(&mut head.headers);
         let site = self.sites.for_request(&head.headers)?.clone();
         let hop = self.hop(peer.address, &mut head.headers);
-        if hop.is_trusted {
-            exchange.occupant.set_client((hop.client != hop.peer).then_some(hop.client));
+        if hop.client != hop.peer {
+            exchange.occupant.set_forwarded_client(hop.client);
         }
         Ok(Route {
             entry: self.begin_entry(head, hop.client, exchange),
