@@ -23,6 +23,8 @@ const NGINX_STREAMING: &str = "proxy_buffering off; proxy_buffer_size 64k; proxy
 const NARROW_RULE: &str = "rule = [{ name = 'r', limit = '1/1m' }]";
 /// A ratio of 0.91 is 10% more CPU time.
 const LOG_TARGET: Target = Target::Ratio(0.91);
+/// And one of 0.953 is 5% more.
+const CONDITION_TARGET: Target = Target::Ratio(0.953);
 
 pub(crate) fn run() {
     let files = TempDir::new().unwrap();
@@ -97,22 +99,41 @@ pub(crate) fn run() {
     }
 
     measure::table(
-        "CPU time for a request: the proxy's with no access log over that with one",
+        "CPU time for a request: the proxy's without a feature over that with it",
         &["case", "with µs", "without µs", "ratio", "target"],
     );
-    for (case, mode) in
-        [("access log, a small request", "get"), ("access log, a browser's request", "browser")]
-    {
+    let logged = &*format!("{WIDE_RULE}\n{proxy}\naccess_log = 'access.jsonl'");
+    let with_patterns = &*format!("{}\n{proxy}", rules_with_agent_patterns(200));
+    for (case, with, mode, target) in [
+        ("access log, a small request", logged, "get", LOG_TARGET),
+        ("access log, a browser's request", logged, "browser", LOG_TARGET),
+        ("200 user-agent patterns", with_patterns, "browser", CONDITION_TARGET),
+    ] {
         if is_wanted(case) {
-            let gates = [gate(&format!("{proxy}\naccess_log = 'access.jsonl'")), gate(proxy)];
+            let gates = [gate_with_policy(&format!("{TRUSTED}\n{with}")), gate(proxy)];
             let cpu = cpu_by_turns(&gates.each_ref().map(|(server, port, _)| Loaded {
                 server,
                 port: *port,
                 mode,
             }));
-            println!("{}", cells(case, cpu[0], cpu[1], LOG_TARGET));
+            println!("{}", cells(case, cpu[0], cpu[1], target));
         }
     }
+}
+
+/// Returns the wide rule, beside one that denies `count` made-up crawlers by wildcards.
+fn rules_with_agent_patterns(count: usize) -> String {
+    let mut state = 0;
+    let patterns = (0..count).map(|number| {
+        let letters =
+            (0..4 + number % 6).map(|_| char::from(b'a' + measure::random(&mut state, 26) as u8));
+        let ending = ["bot", "spider", "-crawler", "/*compatible"][number % 4];
+        format!("'*{}{ending}*'", letters.collect::<String>())
+    });
+    let patterns = patterns.collect::<Vec<_>>().join(", ");
+    let denying =
+        format!("{{ name = 'bots', action = 'deny', match.header.user-agent = [{patterns}] }}");
+    WIDE_RULE.replace(']', &format!(", {denying}]"))
 }
 
 /// One row of the table beside nginx.

@@ -10,7 +10,8 @@ struct Fixtures;
 
 impl Environment for Fixtures {
     fn var(&self, name: &str) -> Option<String> {
-        (name == "COUNT").then(|| "7".into())
+        let known = [("COUNT", "7"), ("STARRED", "a*")];
+        known.into_iter().find(|(known, _)| *known == name).map(|(_, value)| value.into())
     }
 
     fn read(&self, path: &Path) -> io::Result<String> {
@@ -36,6 +37,44 @@ fn assert_mistake(text: &str, line: usize, words: &str) {
         error.starts_with(&format!("etc/gate.toml:{line}: ")) && error.contains(words),
         "{error}"
     );
+}
+
+#[test]
+fn a_bad_or_oversized_regex_is_an_error_at_its_line() {
+    for (regex, words) in [
+        ("(a", "not valid: unclosed group"),
+        ("(?=a)", "look-around"),
+        ("", "is empty"),
+        (r"\w{500}", "more than 1 MiB"),
+        (&"a".repeat(20_000), "at most 16 KiB"),
+    ] {
+        for condition in ["path", "header.user-agent"] {
+            let list = format!("match.{condition} = [\n'/a',\n{{ regex = '{regex}' }},\n]");
+            assert_mistake(&format!("[[rule]]\nname = 'r'\naction = 'deny'\n{list}"), 6, words);
+        }
+    }
+}
+
+#[test]
+fn a_star_from_a_variable_is_no_wildcard() {
+    let rule = "[[rule]]\nname = 'r'\naction = 'deny'
+        except.header.x-a = ['${STARRED}', '${STARRED}*', { regex = '${STARRED}' }]";
+    let described = describe_rule(&load(rule).unwrap().rules()[0]);
+    assert!(
+        described.ends_with(r#"is "a*" or like "a\\**" or a match for the regex a*."#),
+        "{described}"
+    );
+}
+
+#[test]
+fn a_rule_that_denies_takes_nothing_that_counts() {
+    let rule = "[[rule]]\nname = 'r'\naction = 'deny'\n";
+    assert_mistake(&format!("{rule}limit = '1/1m'"), 4, "`limit` would do nothing");
+    assert_mistake(&format!("{rule}ban = '1h'"), 4, "write limit = \"0/1m\"");
+    let throttling =
+        "[[rule]]\nname = 'b'\nlimit = '1/1m'\nthrottle = { rule = 'r', limit = 1, for = '1m' }";
+    assert_mistake(&format!("{rule}{throttling}"), 7, "no count to lower");
+    assert!(warnings(&load(rule).unwrap())[0].contains("denies every request"));
 }
 
 #[test]

@@ -253,6 +253,40 @@ async fn requests_that_a_stop_cuts_off_have_their_lines() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_replay_knows_which_patterns_a_hidden_value_matched() {
+    let rules = "[[rule]]\nname = 'token'\nkey = 'bearer'\nlimit = '99/1h'
+        [[rule]]\nname = 'agent'\naction = 'deny'\nmatch.header.user-agent = '*bot*'
+        [[rule]]\nname = 'test-key'\naction = 'deny'\nmatch.header.authorization = '* test_*'
+        [[rule]]\nname = 'export'\naction = 'deny'\nmatch.query.do = { regex = '^x' }
+        except.cookie.Plan = 'pro-*'";
+    let gate = Gate::before(Site::start().await.address, &format!("{LOGGED}{rules}"));
+    let cases = [
+        ("GET /", ("user-agent", "GPTBot"), 403),
+        ("GET /", ("authorization", "Bearer test_s3cret"), 403),
+        ("GET /", ("authorization", "Bearer live_s3cret"), 200),
+        ("GET /?do=s3cret", ("cookie", "Plan=free-s3cret"), 200),
+        ("GET /?do=Xs3cret", ("cookie", "Plan=free-s3cret"), 403),
+        ("GET /?do=Xs3cret", ("cookie", "Plan=pro-s3cret"), 200),
+        ("GET /?do=Xs3cret", ("cookie", "plan=pro-s3cret"), 403),
+        ("GET /?do=x.matches", ("user-agent", "Firefox"), 403),
+    ];
+    for (line, header, status) in cases {
+        assert_eq!(
+            send(gate.proxy(), line, &[header], "").await.status,
+            status,
+            "{line} {header:?}"
+        );
+    }
+    let logged = lines(&gate, cases.len());
+    assert!(!text_of(&gate, "access.jsonl").contains("s3cret"));
+    let (_, printed) = run(gate.folder.path(), &["replay", "access.jsonl", "--decisions"]);
+    let verdicts = |lines: &[Value]| -> Vec<_> {
+        lines.iter().map(|line| [line["reason"].clone(), line["rule"].clone()]).collect()
+    };
+    assert_eq!(verdicts(&parse(&printed)), verdicts(&logged));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_edited_policy_finds_its_listed_secrets_in_the_log() {
     let rule = |name: &str, secret: &str| {
         format!(

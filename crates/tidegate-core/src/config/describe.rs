@@ -16,7 +16,9 @@ pub fn describe_rule(rule: &Rule) -> String {
 
 fn describe(rule: &Rule, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let parts = rule.key.sources().map(describe_source).collect::<Vec<_>>();
-    if parts.is_empty() {
+    if rule.denies {
+        f.write_str("A 403 for every client")?;
+    } else if parts.is_empty() {
         write!(f, "{} for all clients together", rule.limit_in_words())?;
     } else {
         write!(f, "{} for each {}", rule.limit_in_words(), parts.join(" and "))?;
@@ -27,6 +29,10 @@ fn describe(rule: &Rule, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     }
     for exception in &rule.exceptions {
         write!(f, ", except {exception}")?;
+    }
+    if rule.denies {
+        let shadow = " It is a shadow: it reports, but does nothing to anyone.";
+        return write!(f, ".{}", if rule.is_shadow() { shadow } else { "" });
     }
     f.write_str(". ")?;
     match rule.limit.count {

@@ -34,6 +34,34 @@ struct SpannedError {
     span: Range<usize>,
 }
 
+/// The part of a policy that a value is in, which decides how it is tidied.
+#[derive(Clone, Copy, PartialEq)]
+enum Section {
+    Settings,
+    /// A `match` or `except` table.
+    Conditions,
+    /// A table of fields within that, such as `header`.
+    Fields {
+        /// The names of query fields and cookies are the site's own, and keep their case.
+        keeps_case: bool,
+    },
+    /// What such a field is compared with.
+    FieldValue,
+}
+
+impl Section {
+    /// Returns the section of the value of `key`, in a table of this section.
+    fn inside(self, key: &str) -> Self {
+        match (self, key) {
+            (Self::Settings, "match" | "except") => Self::Conditions,
+            (Self::Conditions, "query" | "cookie") => Self::Fields { keeps_case: true },
+            (Self::Conditions, "header" | "attr") => Self::Fields { keeps_case: false },
+            (Self::Fields { .. }, _) => Self::FieldValue,
+            _ => Self::Settings,
+        }
+    }
+}
+
 impl<'t> Document<'t> {
     /// Parses the TOML in `text`, and keeps the top-level tables whose lower-case names are
     /// `wanted`.
@@ -61,7 +89,7 @@ impl<'t> Document<'t> {
         })?;
         let tables = std::mem::take(root.get_mut()).into_iter();
         *root.get_mut() = tables.filter(|(key, _)| wanted(&key.get_ref().to_lowercase())).collect();
-        tidy_table(root.get_mut(), environment)
+        tidy_table(root.get_mut(), Section::Settings, environment)
             .map_err(|error| fail(error.cause.to_string(), Some(error.span)))?;
         Ok(Self { text, file, environment, root, files_read: RefCell::default() })
     }
@@ -144,16 +172,17 @@ impl<'t> Document<'t> {
 }
 
 /// Puts the keys of `table` in lower case, and expands the variables in its values.
-fn tidy_table(table: &mut DeTable<'_>, environment: &dyn Environment) -> Result<(), SpannedError> {
+fn tidy_table(
+    table: &mut DeTable<'_>,
+    section: Section,
+    environment: &dyn Environment,
+) -> Result<(), SpannedError> {
     for (key, mut value) in std::mem::take(table) {
-        let lower = Spanned::new(key.span(), Cow::Owned(key.get_ref().to_lowercase()));
-        match value.get_mut() {
-            // These keys are the site's names for its fields, so they keep their case.
-            DeValue::Table(fields) if lower.get_ref() == "query" => {
-                fields.iter_mut().try_for_each(|(_, value)| tidy_value(value, environment))?;
-            }
-            _ => tidy_value(&mut value, environment)?,
-        }
+        let lower = match section {
+            Section::Fields { keeps_case: true } => key.clone(),
+            _ => Spanned::new(key.span(), Cow::Owned(key.get_ref().to_lowercase())),
+        };
+        tidy_value(&mut value, section.inside(lower.get_ref()), environment)?;
         if table.insert(lower, value).is_some() {
             return Err(SpannedError {
                 cause: ValueError::RepeatedKey(key.get_ref().to_string()),
@@ -166,12 +195,13 @@ fn tidy_table(table: &mut DeTable<'_>, environment: &dyn Environment) -> Result<
 
 fn tidy_value(
     value: &mut Spanned<DeValue<'_>>,
+    section: Section,
     environment: &dyn Environment,
 ) -> Result<(), SpannedError> {
     let span = value.span();
     match value.get_mut() {
         DeValue::String(text) if text.contains("${") => {
-            *text = expand_variables(text, environment)
+            *text = expand_variables(text, environment, section == Section::FieldValue)
                 .map_err(|cause| SpannedError { cause, span })?
                 .into();
             Ok(())
@@ -182,9 +212,9 @@ fn tidy_value(
             Ok(())
         }
         DeValue::Array(items) => {
-            items.iter_mut().try_for_each(|item| tidy_value(item, environment))
+            items.iter_mut().try_for_each(|item| tidy_value(item, section, environment))
         }
-        DeValue::Table(table) => tidy_table(table, environment),
+        DeValue::Table(table) => tidy_table(table, section, environment),
         _ => Ok(()),
     }
 }

@@ -51,6 +51,11 @@ impl RuleDraft {
         Self(Table::new()).set("name", name).set("limit", limit)
     }
 
+    /// Creates a rule that answers every request that it matches with a 403.
+    pub fn deny(name: &str) -> Self {
+        Self(Table::new()).set("name", name).set("action", "deny")
+    }
+
     /// Counts by this key, such as `attr.user`, or by a list of them.
     pub fn key(self, key: impl Into<Setting>) -> Self {
         self.set("key", key)

@@ -26,9 +26,11 @@ pub fn read_policy_file(file: &Path, environment: &dyn Environment) -> Result<St
 }
 
 /// Replaces each `${NAME}` in `text` with the value of that variable, and `$${` with `${`.
+/// With `escapes_stars`, a `*` in a variable's value becomes `\*`, so that it is no wildcard.
 pub(super) fn expand_variables(
     mut text: &str,
     environment: &dyn Environment,
+    escapes_stars: bool,
 ) -> Result<String, ValueError> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once("${") {
@@ -39,8 +41,8 @@ pub(super) fn expand_variables(
             continue;
         }
         let (name, rest) = after.split_once('}').ok_or(ValueError::UnclosedVariable)?;
-        let value = environment.var(name);
-        expanded += &value.ok_or_else(|| ValueError::UnsetVariable(name.into()))?;
+        let value = environment.var(name).ok_or_else(|| ValueError::UnsetVariable(name.into()))?;
+        expanded += &if escapes_stars { value.replace('*', "\\*") } else { value };
         text = rest;
     }
     Ok(expanded + text)

@@ -59,7 +59,7 @@ pub(super) fn response_matchers(
         let header = |(name, values): (String, _)| {
             header_name(&name)
                 .map_err(ValueError::from)
-                .and_then(|header| Ok((header, wanted(values, false)?)))
+                .and_then(|header| Ok((header, wanted(values)?)))
                 .at(name.as_str())
         };
         Ok(ResponseMatcher {

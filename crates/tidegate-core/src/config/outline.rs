@@ -16,10 +16,12 @@ pub struct Outline {
     /// Null for requests in flight.
     period_ms: Option<u64>,
     algorithm: &'static str,
-    /// `refuse`, `flag` or `shadow`.
+    /// `refuse`, `flag`, `deny` or `shadow`.
     action: &'static str,
     /// Its methods, hosts and paths.
     matches: Vec<String>,
+    /// Whether it denies all that it matches, or as a shadow would. It then has no count.
+    denies: bool,
     counts_failures: bool,
     /// For each strike; null has no end.
     bans_ms: Vec<Option<u64>>,
@@ -60,11 +62,13 @@ impl Outline {
             period_ms: (!rule.counts_slots()).then_some(rule.terms.period),
             algorithm: rule.algorithm.name(),
             action: match rule.mode {
+                Mode::Refuse if rule.denies => "deny",
                 Mode::Refuse => "refuse",
                 Mode::Flag => "flag",
                 Mode::Shadow => "shadow",
             },
             matches: matches.collect(),
+            denies: rule.denies,
             counts_failures: rule.counts_failures(),
             bans_ms: lengths.map(|length| length.map(|length| length.millis())).collect(),
             has_more: is_narrowed || is_tuned || !rule.exceptions.is_empty(),

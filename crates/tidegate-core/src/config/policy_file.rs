@@ -101,6 +101,9 @@ fn check_throttle(rule: &Rule, rules: &[Rule]) -> Result<(), ConfigError> {
     else {
         return Err(UnknownRule::new(&throttle.rule, rules).into());
     };
+    if target.denies {
+        return Err(format!("{:?} denies requests, and has no count to lower", target.name).into());
+    }
     if throttle.length.millis() == 0 {
         return Err("a throttle must be longer than 0".into());
     }

@@ -33,6 +33,8 @@ const MAX_FAILURE_LOG: u64 = 1_000;
 
 const MAX_DELAY: u64 = 5 * MINUTE;
 const DEFAULT_LEASE: Span = Span::from_secs(60);
+/// What stands for the limit of a rule that denies.
+const NO_REQUESTS: Limit = Limit { count: 0, period: Span::from_secs(60) };
 const COST_HEADER: &str = "tidegate-cost";
 const DEFAULT_QUEUE: u64 = 1_000;
 const MAX_KEY_PARTS: usize = 8;
@@ -43,11 +45,12 @@ const SERVER_ERRORS: RangeInclusive<u16> = 500..=599;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[rule]] table")]
+#[schemars(extend("anyOf" = [{ "required": ["limit"] }, { "required": ["action"] }]))]
 pub(super) struct RuleTable {
     /// Clients see it.
     name: Text,
-    /// A count and a period, such as "100/1m"; for `concurrency`, a count alone.
-    limit: Text,
+    /// A count and a period, such as "100/1m"; for `concurrency`, a count alone. A rule that denies has none.
+    limit: Option<Text>,
     /// Which requests it counts. The default is all.
     #[serde(rename = "match")]
     matcher: Option<MatchTable>,
@@ -104,8 +107,8 @@ pub(super) struct RuleTable {
     when: Vec<WhenTable>,
     /// In place of the store's.
     on_outage: Option<OnOutage>,
-    /// What becomes of a request over the limit.
-    #[schemars(extend("examples" = ["refuse", "flag"]))]
+    /// What becomes of a request over the limit. With "deny", every request that matches gets a 403.
+    #[schemars(extend("examples" = ["refuse", "flag", "deny"]))]
     action: Option<Text>,
     /// Count and report, but refuse nobody.
     #[serde(default)]
@@ -140,17 +143,31 @@ struct ThrottleTable {
     length: Span,
 }
 
+/// The choices for `action`.
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Refuse,
+    Flag,
+    Deny,
+}
+
 impl RuleTable {
     pub(super) fn build(self, index: usize, context: &Context<'_>) -> Result<Rule, ConfigError> {
         let name = rule_name(&self.name.0).at("name")?;
-        let limit = self.limit()?;
+        let action = self.action()?;
+        let limit = if action == Action::Deny { NO_REQUESTS } else { self.limit()? };
         let algorithm = self.algorithm(limit, context)?;
         self.check_companions()?;
-        let mode = self.mode()?;
+        let mode = match action {
+            _ if self.shadow => Mode::Shadow,
+            Action::Flag => Mode::Flag,
+            Action::Refuse | Action::Deny => Mode::Refuse,
+        };
         let cost = self.cost.map_or(1, |cost| cost.0);
         let spare = if self.last_chance == Some(true) { cost } else { 0 };
         let terms = algorithm.terms(limit.count, spare, limit.period.millis());
         let (greatest_count, advice) = match algorithm {
+            _ if action == Action::Deny => (0, ""),
             Algorithm::SlidingLog if self.failure.is_some() => {
                 (MAX_FAILURE_LOG, "; use sliding-window")
             }
@@ -216,6 +233,7 @@ impl RuleTable {
             label: Label::of(name),
             only_counts: false,
             mode,
+            denies: action == Action::Deny,
             on_outage: self.on_outage.unwrap_or(context.on_outage),
             whens,
             greatest_count,
@@ -259,15 +277,16 @@ impl RuleTable {
 
     /// Parses the rule's limit. The period of a concurrency limit is its lease.
     fn limit(&self) -> Result<Limit, ConfigError> {
+        let Some(Text(limit)) = &self.limit else { return Err("this table needs `limit`".into()) };
         if !self.is_concurrency() {
-            let hint = if parse_count(self.limit.0.trim()).is_ok() {
+            let hint = if parse_count(limit.trim()).is_ok() {
                 "; a count alone needs algorithm = \"concurrency\""
             } else {
                 ""
             };
-            return self.limit.0.parse().map_err(|error| format!("{error}{hint}")).at("limit");
+            return limit.parse().map_err(|error| format!("{error}{hint}")).at("limit");
         }
-        let count = parse_count(self.limit.0.trim())
+        let count = parse_count(limit.trim())
             .map_err(|_| "a concurrency limit is a count with no period, such as 10");
         let period = self.lease.unwrap_or(DEFAULT_LEASE);
         if !(1..=MAX_PERIOD).contains(&period.millis()) {
@@ -276,26 +295,63 @@ impl RuleTable {
         Ok(Limit { count: count.at("limit")?, period })
     }
 
-    fn mode(&self) -> Result<Mode, ConfigError> {
-        let choices = [("refuse", Mode::Refuse), ("flag", Mode::Flag)];
+    /// Parses the rule's action, and rejects the keys that would do nothing with it.
+    fn action(&self) -> Result<Action, ConfigError> {
+        let choices = [("refuse", Action::Refuse), ("flag", Action::Flag), ("deny", Action::Deny)];
         let action = self
             .action
             .as_ref()
-            .map_or(Ok(Mode::Refuse), |text| choose("an action", &text.0, &choices))
+            .map_or(Ok(Action::Refuse), |text| choose("an action", &text.0, &choices))
             .at("action")?;
+        if let Some(key) = self.first_key_for_counting().filter(|_| action == Action::Deny) {
+            let advice = match key {
+                "ban" | "throttle" => {
+                    ": to punish the client too, write limit = \"0/1m\" in place of the action"
+                }
+                _ => "",
+            };
+            return Err(format!(
+                "a rule that denies counts nothing, so `{key}` would do nothing{advice}"
+            ))
+            .at(key);
+        }
         for (key, given) in [
             ("ban", self.ban.is_some()),
             ("last_chance", self.last_chance.is_some()),
             ("max_delay", self.max_delay.is_some()),
         ] {
-            if given && action == Mode::Flag {
+            if given && action == Action::Flag {
                 return Err(format!(
                     "a rule that flags lets every request through, so `{key}` would do nothing"
                 ))
                 .at(key);
             }
         }
-        Ok(if self.shadow { Mode::Shadow } else { action })
+        Ok(action)
+    }
+
+    /// Returns a key of this table that only a rule that counts can use. Keys that need one of these
+    /// beside them are left to the check for that.
+    fn first_key_for_counting(&self) -> Option<&'static str> {
+        let keys = [
+            ("ban", self.ban.is_some()),
+            ("throttle", self.throttle.is_some()),
+            ("limit", self.limit.is_some()),
+            ("key", self.key.is_some()),
+            ("normalize", self.normalize.is_some()),
+            ("secret", self.secret),
+            ("on_missing", self.on_missing.is_some()),
+            ("algorithm", self.algorithm.is_some()),
+            ("buckets", self.buckets.is_some()),
+            ("cost", self.cost.is_some()),
+            ("true_cost", self.true_cost.is_some()),
+            ("refund", self.refund.is_some()),
+            ("failure", self.failure.is_some()),
+            ("when", !self.when.is_empty()),
+            ("on_outage", self.on_outage.is_some()),
+            ("max_delay", self.max_delay.is_some()),
+        ];
+        keys.into_iter().find(|(_, is_given)| *is_given).map(|(key, _)| key)
     }
 
     /// Rejects a key that would do nothing, given the rule's other keys.

@@ -3,6 +3,7 @@
 use http::{HeaderMap, StatusCode};
 
 use crate::policy::failure::{MOVED_PAGE, ResponseMatcher};
+use crate::policy::matcher::Matcher;
 use crate::policy::{Mode, Policy, Rule};
 use crate::request::Source;
 
@@ -37,7 +38,7 @@ pub fn warnings_with(
     let address_rules: Vec<&Rule> = policy
         .rules
         .iter()
-        .filter(|rule| rule.key.is_address() && rule.mode == Mode::Refuse)
+        .filter(|rule| rule.key.is_address() && rule.mode == Mode::Refuse && !rule.denies)
         .collect();
     for rule in &policy.rules {
         let of_rule = key_warnings(rule, &address_rules)
@@ -105,6 +106,9 @@ fn cost_warning(rule: &Rule) -> Option<String> {
 
 fn match_warnings(rule: &Rule) -> Vec<String> {
     let mut warnings = Vec::new();
+    if rule.denies && rule.matchers().all(Matcher::is_empty) {
+        warnings.push("denies every request: give it a `match` or an `except`".into());
+    }
     for matcher in rule.matcher.iter().chain(&rule.exceptions) {
         if matcher.addresses.as_ref().is_some_and(|addresses| addresses.is_empty()) {
             warnings.push("names a file with no address in it".into());

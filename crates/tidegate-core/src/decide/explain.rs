@@ -77,6 +77,10 @@ impl RuleAnalysis {
             rule.exceptions.iter().find(|exception| exception.is_met(facts))
         {
             Some(format!("it makes an exception of {exception}"))
+        } else if rule.denies {
+            let effect =
+                if rule.is_shadow() { "would deny it, but is a shadow" } else { "denies it" };
+            Some(format!("the request matches, so the rule {effect}"))
         } else if let Err(error) =
             rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys)
         {

@@ -2,7 +2,9 @@
 
 use std::cell::LazyCell;
 
+use http::header::COOKIE;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use smallvec::SmallVec;
 
 use super::judging::admitted_verdict;
@@ -15,7 +17,7 @@ use crate::counter::Reading;
 use crate::key::Key;
 use crate::policy::matcher::Matcher;
 use crate::policy::when::When;
-use crate::policy::{Mode, OnMissing, Policy, Rule};
+use crate::policy::{OnMissing, Policy, Rule};
 use crate::request::facts::{Facts, NamedRule};
 use crate::request::path::Target;
 use crate::request::{Listing, Request, Source};
@@ -72,9 +74,9 @@ impl<'p> Plan<'p> {
                 return;
             }
             match rule.on_missing {
+                _ if rule.denies => plan.deny(rule),
                 OnMissing::Skip if !is_whole => {}
-                OnMissing::Deny if !is_whole && rule.mode == Mode::Refuse => plan.deny(rule),
-                OnMissing::Deny if !is_whole => plan.rare().would_deny.push(rule),
+                OnMissing::Deny if !is_whole => plan.deny(rule),
                 _ => {
                     let (op, cost) = operation(rule, &request, false);
                     let is_when_met = |when: &When| {
@@ -113,6 +115,10 @@ fn head_with_key(named: &NamedRule<'_>) -> (String, HeaderMap) {
                 {
                     headers.append(name, value);
                 }
+            }
+            Source::Cookie(name) => {
+                let cookie = format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC));
+                headers.extend(HeaderValue::try_from(cookie).map(|cookie| (COOKIE, cookie)));
             }
             _ if let Some([name]) = source.field_path() => {
                 query.append_pair(name, value);

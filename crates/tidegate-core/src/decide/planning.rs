@@ -126,6 +126,13 @@ impl<'p> Plan<'p> {
             if !rule.applies(facts) {
                 continue;
             }
+            if rule.denies {
+                self.deny(rule);
+                if rule.is_shadow() {
+                    continue;
+                }
+                return;
+            }
             let (op, cost) = operation(rule, request, cost_is_estimate);
             // The charge is written where it will stay, since moving it would cost as much as making it.
             let usage =
@@ -205,9 +212,13 @@ impl<'p> Plan<'p> {
         }
     }
 
-    /// Turns the plan into one for a request that `rule` denies, since it lacks the key.
+    /// Turns the plan into one for a request that `rule` denies, by its `action` or for a missing key.
+    /// A rule that does not refuse is only noted.
     #[cold]
     pub(super) fn deny(&mut self, rule: &'p Rule) {
+        if rule.mode != Mode::Refuse {
+            return self.rare().would_deny.push(rule);
+        }
         self.discard_charges();
         self.rare().early_refusal = Some(EarlyRefusal::Denied(Some(rule)));
     }
@@ -216,6 +227,10 @@ impl<'p> Plan<'p> {
     /// that can outlast the ban, since only those can lengthen the wait.
     #[cold]
     fn refuse_as_banned(&mut self, ban: &Arc<Ban>, mut banned_keys: Vec<Subject>, now: u64) {
+        // The request would not pass at the end of the ban either.
+        if matches!(self.early_refusal(), Some(EarlyRefusal::Denied(Some(rule))) if rule.denies) {
+            return;
+        }
         let keyed = self.charges.iter().filter(|charge| {
             charge.kind == CounterKind::Usage && !charge.key.follows_from_address()
         });

@@ -50,7 +50,7 @@ pub enum Reason {
     Banned,
     /// The request costs more than a rule ever admits, so waiting will not help.
     TooCostly,
-    /// The client is on the deny list, or the request lacks a key that a rule demands.
+    /// The client is on the deny list, a rule denies such requests, or a key that a rule demands is missing.
     Denied,
     /// Redis gave no answer, and a rule has `on_outage = "deny"`.
     Outage,

@@ -72,6 +72,7 @@ impl Policy {
         for rule in &mut rules {
             keep_secrets(&secrets, &mut rule.key);
             rule.only_counts = rule.mode == Mode::Refuse
+                && !rule.denies
                 && rule.whens.is_empty()
                 && rule.exceptions.is_empty()
                 && !rule.awaits_outcome();

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use http::HeaderName;
 use http::header::{LOCATION, WWW_AUTHENTICATE};
 
-use super::matcher::{FieldMatcher, Place, Wanted};
+use super::matcher::{FieldMatcher, Place, Strictness, ValuePatterns, Wanted};
 use super::rule::Rule;
 use crate::key::Normalize;
 use crate::request::Source;
@@ -33,6 +33,10 @@ pub(crate) struct ReadField {
     pub normalize: Normalize,
     /// The values that conditions compare it with. One that may be a secret has its tag.
     pub listed: HashMap<String, Option<String>>,
+    /// The patterns of each condition that has any, and whether it compares folded values.
+    pub patterns: Vec<(ValuePatterns, bool)>,
+    /// The names of a cookie, as conditions write them.
+    pub written_names: Vec<String>,
     is_secret: bool,
 }
 
@@ -53,7 +57,7 @@ impl ReadFields {
                 let grants_favour =
                     !rule.matcher.as_ref().is_some_and(|own| std::ptr::eq(own, matcher));
                 for condition in &matcher.fields {
-                    fields.add_condition(condition, grants_favour);
+                    fields.add_condition(condition, matcher.strictness, grants_favour);
                 }
                 let segments = matcher.paths.iter().flat_map(|path| path.written().split('/'));
                 fields.path_segments.extend(segments.map(str::to_lowercase));
@@ -63,12 +67,27 @@ impl ReadFields {
         fields
     }
 
-    fn add_condition(&mut self, condition: &FieldMatcher, grants_favour: bool) {
+    fn add_condition(
+        &mut self,
+        condition: &FieldMatcher,
+        strictness: Strictness,
+        grants_favour: bool,
+    ) {
         let source = match condition.place {
             Place::Header => Source::Header(condition.name.clone()),
             Place::Query => Source::Query(condition.name.clone()),
+            Place::Cookie => Source::Cookie(condition.name.clone()),
             Place::Attr => return,
         };
+        if condition.place == Place::Cookie {
+            self.request_field(source.clone()).written_names.push(condition.written_name.clone());
+        }
+        if let Some(patterns) = &condition.patterns {
+            let is_folded = condition.place.folds_values(strictness);
+            self.request_field(source.clone())
+                .patterns
+                .push((ValuePatterns::clone(patterns), is_folded));
+        }
         let is_in_secret_key = self.request_field(source.clone()).is_secret;
         let is_secret = is_in_secret_key
             || grants_favour
@@ -113,8 +132,13 @@ impl ReadFields {
     }
 
     fn request_field(&mut self, source: Source) -> &mut ReadField {
-        let unread =
-            ReadField { normalize: Normalize::Exact, listed: HashMap::new(), is_secret: false };
+        let unread = ReadField {
+            normalize: Normalize::Exact,
+            listed: HashMap::new(),
+            patterns: Vec::new(),
+            written_names: Vec::new(),
+            is_secret: false,
+        };
         entry(&mut self.request, source, unread)
     }
 

@@ -30,6 +30,8 @@ pub struct Rule {
     /// The id under which overrides for single keys are indexed.
     pub(crate) key_id: u64,
     pub(crate) mode: Mode,
+    /// Whether it has `action = "deny"`. Its count is then 0, and it has no counters.
+    pub(crate) denies: bool,
     pub(crate) on_outage: OnOutage,
     pub(crate) whens: Vec<When>,
     pub(crate) greatest_count: u64,
@@ -147,6 +149,11 @@ impl Rule {
         self.mode == Mode::Shadow
     }
 
+    /// Returns whether the rule denies all the requests that it matches, and counts none.
+    pub fn denies(&self) -> bool {
+        self.denies
+    }
+
     /// Returns whether the rule counts only failed attempts.
     pub fn counts_failures(&self) -> bool {
         self.failures.is_some()
@@ -187,7 +194,9 @@ impl Rule {
 
     /// Returns the rule's limit in words, with `count` in place of its own count.
     pub fn count_in_words(&self, count: u64) -> String {
-        if self.counts_slots() {
+        if self.denies {
+            "all denied".into()
+        } else if self.counts_slots() {
             format!("{count} at once")
         } else {
             Limit { count, ..self.limit }.to_string()

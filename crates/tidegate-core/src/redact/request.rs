@@ -11,7 +11,7 @@ use http::header::{
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-use super::value::{HIDDEN, stand_in};
+use super::value::{HIDDEN, matched_patterns, stand_in};
 use crate::policy::Policy;
 use crate::policy::read_fields::ReadField;
 use crate::records::Mask;
@@ -19,6 +19,7 @@ use crate::request::conventions::{METHOD_FIELD, METHOD_HEADERS, REST_FIELD, TOKE
 use crate::request::credentials::{first_token, only_opens_handshake, tokens_in};
 use crate::request::facts::Facts;
 use crate::request::names::is_field_at;
+use crate::request::text::fold;
 use crate::request::{Request, Source, is_header_named, lossless_text};
 
 /// The length of the longest suffix, such as `.json`, that is not taken for part of a secret.
@@ -199,7 +200,8 @@ impl Redactor<'_> {
                 .map(|token| format!("Bearer {}", stand_in(bearer, token, self.mask)))
                 .collect();
             if !shown.is_empty() {
-                return Some(shown.join(", "));
+                let matched = field.map(|field| matched_patterns(field, value));
+                return Some(shown.join(", ") + &matched.unwrap_or_default());
             }
         }
         match field {
@@ -214,7 +216,10 @@ impl Redactor<'_> {
         let mut cookies = Vec::new();
         for (source, field) in self.fields() {
             let Source::Cookie(name) = source else { continue };
-            for value in facts.cookie(name) {
+            // A strict condition needs the name as the policy writes it.
+            let name =
+                field.written_names.iter().find(|name| facts.has_cookie(name)).unwrap_or(name);
+            for value in facts.cookie(&fold(name)) {
                 cookies.push(format!("{name}={}", stand_in(field, &value, self.mask)));
             }
         }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::key::Normalize;
 use crate::policy::Policy;
+use crate::policy::matcher::MATCH_MARK;
 use crate::policy::read_fields::ReadField;
 use crate::records::Mask;
 use crate::request::phone::phone;
@@ -32,13 +33,26 @@ pub(super) fn stand_in(field: &ReadField, value: &str, mask: &Mask) -> String {
         return String::new();
     }
     let pseudonym = mask.pseudonym(&normal);
-    match field.normalize {
+    let pseudonym = match field.normalize {
         // It must be a national phone number itself.
         Normalize::Phone => (1_000_000_000 + pseudonym % 9_000_000_000).to_string(),
         // Only a value that was sent in its normal form can earn a reset.
         _ if normal != value => format!("X{pseudonym:016x}"),
         _ => format!("x{pseudonym:016x}"),
+    };
+    pseudonym + &matched_patterns(field, value)
+}
+
+/// Returns what follows a stand-in for `value`, to tell which of the patterns for `field` it matched.
+pub(super) fn matched_patterns(field: &ReadField, value: &str) -> String {
+    if field.patterns.is_empty() {
+        return String::new();
     }
+    let folded = fold(value);
+    let matched = field.patterns.iter().filter(|(patterns, is_folded)| {
+        patterns.is_match(if *is_folded { &folded } else { value })
+    });
+    [MATCH_MARK].into_iter().chain(matched.map(|(patterns, _)| &*patterns.tag)).collect()
 }
 
 /// Puts back the secrets of `policy` that a redacted `text` has tags for. `is_encoded` says

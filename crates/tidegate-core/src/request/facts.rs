@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
 
-use http::header::HOST;
+use http::header::{COOKIE, HOST};
 use percent_encoding::percent_decode_str;
 
 use super::body;
@@ -238,6 +238,23 @@ impl<'r> Facts<'r> {
             values.extend(named.map(|(_, value)| cookie_value(value)));
         }
         values
+    }
+
+    /// Returns whether there is a cookie of exactly this name, in a header that is spelt `Cookie`.
+    pub(crate) fn has_cookie(&self, name: &str) -> bool {
+        let lines = self.request.headers.into_iter().flat_map(|headers| headers.get_all(COOKIE));
+        let mut cookies = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        cookies.any(|cookie| {
+            cookie
+                .trim_ascii_start()
+                .strip_prefix(name.as_bytes())
+                .is_some_and(|rest| rest.starts_with(b"="))
+        })
+    }
+
+    /// Returns whether the request comes from the access log, with stand-ins for its secrets.
+    pub(crate) fn is_redacted(&self) -> bool {
+        self.request.is_redacted
     }
 
     /// Returns the values of an attr: the caller's first, and then those from records.

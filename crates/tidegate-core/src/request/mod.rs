@@ -7,6 +7,7 @@ pub(crate) mod conventions;
 pub(crate) mod cookie;
 pub(crate) mod credentials;
 mod error;
+pub(crate) mod expression;
 pub(crate) mod facts;
 pub mod forwarding;
 pub(crate) mod glob;

@@ -26,6 +26,8 @@ pub struct Request<'a> {
     pub(crate) attr_costs: &'a [(&'a str, u64)],
     /// Whether a cost of 0 is refused when nothing is left of a limit.
     pub(crate) zero_must_fit: bool,
+    /// Whether it comes from the gate's access log, which has stand-ins for secrets.
+    pub(crate) is_redacted: bool,
 }
 
 impl<'a> Request<'a> {
@@ -100,6 +102,7 @@ impl<'a> Request<'a> {
             cost,
             attr_costs,
             zero_must_fit,
+            is_redacted,
             ..
         } = *self;
         let attrs = self.attrs.iter().copied().collect();
@@ -117,6 +120,7 @@ impl<'a> Request<'a> {
             cost,
             attr_costs,
             zero_must_fit,
+            is_redacted,
         }
     }
 
@@ -131,6 +135,13 @@ impl<'a> Request<'a> {
     #[inline]
     pub fn streaming(mut self, streaming: bool) -> Self {
         self.streaming = streaming;
+        self
+    }
+
+    /// Says whether the request comes from the gate's access log, in which a stand-in for a value
+    /// tells which patterns that value matched. Never set it for a live request.
+    pub fn redacted(mut self, is_redacted: bool) -> Self {
+        self.is_redacted = is_redacted;
         self
     }
 

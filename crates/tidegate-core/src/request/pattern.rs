@@ -1,12 +1,15 @@
 //! The path patterns of `match` and `except`.
 
 use percent_encoding::percent_decode_str;
+use regex::RegexSet;
 
 use super::conventions::REST_PREFIX;
+use super::expression::{self, ExpressionError};
 use super::glob::{glob, glob_text};
 use super::path::{NormalPath, is_normal, is_plain};
 
-/// A path pattern, in which `*` is any text within a segment and `**` is any number of segments.
+/// A path pattern, in which `*` is any text within a segment and `**` is any number of segments,
+/// or else a regular expression.
 #[derive(Clone, Debug)]
 pub(crate) struct PathPattern {
     written: String,
@@ -21,6 +24,17 @@ pub(crate) struct PathPattern {
     rest_prefix_at: Option<usize>,
     /// For a loose pattern, a copy that keeps the case and the trailing slash that were written.
     as_written: Option<Box<PathPattern>>,
+    /// If there is one, it decides alone, and `head` and `segments` are empty.
+    expression: Option<Box<PathExpression>>,
+}
+
+#[derive(Clone, Debug)]
+struct PathExpression {
+    regex: RegexSet,
+    /// Whether it is for normalized paths, which have lost their case and any trailing slash.
+    is_loose: bool,
+    /// If it names WordPress's REST API, the folder that WordPress is in.
+    wordpress_folder: Option<String>,
 }
 
 /// Why some text is not a path pattern. Each variant has that text.
@@ -64,6 +78,26 @@ impl PathPattern {
         Ok(pattern)
     }
 
+    /// Compiles a regular expression, which is for `match` if it `is_loose`, and otherwise for `except`.
+    pub(crate) fn regex(written: &str, is_loose: bool) -> Result<Self, ExpressionError> {
+        let is_folder = |start: &&str| {
+            start.starts_with('/') && regex::escape(start).replace("\\-", "-") == *start
+        };
+        let wordpress_folder = written.split_once(REST_PREFIX).map(|(start, _)| {
+            start.strip_prefix('^').filter(is_folder).unwrap_or_default().to_lowercase()
+        });
+        let regex = expression::compile(written, is_loose)?;
+        Ok(Self {
+            written: format!("a path that matches the regex {written}"),
+            head: String::new(),
+            segments: Vec::new(),
+            is_subtree: false,
+            rest_prefix_at: None,
+            as_written: is_loose.then(|| Self::regex(written, false).map(Box::new)).transpose()?,
+            expression: Some(Box::new(PathExpression { regex, is_loose, wordpress_folder })),
+        })
+    }
+
     fn new(written: &str, compared: &str) -> Result<Self, PatternError> {
         if !written.starts_with('/') && !written.starts_with("**") {
             return Err(PatternError::Relative(written.into()));
@@ -91,6 +125,7 @@ impl PathPattern {
             is_subtree,
             rest_prefix_at: head.find(REST_PREFIX),
             as_written: None,
+            expression: None,
         })
     }
 
@@ -113,19 +148,26 @@ impl PathPattern {
         fits && (is_normal(sent) || is_plain(sent))
     }
 
+    /// Returns whether more than one path may fit.
     pub(crate) fn has_wildcard(&self) -> bool {
-        !self.segments.is_empty()
+        !self.segments.is_empty() || self.expression.is_some()
     }
 
     /// If the pattern is for WordPress's REST API, the folder that WordPress is in.
     pub(crate) fn wordpress_folder(&self) -> Option<&str> {
-        self.rest_prefix_at.map(|at| &self.head[..at])
+        match &self.expression {
+            Some(expression) => expression.wordpress_folder.as_deref(),
+            None => self.rest_prefix_at.map(|at| &self.head[..at]),
+        }
     }
 
     /// Whether every path that fits `other` fits this too.
     pub(crate) fn covers(&self, other: &Self) -> bool {
-        if other.segments.is_empty() {
+        if !other.has_wildcard() {
             return self.fits(&other.head);
+        }
+        if other.expression.is_some() {
+            return self.written == other.written || self.segments == ["**"];
         }
         let fits = |ours: &String, theirs: &String| theirs != "**" && glob_text(ours, theirs);
         !self.segments.is_empty()
@@ -134,9 +176,9 @@ impl PathPattern {
 
     /// Returns whether some path may fit both patterns. It can be wrong only by returning true.
     pub(crate) fn may_overlap(&self, other: &Self) -> bool {
-        match (self.segments.is_empty(), other.segments.is_empty()) {
-            (true, _) => other.fits(&self.head),
-            (_, true) => self.fits(&other.head),
+        match (self.has_wildcard(), other.has_wildcard()) {
+            (false, _) => other.fits(&self.head),
+            (_, false) => self.fits(&other.head),
             _ => self.head.starts_with(&other.head) || other.head.starts_with(&self.head),
         }
     }
@@ -159,6 +201,9 @@ impl PathPattern {
 
     /// Whether one reading of a path fits.
     pub(crate) fn fits(&self, path: &str) -> bool {
+        if let Some(expression) = &self.expression {
+            return expression.is_found_in(path);
+        }
         if self.segments.is_empty() {
             return path == self.head;
         }
@@ -172,6 +217,13 @@ impl PathPattern {
             |part| part == "**",
             |part, item| glob_text(part, item),
         )
+    }
+}
+
+impl PathExpression {
+    fn is_found_in(&self, path: &str) -> bool {
+        self.regex.is_match(path)
+            || (self.is_loose && !path.ends_with('/') && self.regex.is_match(&[path, "/"].concat()))
     }
 }
 

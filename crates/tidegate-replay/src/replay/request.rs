@@ -109,7 +109,11 @@ impl RequestBuffers {
             headers.entry(AUTHORIZATION).or_insert(HeaderValue::from_static("Basic hidden"));
         }
         let may_have_form = is_challenge && method.as_deref() == Some("POST") && !is_from_gate;
-        let mut request = Request::new().headers(headers).body(&body).streaming(may_have_form);
+        let mut request = Request::new()
+            .headers(headers)
+            .body(&body)
+            .streaming(may_have_form)
+            .redacted(is_from_gate);
         if let Some(peer) = entry.peer {
             request = request.ip(peer);
         }

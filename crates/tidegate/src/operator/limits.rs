@@ -63,6 +63,11 @@ impl Operator<'_> {
         let now = self.engine.store.now();
         let policy = self.engine.policy.load_full();
         let rule = policy.find_rule(rule)?;
+        if rule.denies() {
+            let message =
+                "this rule denies requests, and has no count: let a client off with its `except`";
+            return Err(Error::Invalid(message.into()));
+        }
         // A key may be the id of a record that another node has only just stored.
         self.engine.store.catch_up().await;
         let records = convert_each(limits, |limit| {

@@ -25,6 +25,8 @@ mod background;
 mod bans;
 mod clients;
 mod clocks;
+mod conditions;
+mod denying;
 mod evasions;
 mod failures;
 mod formats;

@@ -81,6 +81,9 @@ impl Matcher {
             Place::Header => {
                 has(&|source| matches!(source, Source::Header(name) if *name == field.name))
             }
+            Place::Cookie => {
+                has(&|source| matches!(source, Source::Cookie(name) if *name == field.name))
+            }
             Place::Query => has(&|source| source.field_path() == Some(from_ref(&field.name))),
         };
         self.methods.is_empty()
@@ -153,6 +156,7 @@ impl Matcher {
         let fields = self.fields.iter().map(|field| match field.place {
             Place::Header => Need::Header(field.name.clone()),
             Place::Query => Need::Target,
+            Place::Cookie => Need::Header("cookie".into()),
             Place::Attr => Need::Attr(field.name.clone()),
         });
         parts

@@ -15,7 +15,8 @@
  * @typedef {{ start_ms: number, step_ms: number, only_this_node: boolean, all: Series, rules: Record<string, Series>,
  *   busiest: ClientCount[], most_refused: ClientCount[] }} Traffic
  * @typedef {{ name: string, description: string, key: string, count: number, period_ms: number | null, algorithm: string,
- *   action: string, matches: string[], counts_failures: boolean, bans_ms: (number | null)[], has_more: boolean }} Rule
+ *   action: string, matches: string[], denies: boolean, counts_failures: boolean, bans_ms: (number | null)[],
+ *   has_more: boolean }} Rule
  * @typedef {{ store: string, outage: string | null, uptime_s: number, bans: number, memory_keys: number, warnings: string[],
  *   notes: string[], nodes: { name: string, version: string, policy: string, trouble?: string }[] }} Status
  */

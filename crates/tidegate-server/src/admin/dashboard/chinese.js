@@ -92,6 +92,8 @@ export const CHINESE = {
   "There are more: search for them.": "还有更多，请搜索。",
   "Rules live in the policy file. An override changes a count at once.": "规则定义在策略文件中。调整限额可立即生效。",
   "Shadow: refuses nobody": "试运行：不拒绝请求",
+  Denies: "直接拒绝",
+  "Each request that matches gets a 403.": "凡是匹配的请求都返回 403。",
   "Flags: refuses nobody": "仅标记：不拒绝请求",
   "each address": "每个地址",
   "each subnet": "每个子网",

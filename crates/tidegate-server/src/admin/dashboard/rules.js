@@ -35,29 +35,32 @@ async function content(search) {
 /** @param {import("./api.js").Rule} rule */
 function rule(rule) {
   const tags = [
-    rule.algorithm,
+    rule.denies ? t("Denies") : rule.algorithm,
     rule.action === "shadow" && t("Shadow: refuses nobody"),
     rule.action === "flag" && t("Flags: refuses nobody"),
   ];
   const title = [rule.name, ...tags.map((tag) => tag && h("span", { class: "tag" }, tag))];
   const whole = h("p", { lang: "en", class: language === "en" ? undefined : "faint" }, rule.description);
   const words = language === "en" ? [whole] : [h("p", {}, inBrief(rule)), rule.has_more && whole];
-  return card(title, h("div", { class: "row" }, h("div", {}, words), overrideButton(undefined, rule.name)));
+  const override = !rule.denies && overrideButton(undefined, rule.name);
+  return card(title, h("div", { class: "row" }, h("div", {}, words), override));
 }
 
 /**
  * The gate says a rule only in English, so another language gets its main facts.
  * @param {import("./api.js").Rule} rule
  */
-function inBrief({ key, count, period_ms, matches, counts_failures, bans_ms }) {
+function inBrief({ key, count, period_ms, matches, denies, counts_failures, bans_ms }) {
   const whom =
     { ip: t("each address"), subnet: t("each subnet"), global: t("all clients together") }[key] ??
     t("each value of {0}", key);
   const bans = bans_ms.map((millis) => (millis === null ? t("With no end") : length(millis, true)));
-  return [
+  const limit =
     period_ms === null
       ? t("{0} at once for {1}.", count, whom)
-      : t("{0} in {1} for {2}.", count, length(period_ms, true), whom),
+      : t("{0} in {1} for {2}.", count, length(period_ms, true), whom);
+  return [
+    denies ? t("Each request that matches gets a 403.") : limit,
     matches.length > 0 && t("It covers {0}.", matches.join(" ")),
     counts_failures && t("Only failures count."),
     bans.length > 0 && t("Going over bans for {0}.", bans.join(" → ")),
