@@ -10,7 +10,7 @@ struct Fixtures;
 
 impl Environment for Fixtures {
     fn var(&self, name: &str) -> Option<String> {
-        let known = [("COUNT", "7"), ("STARRED", "a*")];
+        let known = [("COUNT", "7"), ("STARRED", "a*"), ("EMPTY", "")];
         known.into_iter().find(|(known, _)| *known == name).map(|(_, value)| value.into())
     }
 
@@ -44,8 +44,10 @@ fn a_bad_or_oversized_regex_is_an_error_at_its_line() {
     for (regex, words) in [
         ("(a", "not valid: unclosed group"),
         ("(?=a)", "look-around"),
-        ("", "is empty"),
-        (r"\w{500}", "more than 1 MiB"),
+        ("bot|", "matches any text"),
+        ("*bot*", "for a wildcard"),
+        ("^/${EMPTY}", "EMPTY is empty"),
+        (r"\w{500}", "more than 8 MiB"),
         (&"a".repeat(20_000), "at most 16 KiB"),
     ] {
         for condition in ["path", "header.user-agent"] {
@@ -56,12 +58,12 @@ fn a_bad_or_oversized_regex_is_an_error_at_its_line() {
 }
 
 #[test]
-fn a_star_from_a_variable_is_no_wildcard() {
+fn a_variable_in_a_pattern_matches_only_itself() {
     let rule = "[[rule]]\nname = 'r'\naction = 'deny'
         except.header.x-a = ['${STARRED}', '${STARRED}*', { regex = '${STARRED}' }]";
     let described = describe_rule(&load(rule).unwrap().rules()[0]);
     assert!(
-        described.ends_with(r#"is "a*" or like "a\\**" or a match for the regex a*."#),
+        described.ends_with(r#"is "a*" or like "a\\**" or a match for the regex a\*."#),
         "{described}"
     );
 }

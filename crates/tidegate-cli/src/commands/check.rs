@@ -110,6 +110,7 @@ fn as_json(config: &Config, warnings: &[String]) -> Value {
         json!({
             "name": rule.name(),
             "key": rule.key().to_string(),
+            "denies": rule.denies(),
             "count": rule.limit().count,
             "period_ms": rule.limit().period.millis(),
             "algorithm": rule.algorithm().name(),

@@ -172,13 +172,13 @@ fn in_words(Explained { verdict, delayed, ban, analysis }: &Explained) -> Vec<St
     }
     let (matching, others): (Vec<&RuleAnalysis>, Vec<_>) =
         analysis.rules.iter().partition(|rule| rule.why_not.is_none());
-    for RuleAnalysis { rule, why_not, keys, .. } in matching.into_iter().chain(others) {
+    for RuleAnalysis { rule, why_not, denies, keys, .. } in matching.into_iter().chain(others) {
         lines.push(String::new());
-        lines.push(
-            why_not
-                .as_ref()
-                .map_or(format!("{rule} matches"), |why| format!("{rule} does not apply: {why}")),
-        );
+        lines.push(match why_not {
+            Some(why) => format!("{rule} does not apply: {why}"),
+            None if *denies => format!("{rule} matches, and is a rule that denies"),
+            None => format!("{rule} matches"),
+        });
         for key in keys {
             lines.push(format!(
                 "  {} has used {} of {}, and has {} left",

@@ -112,6 +112,9 @@ pub(super) fn usage(usage: &Usage) -> Vec<String> {
     if usage.refuses_everyone {
         line = format!("{rule} refuses every request that it matches, whoever sends it");
     }
+    if let Some(denial) = &usage.denial {
+        line = format!("{rule} is a rule that denies. {}", denial.trim_end_matches('.'));
+    }
     if let Some(deciding) = &usage.depends_on {
         let highest = usage.highest_limit.map(|highest| format!(" of up to {highest}"));
         line = format!(
@@ -148,7 +151,9 @@ pub(super) fn findings(findings: &Findings) -> Vec<String> {
                 .into_iter()
                 .map(|line| if counted.blocks { format!("BLOCKS: {line}") } else { line }),
         );
-        lines.push(format!("  count: {}", counted.sources.join(", then ")));
+        if counted.denial.is_none() {
+            lines.push(format!("  count: {}", counted.sources.join(", then ")));
+        }
     }
     lines.extend(findings.overrides.iter().map(|change| format!("override: {}", limit(change))));
     lines.extend(findings.attrs.iter().map(|attr| format!("attr: {}={}", attr.name, attr.value)));

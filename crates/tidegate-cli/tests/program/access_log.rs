@@ -262,6 +262,7 @@ async fn a_replay_knows_which_patterns_a_hidden_value_matched() {
     let gate = Gate::before(Site::start().await.address, &format!("{LOGGED}{rules}"));
     let cases = [
         ("GET /", ("user-agent", "GPTBot"), 403),
+        ("GET /", ("user-agent", "GPTBot.matches"), 403),
         ("GET /", ("authorization", "Bearer test_s3cret"), 403),
         ("GET /", ("authorization", "Bearer live_s3cret"), 200),
         ("GET /?do=s3cret", ("cookie", "Plan=free-s3cret"), 200),

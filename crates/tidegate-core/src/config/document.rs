@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::environment::{Environment, MAX_FILE, expand_variables};
+use super::environment::{Environment, MAX_FILE, Syntax, expand_variables};
 use super::error::{ConfigError, PolicyError, Step};
 use super::value_error::ValueError;
 use crate::policy::TlsSettings;
@@ -47,6 +47,9 @@ enum Section {
     },
     /// What such a field is compared with.
     FieldValue,
+    /// The `path` of a `match` or `except` table.
+    Path,
+    Regex,
 }
 
 impl Section {
@@ -57,7 +60,17 @@ impl Section {
             (Self::Conditions, "query" | "cookie") => Self::Fields { keeps_case: true },
             (Self::Conditions, "header" | "attr") => Self::Fields { keeps_case: false },
             (Self::Fields { .. }, _) => Self::FieldValue,
+            (Self::Conditions, "path") => Self::Path,
+            (Self::FieldValue | Self::Path, "regex") => Self::Regex,
             _ => Self::Settings,
+        }
+    }
+
+    fn syntax(self) -> Syntax {
+        match self {
+            Self::FieldValue => Syntax::Wildcards,
+            Self::Regex => Syntax::Regex,
+            _ => Syntax::Plain,
         }
     }
 }
@@ -201,7 +214,7 @@ fn tidy_value(
     let span = value.span();
     match value.get_mut() {
         DeValue::String(text) if text.contains("${") => {
-            *text = expand_variables(text, environment, section == Section::FieldValue)
+            *text = expand_variables(text, environment, section.syntax())
                 .map_err(|cause| SpannedError { cause, span })?
                 .into();
             Ok(())

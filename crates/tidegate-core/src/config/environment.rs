@@ -25,13 +25,22 @@ pub fn read_policy_file(file: &Path, environment: &dyn Environment) -> Result<St
         .map_err(|error| PolicyError::new(Some(file), format!("cannot read the policy: {error}")))
 }
 
+/// What the text that a variable stands in is.
+#[derive(Clone, Copy)]
+pub(super) enum Syntax {
+    Plain,
+    Wildcards,
+    Regex,
+}
+
 /// Replaces each `${NAME}` in `text` with the value of that variable, and `$${` with `${`.
-/// With `escapes_stars`, a `*` in a variable's value becomes `\*`, so that it is no wildcard.
+/// In a pattern, a variable's value is escaped, so that it matches only itself.
 pub(super) fn expand_variables(
     mut text: &str,
     environment: &dyn Environment,
-    escapes_stars: bool,
+    syntax: Syntax,
 ) -> Result<String, ValueError> {
+    let has_wildcard = text.contains('*');
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once("${") {
         expanded.push_str(before);
@@ -42,7 +51,17 @@ pub(super) fn expand_variables(
         }
         let (name, rest) = after.split_once('}').ok_or(ValueError::UnclosedVariable)?;
         let value = environment.var(name).ok_or_else(|| ValueError::UnsetVariable(name.into()))?;
-        expanded += &if escapes_stars { value.replace('*', "\\*") } else { value };
+        expanded += &match syntax {
+            Syntax::Regex if value.is_empty() => {
+                return Err(ValueError::EmptyVariable(name.into()));
+            }
+            Syntax::Wildcards if value.is_empty() && has_wildcard => {
+                return Err(ValueError::EmptyVariable(name.into()));
+            }
+            Syntax::Regex => regex::escape(&value),
+            Syntax::Wildcards => value.replace('*', "\\*"),
+            Syntax::Plain => value,
+        };
         text = rest;
     }
     Ok(expanded + text)

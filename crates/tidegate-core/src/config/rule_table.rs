@@ -343,6 +343,8 @@ impl RuleTable {
             ("on_missing", self.on_missing.is_some()),
             ("algorithm", self.algorithm.is_some()),
             ("buckets", self.buckets.is_some()),
+            ("burst", self.burst.is_some()),
+            ("lease", self.lease.is_some()),
             ("cost", self.cost.is_some()),
             ("true_cost", self.true_cost.is_some()),
             ("refund", self.refund.is_some()),

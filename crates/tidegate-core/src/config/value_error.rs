@@ -19,6 +19,9 @@ pub enum ValueError {
     /// This environment variable is not set. Set it, or write the value in the file.
     #[error("the environment variable {0} is not set")]
     UnsetVariable(String),
+    /// This environment variable is empty, and is part of a pattern. Give it a value.
+    #[error("the environment variable {0} is empty, so this pattern would match too much")]
+    EmptyVariable(String),
     /// A file named with `@` cannot be read. Its path starts from the policy file's folder.
     #[error("cannot read {}: {cause}", path.display())]
     UnreadableFile {

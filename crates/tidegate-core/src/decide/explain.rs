@@ -37,6 +37,9 @@ pub struct RuleAnalysis {
     pub rule: String,
     /// Why it does not count the request, if it does not.
     pub why_not: Option<String>,
+    /// Whether the rule has `action = "deny"`, and so has no counters.
+    #[serde(default)]
+    pub denies: bool,
     /// The counters that the request meets.
     pub keys: Vec<KeyAnalysis>,
 }
@@ -78,9 +81,7 @@ impl RuleAnalysis {
         {
             Some(format!("it makes an exception of {exception}"))
         } else if rule.denies {
-            let effect =
-                if rule.is_shadow() { "would deny it, but is a shadow" } else { "denies it" };
-            Some(format!("the request matches, so the rule {effect}"))
+            None
         } else if let Err(error) =
             rule.key.read(facts, rule.on_missing == OnMissing::Ip, MAX_VALUES, &mut keys)
         {
@@ -100,7 +101,7 @@ impl RuleAnalysis {
             looks.push(Charge::new(rule, CounterKind::Usage, key, Op::Look, 0, limit));
             KeyAnalysis { subject, limit, sources, used: 0, remaining: 0 }
         });
-        Self { rule: rule.name.to_string(), why_not, keys: keys.collect() }
+        Self { rule: rule.name.to_string(), why_not, denies: rule.denies, keys: keys.collect() }
     }
 }
 

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::value::{HIDDEN, matched_patterns, stand_in};
 use crate::policy::Policy;
+use crate::policy::matcher::MATCH_MARK;
 use crate::policy::read_fields::ReadField;
 use crate::records::Mask;
 use crate::request::conventions::{METHOD_FIELD, METHOD_HEADERS, REST_FIELD, TOKEN_FIELD};
@@ -177,6 +178,10 @@ impl Redactor<'_> {
                 if field.listed.get(&*value()).is_some_and(Option::is_some) =>
             {
                 Some(stand_in(field, &value(), self.mask).into())
+            }
+            // The client's own text must not pass for the tags of patterns.
+            ("user-agent" | "content-type", Some(field)) if value().contains(MATCH_MARK) => {
+                Some(value() + Cow::from(matched_patterns(field, &value())))
             }
             ("user-agent" | "content-type" | "content-length" | "transfer-encoding", _) => {
                 Some(value())

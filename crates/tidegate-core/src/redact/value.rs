@@ -50,7 +50,7 @@ pub(super) fn matched_patterns(field: &ReadField, value: &str) -> String {
     }
     let folded = fold(value);
     let matched = field.patterns.iter().filter(|(patterns, is_folded)| {
-        patterns.is_match(if *is_folded { &folded } else { value })
+        patterns.is_match(value) || (*is_folded && patterns.is_match(&folded))
     });
     [MATCH_MARK].into_iter().chain(matched.map(|(patterns, _)| &*patterns.tag)).collect()
 }

@@ -6,15 +6,19 @@ use crate::units::Size;
 
 const MAX_LENGTH: Size = Size(16 << 10);
 /// The most memory that one expression may take once it is compiled. The time of a search grows with it.
-const MAX_COMPILED: Size = Size(1 << 20);
+const MAX_COMPILED: Size = Size(8 << 20);
 /// The same for all the wildcards and expressions of one condition.
 const MAX_COMPILED_TOGETHER: Size = Size(32 << 20);
 
 /// Why a regular expression cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ExpressionError {
-    #[error("this regex is empty, so it would match everything")]
-    Empty,
+    #[error("this regex matches any text: look for a stray `|`")]
+    MatchesAll,
+    #[error("a regex cannot begin with `*`: for a wildcard, write plain text such as \"*bot*\"")]
+    Wildcard,
+    #[error("this regex can match no path, since each begins with a slash: write `^/`")]
+    NoLeadingSlash,
     #[error("a regex may be at most {MAX_LENGTH} long: make it a list of shorter ones")]
     TooLong,
     #[error(
@@ -33,11 +37,18 @@ pub(crate) enum ExpressionError {
 
 /// Compiles one expression that a policy has.
 pub(crate) fn compile(expression: &str, ignores_case: bool) -> Result<RegexSet, ExpressionError> {
-    match expression.len() {
-        0 => Err(ExpressionError::Empty),
-        length if length > MAX_LENGTH.0 => Err(ExpressionError::TooLong),
-        _ => build([expression], ignores_case, MAX_COMPILED, ExpressionError::TooLarge),
+    if expression.len() > MAX_LENGTH.0 {
+        return Err(ExpressionError::TooLong);
     }
+    if expression.starts_with('*') {
+        return Err(ExpressionError::Wildcard);
+    }
+    let compiled = build([expression], ignores_case, MAX_COMPILED, ExpressionError::TooLarge)?;
+    // What matches all of these almost surely matches any text.
+    if ["", "\n\0", "a", "0", "/", "A-b c.d"].iter().all(|text| compiled.is_match(text)) {
+        return Err(ExpressionError::MatchesAll);
+    }
+    Ok(compiled)
 }
 
 /// Compiles `expressions` so that one search finds whether any of them matches.

@@ -231,7 +231,13 @@ impl<'r> Facts<'r> {
     pub(crate) fn cookie(&self, name: &str) -> Vec<String> {
         let mut values = Vec::new();
         for line in self.header("cookie") {
-            let cookies = line.split(';').filter_map(|cookie| cookie.split_once('='));
+            // Python's `SimpleCookie` also parts cookies at spaces.
+            let spaced = line.split(';').map(str::trim).filter(|piece| {
+                piece.contains([' ', '\t'])
+                    && piece.split_ascii_whitespace().all(|word| word.contains('='))
+            });
+            let cookies = line.split(';').chain(spaced.flat_map(str::split_ascii_whitespace));
+            let cookies = cookies.filter_map(|cookie| cookie.split_once('='));
             let named = cookies.filter(|(given, _)| {
                 is_field_at(&percent_decode_str(given).decode_utf8_lossy(), &[name])
             });

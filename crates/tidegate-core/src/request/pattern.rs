@@ -80,6 +80,9 @@ impl PathPattern {
 
     /// Compiles a regular expression, which is for `match` if it `is_loose`, and otherwise for `except`.
     pub(crate) fn regex(written: &str, is_loose: bool) -> Result<Self, ExpressionError> {
+        if written.strip_prefix('^').is_some_and(|rest| rest.starts_with(char::is_alphanumeric)) {
+            return Err(ExpressionError::NoLeadingSlash);
+        }
         let is_folder = |start: &&str| {
             start.starts_with('/') && regex::escape(start).replace("\\-", "-") == *start
         };

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidegate_core::charge::{Charge, CounterKind, Op};
+use tidegate_core::config::describe_rule;
 use tidegate_core::decide::{ExpectedVerdict, Forecast, standing_of};
 use tidegate_core::key::{Key, Subject};
 use tidegate_core::policy::{Policy, Rule};
@@ -58,6 +59,9 @@ pub struct Usage {
     /// not block the key.
     #[serde(default)]
     pub refuses_everyone: bool,
+    /// If the rule has `action = "deny"`, and so has no count, which requests it denies, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub denial: Option<String>,
     /// Whether the rule is a quota of a day or more, which forgiving leaves unless it is told otherwise.
     #[serde(default)]
     pub is_quota: bool,
@@ -161,7 +165,8 @@ pub(super) async fn usage_of(
     Ok(Usage {
         rule: rule.name().into(),
         subject: mask.name(&subject),
-        sources: forecast.sources,
+        sources: if rule.denies() { Vec::new() } else { forecast.sources },
+        denial: rule.denies().then(|| describe_rule(rule)),
         handle: mask.handle(&subject),
         blocks: expected == ExpectedVerdict::Blocks,
         depends_on: (expected == ExpectedVerdict::Depends).then_some(forecast.deciding),

@@ -51,6 +51,7 @@ async fn a_cookie_matches_in_any_spelling_and_lets_off_only_as_written() {
     let matching = closed("match.cookie.Plan = 'free*'").await;
     let cases: [(&[&str], _); _] = [
         (&["a=1; Plan=free"], true),
+        (&["a=1 Plan=free"], true),
         (&["plan=\"%66ree-trial\""], true),
         (&["Plan=pro", "Plan=free"], true),
         (&["Plan=pro; other=free"], false),
@@ -72,9 +73,13 @@ async fn a_cookie_matches_in_any_spelling_and_lets_off_only_as_written() {
 
 #[tokio::test]
 async fn a_query_pattern_sees_the_folded_value() {
-    let rig = closed("match.query.do = ['Export*', { regex = '^Diff$' }]").await;
-    assert_applies_by_target(&rig, true, &["/?do=EXPORT_pdf", "/?Do=+%64iff", "/?do=a&do=diff"])
-        .await;
+    let rig = closed("match.query.do = ['Export*', { regex = '^(Diff|Straße)$' }]").await;
+    assert_applies_by_target(
+        &rig,
+        true,
+        &["/?do=EXPORT_pdf", "/?Do=+%64iff", "/?do=a&do=diff", "/?do=Stra%C3%9Fe"],
+    )
+    .await;
     assert_applies_by_target(&rig, false, &["/?do=diffs", "/?other=export", "/"]).await;
 }
 

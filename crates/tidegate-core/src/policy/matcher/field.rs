@@ -74,7 +74,16 @@ impl FieldMatcher {
             Place::Query if strictness == Strictness::AsSent => {
                 self.is_met_by(facts.merged_query(&self.name), facts, strict)
             }
-            Place::Query => self.is_met_by(facts.merged_query(&self.name).map(fold), facts, strict),
+            Place::Query => {
+                // Folding may change letters that a regex names, such as `ß`, so it also sees them as sent.
+                let compared = |value| match &self.patterns {
+                    Some(patterns) if !facts.is_redacted() && patterns.is_match(value) => {
+                        value.into()
+                    }
+                    _ => fold(value),
+                };
+                self.is_met_by(facts.merged_query(&self.name).map(compared), facts, strict)
+            }
         }
     }
 
@@ -128,7 +137,8 @@ impl fmt::Display for FieldMatcher {
             Place::Cookie => "cookie",
             Place::Attr => "attr",
         };
-        write!(f, "{place}.{} ", self.name)?;
+        let name = if self.place == Place::Cookie { &self.written_name } else { &self.name };
+        write!(f, "{place}.{name} ")?;
 
         match &self.wanted {
             Wanted::OneOf(_) if hints_at_secret(&format!("{place}.{}", self.name)) => {
