@@ -20,7 +20,7 @@ use crate::request::conventions::{METHOD_FIELD, METHOD_HEADERS, REST_FIELD, TOKE
 use crate::request::credentials::{first_token, only_opens_handshake, tokens_in};
 use crate::request::facts::Facts;
 use crate::request::names::is_field_at;
-use crate::request::text::fold;
+
 use crate::request::{Request, Source, is_header_named, lossless_text};
 
 /// The length of the longest suffix, such as `.json`, that is not taken for part of a secret.
@@ -221,11 +221,14 @@ impl Redactor<'_> {
         let mut cookies = Vec::new();
         for (source, field) in self.fields() {
             let Source::Cookie(name) = source else { continue };
-            // A strict condition needs the name as the policy writes it.
-            let name =
-                field.written_names.iter().find(|name| facts.has_cookie(name)).unwrap_or(name);
-            for value in facts.cookie(&fold(name)) {
-                cookies.push(format!("{name}={}", stand_in(field, &value, self.mask)));
+            // A strict condition needs the name as the policy writes it, so any other spelling stays another.
+            let shown_name = match field.written_names.iter().find(|name| facts.has_cookie(name)) {
+                Some(written) => written.clone(),
+                None if field.written_names.contains(name) => name.to_uppercase(),
+                None => name.clone(),
+            };
+            for value in facts.cookie(name) {
+                cookies.push(format!("{shown_name}={}", stand_in(field, &value, self.mask)));
             }
         }
         (!cookies.is_empty()).then(|| cookies.join("; "))

@@ -1,6 +1,6 @@
 //! `action = "deny"`.
 
-use tidegate::Reason;
+use tidegate::{KeyLimit, Reason};
 
 use crate::rig::{Store, client, from};
 
@@ -9,6 +9,7 @@ on_each_store!(
     a_banned_client_is_told_no_wait_for_a_request_that_is_denied,
     a_shadow_only_reports_what_it_would_deny,
     a_rule_that_denies_does_so_by_name_too,
+    why_tells_what_a_rule_denies_and_no_override_changes_that,
 );
 
 const POLICY: &str = "clients.allow = '198.51.100.1'
@@ -41,6 +42,20 @@ async fn a_shadow_only_reports_what_it_would_deny(store: &Store) {
     let verdict = rig.check(client().path("/admin")).await;
     assert_eq!((verdict.is_allowed(), verdict.remaining()), (true, Some(1)));
     assert_eq!(verdict.shadow_refused().collect::<Vec<_>>(), ["private"]);
+}
+
+async fn why_tells_what_a_rule_denies_and_no_override_changes_that(store: &Store) {
+    let rig = store.open(POLICY).await;
+    let found = rig.limiter.why("203.0.113.7").await.unwrap();
+    let denials: Vec<_> = found.usage.iter().filter_map(|usage| usage.denial.as_deref()).collect();
+    assert!(
+        !found.blocked && matches!(denials[..], [only] if only.contains("/admin/**")),
+        "{found:?}"
+    );
+
+    let raised = [KeyLimit::new(Some("203.0.113.7"), "5", None)];
+    let error = rig.limiter.operator("test").set_limits("private", &raised).await.unwrap_err();
+    assert!(error.to_string().contains("has no count"));
 }
 
 async fn a_rule_that_denies_does_so_by_name_too(store: &Store) {
