@@ -49,7 +49,7 @@ impl Occupant {
     /// Counts `bytes` of memory that are in use already. If there is no room, the occupant is closed.
     pub(crate) fn count_memory(&self, bytes: usize) {
         let total = self.add_memory(&mut self.usage(), bytes);
-        if total > self.budget() && !self.make_room(bytes, |_| 0) {
+        if !self.is_plenty_left(total) && !self.make_room(bytes, |_| 0) {
             self.capacity.close_for_room(&self.record, Resource::Memory);
         }
     }
@@ -128,5 +128,66 @@ impl Occupant {
         }
         capacity.discard_stale_survey(Resource::Memory);
         close_others()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tidegate_core::units::Size;
+
+    use super::*;
+    use crate::capacity::{Capacity, Exchange, Limits};
+
+    const BUDGET: usize = 64 << 20;
+    const REQUEST: usize = 32 << 10;
+
+    fn connection(capacity: &Arc<Capacity>, client: u16) -> Arc<Occupant> {
+        let [high, low] = client.to_be_bytes();
+        Occupant::of_connection(capacity, Some([198, 18, high, low].into()))
+    }
+
+    /// Returns a listener of whose budget `percent` is taken by a crowd, with one request for each client.
+    fn crowded(percent: usize) -> (Arc<Capacity>, Vec<Exchange>) {
+        let limits = Limits {
+            connections: 9_999,
+            upstream_sockets: 1,
+            memory: Size(BUDGET),
+            memory_remedy: "",
+        };
+        let capacity = Arc::new(Capacity::new("proxy", limits));
+        let clients = 1..=(BUDGET / 100 * percent / REQUEST) as u16;
+        let crowd = clients
+            .map(|client| Exchange::on_connection(&connection(&capacity, client), REQUEST).0)
+            .collect();
+        (capacity, crowd)
+    }
+
+    #[test]
+    fn requests_that_have_ended_do_not_count_against_a_clients_next() {
+        let (capacity, _crowd) = crowded(90);
+        let visitor = connection(&capacity, 0);
+        assert!((0..200).all(|_| Exchange::on_connection(&visitor, REQUEST).1));
+    }
+
+    #[test]
+    fn a_request_that_has_begun_may_grow_until_the_budget_is_full() {
+        let (capacity, crowd) = crowded(92);
+        assert!(!crowd[0].try_reserve_memory(1 << 20));
+        crowd[0].count_memory(1 << 20);
+        assert_eq!(capacity.load().closed_for_room, 0);
+        crowd[0].count_memory(5 << 20);
+        assert_eq!(capacity.load().closed_for_room, 1);
+    }
+
+    #[test]
+    fn a_balancers_next_request_is_not_counted_against_its_last_client() {
+        let (capacity, crowd) = crowded(88);
+        crowd[0].count_memory(1 << 20);
+        let balancer = Occupant::of_connection(&capacity, None);
+        balancer.set_forwarded_client([198, 18, 0, 1].into());
+        assert!(Exchange::on_connection(&balancer, REQUEST).1);
+        assert!(!Exchange::on_connection(&connection(&capacity, 1), REQUEST).1);
     }
 }
