@@ -73,18 +73,20 @@ impl Exchange {
         self.occupant.count_refused_stream(bytes);
     }
 
-    /// Counts the window of an HTTP/2 connection, which this request's body may fill. The streams of
-    /// a connection share one window.
-    pub(crate) fn count_window(&self) {
-        let Some(connection) = &self.http2_connection else { return };
-        self.is_large_upload.store(true, Relaxed);
+    /// Takes the memory for the window of an HTTP/2 connection, which this request's body may fill.
+    /// The streams of a connection share one window. Returns whether there is room.
+    pub(crate) fn try_reserve_window(&self) -> bool {
+        let Some(connection) = &self.http2_connection else { return true };
         let mut usage = connection.usage();
         usage.large_uploads += 1;
         let is_first = usage.large_uploads == 1;
         drop(usage);
-        if is_first {
-            connection.count_memory(HTTP2_WINDOW);
+        let fits = !is_first || connection.try_reserve_memory(HTTP2_WINDOW);
+        if !fits {
+            connection.usage().large_uploads -= 1;
         }
+        self.is_large_upload.store(fits, Relaxed);
+        fits
     }
 
     /// Records that the client has sent `bytes` of its body, and whether the gate is waiting for more.

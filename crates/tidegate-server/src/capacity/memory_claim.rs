@@ -55,10 +55,11 @@ impl Occupant {
     }
 
     /// Counts the `bytes` of an HTTP/2 stream that has been turned away. A client can open many such
-    /// streams, so they are closed before they take the room that is withheld from it.
+    /// streams, so they are closed before they take the room that a newcomer needs.
     pub(super) fn count_refused_stream(&self, bytes: usize) {
         let total = self.add_memory(&mut self.usage(), bytes);
-        if !self.is_plenty_left(total) && !self.make_room(bytes, |withheld| withheld) {
+        let must_stay_free = |withheld| margin(self.budget()) + withheld / 2;
+        if !self.is_plenty_left(total) && !self.make_room(bytes, must_stay_free) {
             self.capacity.close_for_room(&self.record, Resource::Memory);
         }
     }

@@ -44,9 +44,8 @@ impl OpenRequest {
                 request.body().size_hint().exact().filter(|length| *length <= SMALL_UPLOAD);
             let (exchange, fits) =
                 Exchange::on_new_stream(connection, memory + small_body.unwrap_or(0) as usize);
-            if fits && small_body.is_none() && !request.body().is_end_stream() {
-                exchange.count_window();
-            }
+            let needs_window = small_body.is_none() && !request.body().is_end_stream();
+            let fits = fits && (!needs_window || exchange.try_reserve_window());
             (exchange, fits)
         } else {
             Exchange::on_connection(connection, memory)
