@@ -1,7 +1,7 @@
 //! What the proxy passes on, and what it refuses.
 
 use serde_json::json;
-use tidegate_testkit::free_port;
+use tidegate_testkit::{eventually, free_port};
 
 use crate::client::{connect, get, over_http2, post_json, raw, request, send};
 use crate::gate::{Gate, folder};
@@ -231,7 +231,7 @@ async fn a_body_that_holds_a_key_is_read_passed_on_and_cannot_hide_it() {
 async fn a_site_that_is_down_is_a_502_and_one_that_is_silent_a_504() {
     let gate = Gate::before(([127, 0, 0, 1], free_port()).into(), "");
     assert_eq!(get(gate.proxy(), "/").await.json()["status"], 502);
-    assert!(gate.log().contains("Connection refused"), "{}", gate.log());
+    eventually("the cause is logged", || gate.log().contains("Connection refused"));
 
     let gate = Gate::before(Site::start().await.address, "upstream_timeout = '100ms'");
     assert_eq!(get(gate.proxy(), "/held").await.status, 504);
